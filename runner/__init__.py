@@ -1,0 +1,27 @@
+"""Hookrunner runs webhook handlers, each attempt in a fresh, confined process."""
+
+# Every sandbox imports this package, so its public names load on first use.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from runner.capabilities.tools import Caller, tool
+    from runner.model.outcome import Outcome
+    from runner.standalone import Policy, Sandbox
+    from runner.telemetry.context import correlation
+
+__all__ = ["Caller", "Outcome", "Policy", "Sandbox", "correlation", "tool"]
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Caller": "runner.capabilities.tools",
+    "Outcome": "runner.model.outcome",
+    "Policy": "runner.standalone",
+    "Sandbox": "runner.standalone",
+    "correlation": "runner.telemetry.context",
+    "tool": "runner.capabilities.tools",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'runner' has no attribute {name!r}")
+    return getattr(__import__(_HOMES[name], fromlist=[name]), name)

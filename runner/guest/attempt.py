@@ -1,0 +1,127 @@
+"""One attempt, from the job's arrival to its last frame. It runs in a fork, which then exits."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import resource
+import sys
+
+from runner.guest import chance, channel, guards, kernel, output, tracebacks
+from runner.guest.exceptions import Retry, Verdict
+from runner.guest.modules import AppModules
+from runner.guest.payload import Payload
+from runner.guest.plain import plain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_MAX_TRACEBACK = 96 << 10
+
+
+def run(job: dict[str, Any], snapshot: dict[str, Any]) -> None:
+    _confine(job, snapshot)
+    output.entries_left, output.bytes_left = job["log_entries"], job["log_bytes"]
+    try:
+        if "task" in job:  # the host's own work on untrusted input, such as compiling
+            module, function = job["task"]
+            result, attachment = getattr(sys.modules[module], function)(**job["arguments"])
+        else:
+            result, attachment = None, channel.encode(plain(_execute(job), "result"))
+            if len(attachment) > job["result_bytes"]:
+                result, attachment = len(attachment), b""
+        ending = ["done", output.dropped, result]
+    except BaseException as error:
+        ending, attachment = ["error", output.dropped, _describe(error)], b""
+    if "folder" in job:
+        _flush_files()
+    channel.send(ending, attachment)
+
+
+def _confine(job: dict[str, Any], snapshot: dict[str, Any]) -> None:
+    if job["background"]:
+        os.setpriority(os.PRIO_PROCESS, 0, 19)
+    if "folder" in job:
+        os.chdir(job["folder"])
+        guards.has_files = True
+        resource.setrlimit(resource.RLIMIT_FSIZE, (job["file_bytes"], job["file_bytes"]))
+        if snapshot["landlock"]:
+            kernel.restrict_files(snapshot["libraries"] + job["grants"])
+    if snapshot["size"]:
+        memory = snapshot["size"] + job["memory"]
+        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+    resource.setrlimit(resource.RLIMIT_CPU, (job["cpu"], job["cpu"]))
+
+
+def _execute(job: dict[str, Any]) -> Any:
+    modules, tracebacks.sources, guards.own, guarded = marshal.loads(job["code"])
+    app = AppModules(modules, guards.GUARDED if guarded else guards.UNGUARDED)
+    sys.meta_path.insert(0, app)
+    chance.seed(job["seed"])
+    if "clock" in job:
+        chance.pin(job["clock"])
+    module, _, function = job["call"].partition(":")
+    if not function:
+        guards.GUARDED["env"] = guards.UNGUARDED["env"] = job.get("env", {})
+        app.load(module, as_main=True)
+        return None
+    payload = Payload(job["body"], job["content_type"], job["iparams"], job["meta"])
+    result = getattr(app.load(module), function)(payload)
+    if hasattr(type(result), "__await__"):
+        import asyncio
+
+        result = asyncio.run(_awaited(result))
+    return result
+
+
+async def _awaited(awaitable: Any) -> Any:
+    return await awaitable
+
+
+def _flush_files() -> None:
+    """A file that was never closed is still written when an interpreter exits."""
+    import gc
+    import io
+
+    for kind in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+        for each in gc.get_objects():
+            if type(each) is kind:
+                try:
+                    each.flush()  # type: ignore[attr-defined]
+                except (OSError, ValueError):
+                    pass
+
+
+def _verdict(error: BaseException) -> BaseException:
+    """A task group wraps a Fail, and an SDK may wrap a refusal: both still decide the kind."""
+    if isinstance(error, BaseExceptionGroup):
+        members = [_verdict(member) for member in error.exceptions]
+        return next((each for each in members if isinstance(each, Verdict)), error)
+    cause = error.__cause__
+    if isinstance(cause, Verdict) and cause.kind in ("security", "policy", "budget"):
+        return error if isinstance(error, Verdict) else cause
+    return error
+
+
+def _describe(raised: BaseException) -> dict[str, Any]:
+    if isinstance(raised, MemoryError):
+        step = raised.__traceback__
+        while step is not None:  # make room to report it
+            try:
+                step.tb_frame.clear()
+            except RuntimeError:
+                pass
+            step = step.tb_next
+    error = _verdict(raised)
+    described: dict[str, Any] = {"kind": "runtime", "message": tracebacks.summary(error)}
+    if isinstance(error, Verdict):
+        described = {"kind": error.kind, "message": tracebacks.text_of(error) or error.kind}
+    elif isinstance(error, MemoryError):
+        described["kind"] = "memory"
+    elif isinstance(error, SystemExit):
+        code = error.code or 0
+        described["exit_code"] = code & 255 if isinstance(code, int) else 1
+    if isinstance(error, Retry):
+        described["after"] = getattr(error, "after", None)
+    return {**described, "traceback": tracebacks.render(raised)[-_MAX_TRACEBACK:]}

@@ -1,0 +1,87 @@
+"""Makes an attempt reproducible: its random numbers always, and its clock when played back."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_seed = ""
+_draws: dict[str, int] = {}
+
+
+def seed(value: str) -> None:
+    global _seed
+    _seed = value
+    if "random" in sys.modules:
+        seed_random(sys.modules["random"])
+
+
+def seed_random(random: Any) -> None:
+    if _seed:
+        random.seed(int(_seed, 16))
+
+
+def _draw(purpose: str, size: int) -> bytes:
+    from _blake2 import blake2b
+
+    data = b""
+    while len(data) < size:
+        _draws[purpose] = count = _draws.get(purpose, 0) + 1
+        data += blake2b(f"{_seed}/{purpose}/{count}".encode()).digest()
+    return data[:size]
+
+
+def seed_uuid(uuid: Any) -> None:
+    unseeded = uuid.uuid4
+
+    def uuid4() -> Any:
+        return uuid.UUID(bytes=_draw("uuid", 16), version=4) if _seed else unseeded()
+
+    uuid.uuid4 = uuid4
+
+
+def pin(start: float) -> None:
+    """For playback only: stop the clock at `start`, and derive even `secrets` from the seed."""
+    import ctypes
+    import datetime
+    import gc
+    import random
+
+    now, reads = start, 0
+
+    def clock() -> float:
+        nonlocal now, reads
+        reads += 1
+        if reads > 10_000:  # a loop that waits for the time to pass must end
+            now += 0.001
+        return now
+
+    def sleep(seconds: float) -> None:
+        nonlocal now
+        now += seconds
+
+    def at_clock(function: Any) -> Any:
+        return lambda seconds=None: function(clock() if seconds is None else seconds)
+
+    strftime = time.strftime
+    vars(time).update(
+        time=clock,
+        time_ns=lambda: int(clock() * 1e9),
+        sleep=sleep,
+        gmtime=at_clock(time.gmtime),
+        localtime=at_clock(time.localtime),
+        ctime=at_clock(time.ctime),
+        strftime=lambda pattern, when=None: strftime(pattern, when or time.localtime()),
+    )
+    vars(os)["urandom"] = vars(random)["_urandom"] = lambda size: _draw("urandom", size)
+    # A subclass would change reprs and validation, so the class itself is changed.
+    gc.get_referents(vars(datetime.datetime))[0].update(
+        now=classmethod(lambda cls, tz=None: cls.fromtimestamp(clock(), tz)),
+        utcnow=classmethod(lambda cls: cls.now(datetime.UTC).replace(tzinfo=None)),
+    )
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime.datetime))

@@ -1,0 +1,99 @@
+"""The exceptions that decide how an attempt ends. `kind` is the error kind that is recorded."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from datetime import timedelta
+
+
+def seconds(span: float | timedelta | None, name: str) -> float | None:
+    """A span of time from handler code, as seconds."""
+    if span is None:
+        return None
+    value = span.total_seconds() if hasattr(span, "total_seconds") else span
+    try:
+        value = float(value)  # a Retry-After header is text
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} takes seconds or a timedelta, not {span!r}") from None
+    if not 0 <= value < float("inf"):
+        raise ValueError(f"{name} must be zero or more seconds, not {span!r}")
+    return value
+
+
+class Verdict(Exception):
+    kind = "runtime"
+
+
+class Fail(Verdict):
+    """End the run as failed, with no further attempt."""
+
+    kind = "fail"
+
+
+class Retry(Verdict):
+    """Ask for another attempt, `after` seconds from now or by the app's backoff."""
+
+    kind = "retry"
+
+    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+        super().__init__(message or "The handler asked for another attempt.")
+        self.after = seconds(after, "after")
+
+
+class SecurityError(Verdict):
+    """The sandbox refused something."""
+
+    kind = "security"
+
+
+class RefusedImport(SecurityError, ImportError):
+    """Also an ImportError, so that code with an optional import takes its fallback."""
+
+
+class PolicyError(Verdict):
+    """The operator's rules or quotas refused something."""
+
+    kind = "policy"
+
+
+class BudgetError(Verdict):
+    """A budget has too little left."""
+
+    kind = "budget"
+
+
+class ToolError(Exception):
+    """A tool refused its arguments, or failed."""
+
+
+class HostError(Verdict):
+    """The host could not carry out a call. The run is retried."""
+
+    kind = "internal"
+
+
+class OutputError(Verdict):
+    kind = "output"
+
+
+class EventError(Verdict):
+    kind = "event"
+
+
+class NetworkFault(Exception):
+    """A failed HTTP call, on its way to becoming the calling library's own exception."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+BY_KIND: dict[str, type[Exception]] = {
+    "security": SecurityError,
+    "policy": PolicyError,
+    "budget": BudgetError,
+    "internal": HostError,
+    "tool": ToolError,
+    "value": ValueError,
+}

@@ -1,0 +1,215 @@
+"""The run-time half of the language layer: the builtins that an app's code sees.
+
+These give clear errors. They are not the boundary; the kernel layer is.
+"""
+
+from __future__ import annotations
+
+import builtins
+import sys
+
+from runner.guest import output, rules, tracebacks
+from runner.guest.exceptions import RefusedImport, SecurityError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any, NoReturn
+
+Module: Any = type(sys)
+_HEAP_TYPE = 1 << 9
+_SYS_NAMES = frozenset(
+    {"stdout", "stderr", "exit", "exc_info", "exception", "version", "version_info", "platform"}
+    | {"maxsize", "maxunicode", "float_info", "byteorder", "getsizeof", "intern"}
+    | {"getrecursionlimit", "setrecursionlimit", "getdefaultencoding", "argv"}
+)
+
+allowed: frozenset[str] = frozenset()
+own: frozenset[str] = frozenset()
+has_files = False
+
+
+def refuse(message: str, kind: type[SecurityError] = SecurityError) -> NoReturn:
+    """Log first: the handler may catch what is raised."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename not in tracebacks.sources:
+        frame = frame.f_back
+    if frame is not None:
+        message = f"{frame.f_code.co_filename}, line {frame.f_lineno}: {message}"
+    output.log("warning", message, {"violation": "security"})
+    raise kind(message)
+
+
+def _reachable(name: str) -> bool:
+    return name.partition(".")[0] in own or rules.may_import(name, allowed)
+
+
+def _hidden(value: Any) -> bool:
+    if not issubclass(type(value), Module):
+        return False
+    name = value.__name__
+    if value is sys:
+        return True
+    return sys.modules.get(name) is value and not _reachable(name)
+
+
+def check_value(value: Any) -> Any:
+    if issubclass(type(value), Module) and _hidden(value):
+        if value is sys:
+            refuse("The module 'sys' is not allowed through another module. Use `import sys`.")
+        refuse(rules.module_refusal(value.__name__))
+    return value
+
+
+def _check_name(name: object) -> None:
+    if isinstance(name, str) and str.__str__(name) in rules.ATTRIBUTES:
+        refuse(rules.attribute_refusal(str.__str__(name)))
+
+
+def _check_template(template: str) -> None:
+    import _string
+
+    for _, field, spec, _ in _string.formatter_parser(template):
+        if field:
+            for is_attribute, name in _string.formatter_field_name_split(field)[1]:
+                if is_attribute:
+                    _check_name(name)
+        if spec:
+            _check_template(spec)
+
+
+def _check_namespace(owner: Any) -> None:
+    library = isinstance(owner, Module) and owner.__name__.partition(".")[0] not in own
+    if library or (isinstance(owner, type) and not owner.__flags__ & _HEAP_TYPE):
+        refuse(f"The namespace of {owner.__name__!r} is not allowed. Use its attributes by name.")
+
+
+def check_attribute(owner: Any, name: str, /, *default: Any) -> Any:
+    """`getattr`."""
+    _check_name(name)
+    if name == "__dict__":
+        _check_namespace(owner)
+    value = check_value(getattr(owner, name, *default))
+    if name == "__getattribute__":
+
+        def by_name(*arguments: Any) -> Any:
+            _check_name(arguments[-1] if arguments else None)
+            return check_value(value(*arguments))
+
+        return by_name
+    if name in ("format", "format_map") and (owner is str or isinstance(owner, str)):
+
+        def formatted(*arguments: Any, **named: Any) -> Any:
+            template = arguments[0] if owner is str and arguments else owner
+            if isinstance(template, str) and "." in template:
+                try:
+                    _check_template(template)
+                except ValueError:
+                    pass  # `format` itself reports a malformed template
+            return value(*arguments, **named)
+
+        return formatted
+    return value
+
+
+def _by_checked_name(function: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(owner: Any, name: str, /, *rest: Any) -> Any:
+        _check_name(name)
+        return function(owner, name, *rest)
+
+    return checked
+
+
+def _vars(*owner: Any) -> Any:
+    if not owner:
+        return sys._getframe(1).f_locals
+    _check_namespace(owner[0])
+    return vars(*owner)
+
+
+def _open(*arguments: Any, **named: Any) -> Any:
+    if not has_files:
+        refuse("open() is not allowed: this run has no files. Use runner.sdk.state or io.StringIO.")
+    return open(*arguments, **named)
+
+
+class _Sys(Module):  # type: ignore[misc]
+    """The harmless part of `sys`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _SYS_NAMES:
+            return getattr(sys, name)
+        if not hasattr(sys, name) or name.startswith("__"):
+            raise AttributeError(f"module 'sys' has no attribute {name!r}")
+        refuse(f"sys.{name} is not allowed. Of sys, use {', '.join(sorted(_SYS_NAMES))}.")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        self.__getattr__(name)
+        setattr(sys, name, value)
+
+
+_SYS = _Sys("sys")
+
+
+def _import(
+    name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0
+) -> Any:
+    if type(names) is list:
+        # C code, such as strptime, loading what it needs. It looks the module up by itself.
+        __import__(name)
+        return None
+    if not level and not _reachable(name):
+        refuse(rules.module_refusal(name), RefusedImport)
+    if name == "sys" and not level:
+        return _SYS
+    module = __import__(name, scope, local, names, level)
+    for each in names or ():
+        _check_name(each)
+        check_value(vars(module).get(each))
+    if names == ("*",) and not hasattr(module, "__all__"):
+        public = Module(module.__name__)
+        vars(public).update({k: v for k, v in vars(module).items() if not _hidden(v)})
+        return public
+    return module
+
+
+def _refusing(name: str) -> Callable[..., NoReturn]:
+    return lambda *_, **__: refuse(rules.builtin_refusal(name))
+
+
+def _exit(code: object = None) -> NoReturn:
+    raise SystemExit(code)
+
+
+def guard_operator(operator: Any) -> None:
+    """`attrgetter` and `methodcaller` read attributes by name."""
+    attrgetter, methodcaller = operator.attrgetter, operator.methodcaller
+
+    def checked_attrgetter(*paths: Any) -> Any:
+        for path in paths:
+            for name in path.split(".") if isinstance(path, str) else ():
+                _check_name(name)
+        return attrgetter(*paths)
+
+    def checked_methodcaller(name: Any, /, *arguments: Any, **named: Any) -> Any:
+        _check_name(name)
+        return methodcaller(name, *arguments, **named)
+
+    operator.attrgetter, operator.methodcaller = checked_attrgetter, checked_methodcaller
+
+
+UNGUARDED: dict[str, Any] = {**vars(builtins), "print": output.print_once, "exit": _exit}
+GUARDED: dict[str, Any] = {
+    **{k: v for k, v in UNGUARDED.items() if k not in ("__loader__", "__spec__")},
+    **{name: _refusing(name) for name in rules.BUILTINS},
+    "__import__": _import,
+    "getattr": check_attribute,
+    "setattr": _by_checked_name(setattr),
+    "delattr": _by_checked_name(delattr),
+    "vars": _vars,
+    "open": _open,
+    "quit": _exit,
+    rules.CHECK_VALUE: check_value,
+    rules.CHECK_ATTRIBUTE: check_attribute,
+}

@@ -1,0 +1,118 @@
+"""Asks Linux to confine this process. The host decides the rules; this applies them."""
+
+from __future__ import annotations
+
+import _ctypes
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
+_SIGKILL = 9
+
+_READ_FILE, _READ_DIR, _WRITE_FILE, _TRUNCATE = 1 << 2, 1 << 3, 1 << 1, 1 << 14
+_REMOVE_DIR, _REMOVE_FILE, _MAKE_DIR, _MAKE_FILE, _REFER = 1 << 4, 1 << 5, 1 << 7, 1 << 8, 1 << 13
+_KEEP = _READ_FILE | _READ_DIR | _WRITE_FILE | _TRUNCATE | _MAKE_DIR | _MAKE_FILE
+_ACCESS = {
+    "list": _READ_DIR,
+    "read": _READ_FILE | _READ_DIR,
+    "keep": _KEEP,  # write, but not delete
+    "write": _KEEP | _REMOVE_DIR | _REMOVE_FILE | _REFER,
+}
+
+# The C half of ctypes is enough here, and a third of the size.
+_c: Any = _ctypes
+
+
+class _Long(_c._SimpleCData):  # type: ignore[misc]
+    _type_ = "l"
+
+
+class _Text(_c._SimpleCData):  # type: ignore[misc]
+    _type_ = "z"
+
+
+class _Function(_c.CFuncPtr):  # type: ignore[misc]
+    _flags_ = _c.FUNCFLAG_CDECL | _c.FUNCFLAG_USE_ERRNO
+    _restype_ = _c._SimpleCData.__class__("_Int", (_c._SimpleCData,), {"_type_": "i"})
+
+
+if sys.platform == "linux":
+    _libc = _c.dlopen(None, 0)
+    _prctl, _syscall, _capset = (
+        _Function(_c.dlsym(_libc, name)) for name in ("prctl", "syscall", "capset")
+    )
+
+
+def _call(function: Any, *arguments: int | bytes | None) -> int:
+    result: int = function(*[_Long(x) if isinstance(x, int) else x for x in arguments])
+    if result < 0:
+        raise OSError(_c.get_errno(), os.strerror(_c.get_errno()))
+    return result
+
+
+def _word(value: int, size: int = 8) -> bytes:
+    return value.to_bytes(size, sys.byteorder)
+
+
+def landlock_version() -> int:
+    """0 where there is no Landlock."""
+    try:
+        return _call(_syscall, _CREATE_RULESET, None, 0, 1) if sys.platform == "linux" else 0
+    except OSError:
+        return 0
+
+
+def die_with_parent(parent: int) -> None:
+    if sys.platform == "linux":
+        _prctl(_PR_SET_PDEATHSIG, _SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def drop_privileges(user: int | None) -> None:
+    if user is not None:
+        os.setgroups([])
+        os.setgid(user)
+        os.setuid(user)
+    _call(_capset, _word(0x20080522, 4) + _word(0, 4), bytes(24))
+    _call(_prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    _call(_prctl, _PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def restrict_files(grants: list[tuple[str, str]]) -> None:
+    """Deny every path but `grants`: pairs of a path and list, read, keep or write."""
+    version = landlock_version()
+    handled = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(version, 16)) - 1
+    tcp, scopes = (3 if version >= 4 else 0), (3 if version >= 6 else 0)
+    ruleset = _call(_syscall, _CREATE_RULESET, _word(handled) + _word(tcp) + _word(scopes), 24, 0)
+    for path, mode in grants:
+        try:
+            fd = os.open(path, os.O_PATH)
+        except OSError:
+            continue
+        access = _ACCESS[mode] & handled
+        if not os.path.isdir(path):
+            access &= _READ_FILE | _WRITE_FILE | _TRUNCATE
+        if access:
+            _call(_syscall, _ADD_RULE, ruleset, 1, _word(access) + _word(fd, 4), 0)
+        os.close(fd)
+    _call(_syscall, _RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+class Filter:
+    """A compiled seccomp program, made ready once so that a fork only has to load it."""
+
+    def __init__(self, program: bytes) -> None:
+        self._program = _Text(program)
+        address = bytes(memoryview(self._program))
+        self._header = _word(len(program) // 8, 2) + bytes(6) + address
+
+    def load(self) -> None:
+        if _prctl(_PR_SET_SECCOMP, 2, self._header):
+            raise OSError(_c.get_errno(), "the seccomp filter was not loaded")

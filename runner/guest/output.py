@@ -1,0 +1,108 @@
+"""Sends `print` and `logging` to the host as they happen, so that a killed run keeps them."""
+
+from __future__ import annotations
+
+import io
+import sys
+
+from runner.guest import channel, tracebacks
+from runner.guest.exceptions import OutputError
+from runner.guest.plain import plain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# The host masks secrets and then cuts an entry to half of this, so no half secret shows.
+MAX_TEXT = 128 << 10
+
+entries_left = 0
+bytes_left = 0
+dropped = 0
+
+
+def _send(message: list[Any], size: int, ends_entry: bool) -> None:
+    """The host enforces the limits. Stopping here too spares it the flood."""
+    global entries_left, bytes_left, dropped
+    if entries_left > 0 and bytes_left > 0:
+        entries_left -= ends_entry
+        bytes_left -= size
+        channel.send(message)
+    elif ends_entry:
+        dropped += 1
+        if dropped < 100 or dropped % 10 ** (len(str(dropped)) - 2) == 0:
+            channel.send(["dropped", dropped])
+
+
+def log(level: str, message: str, fields: dict[str, Any]) -> None:
+    size = len(channel.encode(fields))
+    if size > MAX_TEXT // 2:
+        fields, size = {"fields": f"{size:,} bytes, over the limit of {MAX_TEXT // 2:,}"}, 64
+    message = message[:MAX_TEXT]
+    _send(["log", level, message, fields], len(message) + size, True)
+
+
+class Stream(io.TextIOBase):
+    encoding = "utf-8"
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, text: str, /) -> int:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        if text:
+            ends = text[-1] == "\n"
+            kept = text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + "\n" * ends
+            _send(["print", self.name, kept], len(kept), ends)
+        return len(text)
+
+
+def print_once(*values: object, file: Any = None, **options: Any) -> None:
+    """`print` as one write, so that one call is one log entry."""
+    file = sys.stdout if file is None else file
+    if type(file) is not Stream:
+        return print(*values, file=file, **options)
+    text = io.StringIO()
+    print(*values, file=text, **options)
+    file.write(text.getvalue())
+    return None
+
+
+def _field(value: object) -> Any:
+    try:
+        return plain(value, "field")
+    except OutputError:
+        return repr(value)
+
+
+def capture_logging(logging: Any) -> None:
+    standard = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+    def emit(record: Any) -> None:
+        fields = {str(k): _field(v) for k, v in vars(record).items() if k not in standard}
+        if record.exc_info and record.exc_info[1] is not None:
+            fields["traceback"] = tracebacks.render(record.exc_info[1])
+        try:
+            message = record.getMessage()
+        except Exception as error:  # logging never raises for a wrong format
+            message = f"{record.msg!r} with {record.args!r} ({error})"
+        log(record.levelname.lower(), message, fields)
+
+    handler = logging.Handler()
+    handler.emit = emit
+    logging.root.addHandler(handler)
+    logging.root.setLevel(logging.INFO)
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # the host logs each call itself
+    configure = logging.basicConfig
+
+    def basic_config(**options: Any) -> None:
+        # With a handler in place the real one does nothing, not even set the level.
+        configure(**{**options, "force": False})
+        if options.get("level") is not None:
+            logging.root.setLevel(options["level"])
+
+    logging.basicConfig = basic_config

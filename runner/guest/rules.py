@@ -1,0 +1,88 @@
+"""What the language layer refuses, and what to use instead. Read at compile time and run time."""
+
+from __future__ import annotations
+
+_NO_CODE = "Write the code out; to read data, use json.loads."
+_NO_FRAMES = "To report an error, use traceback.format_exc() or logging.exception()."
+_NO_INTERNALS = "Pass the values that you need as arguments."
+
+BUILTINS = {
+    "eval": _NO_CODE,
+    "exec": _NO_CODE,
+    "compile": _NO_CODE,
+    "__import__": "Use an import statement.",
+    "input": "Read payload.event or payload.iparams.",
+    "breakpoint": "Use `hookrunner run --debug`.",
+}
+
+ATTRIBUTES = {
+    **dict.fromkeys(
+        ("tb_frame", "gi_frame", "cr_frame", "ag_frame", "gi_code", "cr_code", "ag_code"),
+        _NO_FRAMES,
+    ),
+    **dict.fromkeys(
+        ("f_back", "f_globals", "f_locals", "f_builtins", "f_code", "f_trace", "_getframe"),
+        _NO_FRAMES,
+    ),
+    **dict.fromkeys(
+        ("__globals__", "__builtins__", "__code__", "__closure__", "__loader__", "__spec__"),
+        _NO_INTERNALS,
+    ),
+    "__subclasses__": "Collect subclasses in a list from __init_subclass__.",
+    "__import__": BUILTINS["__import__"],
+}
+
+# Attributes that read other attributes by name, and so get a closer look at run time.
+INDIRECT = frozenset({"__dict__", "__getattribute__", "format", "format_map"})
+
+# The names that compiled code calls.
+CHECK_VALUE = "__sandbox_value__"
+CHECK_ATTRIBUTE = "__sandbox_attribute__"
+
+_HTTP = "Use requests, httpx or urllib.request, with the host under [[network]] in app.toml."
+_TASKS = "A run has one thread: use asyncio.gather."
+_MODULE_ADVICE = {
+    "os": "Settings come from payload.iparams; for path names, use pathlib.",
+    "subprocess": "A handler cannot start programs: ask the operator for a tool.",
+    "socket": _HTTP,
+    "ssl": _HTTP,
+    "aiohttp": _HTTP,
+    "smtplib": "Send mail through a provider's HTTP API.",
+    "threading": _TASKS,
+    "multiprocessing": _TASKS,
+    "concurrent": _TASKS,
+    "pickle": "Use json.",
+    "tempfile": "Use io.StringIO or io.BytesIO.",
+    "sqlite3": "Use runner.sdk.state.",
+    "importlib": "Use an import statement.",
+    "inspect": _NO_FRAMES,
+}
+_OFF_THE_LIST = (
+    "If it is a package, name it under `dependencies` in app.toml; "
+    "otherwise ask the operator to add it to `allow_modules`."
+)
+
+
+def may_import(name: str, allowed: frozenset[str]) -> bool:
+    """An entry covers its submodules, and the nearest entry wins. "-name" takes one away."""
+    part = name
+    while part:
+        if "-" + part in allowed:
+            return False
+        if part in allowed:
+            return True
+        part = part.rpartition(".")[0]
+    return any(entry.startswith(name + ".") for entry in allowed)
+
+
+def module_refusal(name: str) -> str:
+    advice = _MODULE_ADVICE.get(name.partition(".")[0], _OFF_THE_LIST)
+    return f"The module {name!r} is not allowed. {advice}"
+
+
+def attribute_refusal(name: str) -> str:
+    return f"The attribute {name!r} is not allowed. {ATTRIBUTES[name]}"
+
+
+def builtin_refusal(name: str) -> str:
+    return f"{name}() is not allowed. {BUILTINS[name]}"

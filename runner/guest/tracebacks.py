@@ -1,0 +1,61 @@
+"""Tracebacks that show the author's own lines and nothing of the host."""
+
+from __future__ import annotations
+
+MAX_MESSAGE = 32 << 10
+_FRAMES_AT_EACH_END = 15
+_CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
+_CONTEXT = "\nDuring handling of the above exception, another exception occurred:\n\n"
+
+sources: dict[str, str] = {}
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)[:MAX_MESSAGE]
+    except Exception:
+        return "<str() failed>"
+
+
+def summary(error: BaseException) -> str:
+    text = text_of(error)
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _frames(error: BaseException) -> list[str]:
+    places = []
+    step = error.__traceback__
+    while step is not None:
+        code = step.tb_frame.f_code
+        if code.co_filename in sources:
+            places.append((code.co_filename, step.tb_lineno or 0, code.co_name))
+        step = step.tb_next
+    if len(places) <= 2 * _FRAMES_AT_EACH_END:
+        return [_frame(*place) for place in places]
+    return [
+        *(_frame(*place) for place in places[:_FRAMES_AT_EACH_END]),
+        f"  [{len(places) - 2 * _FRAMES_AT_EACH_END} more frames]\n",
+        *(_frame(*place) for place in places[-_FRAMES_AT_EACH_END:]),
+    ]
+
+
+def _frame(file: str, line: int, function: str) -> str:
+    text = "".join(sources[file].split("\n")[line - 1 : line]).strip()[:500]
+    return f'  File "{file}", line {line}, in {function}\n    {text}\n'
+
+
+def render(error: BaseException, depth: int = 0) -> str:
+    before = ""
+    if depth < 3 and error.__cause__ is not None:
+        before = render(error.__cause__, depth + 1) + _CAUSE
+    elif depth < 3 and error.__context__ is not None and not error.__suppress_context__:
+        before = render(error.__context__, depth + 1) + _CONTEXT
+    frames = _frames(error)
+    if depth and not frames:
+        return before + summary(error) + "\n"
+    lines = [before, "Traceback (most recent call last):\n", *frames, summary(error), "\n"]
+    lines += [f"{note}\n" for note in getattr(error, "__notes__", ())[:10]]
+    if isinstance(error, BaseExceptionGroup) and depth < 3:
+        for member in error.exceptions[:3]:
+            lines += [f"  | {line}\n" for line in render(member, 3).splitlines()]
+    return "".join(lines)

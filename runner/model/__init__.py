@@ -1,0 +1,1 @@
+"""Records and pure rules. Nothing here does I/O."""

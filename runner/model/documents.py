@@ -1,0 +1,132 @@
+"""Reads the TOML and JSON that people write, and names every fault with its line."""
+
+import difflib
+import re
+import tomllib
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from runner.errors import InvalidInput
+from runner.guest.body import decode, parse_json
+from runner.model.base import NAME, TENANT
+
+M = TypeVar("M", bound=BaseModel)
+Place = Sequence[str | int]
+
+MAX_DOCUMENT = 1 << 20
+_PATTERNS = {
+    f"^{NAME}$": "use 1 to 63 lower-case letters, digits, '_' and '-'",
+    f"^{TENANT}$": "use 1 to 128 letters, digits, '_' and '-'",
+}
+
+
+def read_text(data: bytes, file: str) -> str:
+    """UTF-8 or, with its mark, UTF-16; any line ending."""
+    try:
+        text = decode(data)
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InvalidInput(f"{file}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(data: bytes, file: str) -> Any:
+    try:
+        return parse_json(read_text(data, file))
+    except (ValueError, RecursionError) as error:
+        line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
+        reason = getattr(error, "msg", error)
+        raise InvalidInput(f"{file}{line}: this is not valid JSON: {reason}.") from None
+
+
+def parse_toml(text: str, file: str) -> dict[str, Any]:
+    if len(text) > MAX_DOCUMENT:
+        raise InvalidInput(f"{file} is over the limit of 1MiB.")
+    try:
+        return tomllib.loads(text.removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        found = re.fullmatch(r"(.*) \(at (?:line (\d+).*|end of document)\)", str(error), re.S)
+        reason, line = found.groups() if found else (str(error), 1)
+        line = line or text.rstrip().count("\n") + 1
+        raise InvalidInput(f"{file}, line {line}: this is not valid TOML: {reason}.") from None
+
+
+def read_toml(model: type[M], text: str, file: str) -> M:
+    try:
+        return model.model_validate(parse_toml(text, file))
+    except ValidationError as error:
+        faults = [
+            f"{file}, line {line_of(text, each['loc'])}: {explain(each, model)}"
+            for each in error.errors()
+        ]
+        raise InvalidInput.listing(f"{file} cannot be used:", faults) from None
+
+
+def validated(model: type[M], value: object, what: str) -> M:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        faults = [explain(each, model) for each in error.errors()]
+        raise InvalidInput.listing(f"{what} cannot be used:", faults) from None
+
+
+def suggestion(word: str, known: Sequence[str]) -> str:
+    near = difflib.get_close_matches(word[:100].lower(), known, n=1, cutoff=0.5)
+    if near:
+        return f"Did you mean {near[0]!r}?"
+    return f"Known: {', '.join(known[:30])}." if known else "There are none."
+
+
+def explain(error: Mapping[str, Any], model: type[BaseModel] | None = None) -> str:
+    """One of pydantic's errors in plain words. The value is left out: it may be a secret."""
+    place = error["loc"]
+    name = "".join(f"[{x}]" if isinstance(x, int) else f".{x}" for x in place).lstrip(".")[:200]
+    if error["type"] == "extra_forbidden":
+        advice = suggestion(str(place[-1]), _keys_at(model, place[:-1])) if model else ""
+        return f"unknown key {name!r}. {advice}".strip()
+    if error["type"] == "missing":
+        return f"{name} is required."
+    message = _PATTERNS.get(error.get("ctx", {}).get("pattern"), error["msg"])
+    message = message.removeprefix("Value error, ")
+    return f"{name}: {message}." if name else f"{message}."
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
+
+
+def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
+    for part in place:
+        if isinstance(part, str) and part in model.model_fields:
+            model = _model_in(model.model_fields[part].annotation) or model
+    return list(model.model_fields)
+
+
+def line_of(text: str, place: Place) -> int:
+    """The line of the key or table that shares the longest path with `place`."""
+    best, best_line = 0, 1
+    table: list[str | int] = []
+    seen: dict[str, int] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if header := re.match(r"\s*(\[\[?)([\w.\"' -]+)\]", line):
+            path = table = list(_dotted(header[2]))
+            if header[1] == "[[":
+                seen[header[2]] = seen.get(header[2], -1) + 1
+                table.append(seen[header[2]])
+        elif key := re.match(r"([\w.\"' \t-]+)=", line):
+            path = [*table, *_dotted(key[1])]
+        else:
+            continue
+        shared = min(len(path), len(place))
+        if shared > best and path[:shared] == list(place[:shared]):
+            best, best_line = shared, number
+    return best_line
+
+
+def _dotted(text: str) -> list[str]:
+    return [part.strip(" \t\"'") for part in text.split(".")]

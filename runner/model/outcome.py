@@ -1,0 +1,57 @@
+"""How one attempt ended, and the limits that it ran under."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.model.base import Record, Time
+
+RETRIED_KINDS = frozenset({"runtime", "retry", "timeout", "internal"})
+
+MAX_RESULT_BYTES = 512 << 10
+MAX_LOG_ENTRIES = 1000
+MAX_LOG_BYTES = 256 << 10
+MAX_ENTRY_CHARACTERS = 64 << 10
+
+
+class Fault(Record):
+    kind: str
+    message: str
+    traceback: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+class LogEntry(Record):
+    time: Time
+    level: str
+    message: str
+    fields: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What came of running some code."""
+
+    result: Any = None
+    error: Fault | None = None
+    logs: list[LogEntry] = field(default_factory=list)
+    dropped: int = 0
+    """Log entries past the limits."""
+    stdout: str = ""
+    stderr: str = ""
+    exit_code: int = 0
+    files: dict[str, bytes] = field(default_factory=dict)
+    """What was written to the output folder, by relative path."""
+    duration_ms: float = 0.0
+    cpu_ms: float = 0.0
+    retry_after: float | None = None
+    correlation_id: str = ""
+
+    @property
+    def success(self) -> bool:
+        return self.error is None
+
+    @classmethod
+    def failure(cls, kind: str, message: str) -> "Outcome":
+        return cls(error=Fault(kind=kind, message=message), exit_code=1)

@@ -1,0 +1,1 @@
+"""Processes and their confinement. It knows nothing of NATS, apps or tenants."""

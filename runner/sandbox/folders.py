@@ -1,0 +1,45 @@
+"""Looks into folders that a run can write to. A link is never followed."""
+
+import os
+from collections.abc import Iterator
+
+MAX_FILES = 10_000
+
+
+def walk(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Every entry beneath `folder`, with its relative path."""
+    folders = [(folder, "")]
+    while folders:
+        path, prefix = folders.pop()
+        try:
+            entries = list(os.scandir(path))
+        except OSError:
+            continue
+        for entry in entries:
+            yield prefix + entry.name, entry
+            if entry.is_dir(follow_symlinks=False):
+                folders.append((entry.path, f"{prefix}{entry.name}/"))
+
+
+def regular_files(folder: str) -> dict[str, os.stat_result]:
+    found = {}
+    for name, entry in walk(folder):
+        try:
+            if entry.is_file(follow_symlinks=False):
+                found[name] = entry.stat(follow_symlinks=False)
+        except OSError:
+            continue
+    return dict(sorted(found.items()))
+
+
+def usage(folders: list[str]) -> tuple[int, int]:
+    """Bytes and entries."""
+    size = count = 0
+    for folder in folders:
+        for _, entry in walk(folder):
+            count += 1
+            try:
+                size += 0 if entry.is_dir() else entry.stat(follow_symlinks=False).st_size
+            except OSError:
+                continue
+    return size, count

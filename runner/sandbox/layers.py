@@ -1,0 +1,34 @@
+"""Which parts of the kernel layer this machine has."""
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache
+
+from runner.guest import kernel
+from runner.sandbox import libraries, seccomp
+
+NOBODY = 65534
+
+
+@cache
+def missing_layers() -> dict[str, str]:
+    """Each layer that cannot work here, with the cause and the fix."""
+    if sys.platform != "linux":
+        return dict.fromkeys(("seccomp", "landlock"), "it needs Linux")
+    missing = {}
+    try:
+        seccomp.run_filter()
+    except (ImportError, OSError, RuntimeError) as error:
+        missing["seccomp"] = f"libseccomp did not load ({error}): install libseccomp2"
+    if not kernel.landlock_version():
+        missing["landlock"] = "it needs Linux 5.13 or later, with landlock among the boot's LSMs"
+    return missing
+
+
+def sandbox_user(paths: Iterable[str] = ()) -> int | None:
+    """The user that a root process hands its sandboxes to, if that user can read `paths`."""
+    if sys.platform != "linux" or os.geteuid() != 0:
+        return None
+    needed = [*libraries.standard_path(), str(libraries.RUNNER), *paths]
+    return NOBODY if all(map(libraries.open_to_all, needed)) else None

@@ -1,0 +1,100 @@
+"""Finds the files that a snapshot may read: the interpreter's library and the allowed packages."""
+
+import importlib.util
+import os
+import stat
+import sys
+import sysconfig
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+Grant = tuple[str, str]
+"""A path and what may be done beneath it: list, read, keep or write."""
+
+RUNNER = Path(__file__).resolve().parent.parent
+_SITE_FOLDERS = {"site-packages", "dist-packages"}
+
+
+@cache
+def standard_path() -> tuple[str, ...]:
+    library = os.path.dirname(os.__file__)
+    extensions = [entry for entry in sys.path if entry.endswith("lib-dynload")]
+    return (library, *extensions)
+
+
+def _shared_libraries() -> Iterable[str]:
+    """Extension modules load these when first imported, which may be during a run."""
+    yield "/etc/ld.so.cache"
+    folders = {os.path.join(sys.base_prefix, "lib")} - {"/usr/lib"}
+    if sys.platform == "linux":
+        with open("/proc/self/maps") as maps:
+            folders |= {os.path.dirname(x.split()[-1]) for x in maps if "/libc.so" in x}
+    for folder in folders:
+        if Path(standard_path()[0]).is_relative_to(folder):
+            yield from map(str, Path(folder).glob("*.so*"))
+        else:
+            yield folder
+
+
+@cache
+def standard_grants() -> tuple[Grant, ...]:
+    library, *extensions = standard_path()
+    readable = [entry.path for entry in os.scandir(library) if entry.name not in _SITE_FOLDERS]
+    zones = (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep)
+    readable += [*extensions, *_shared_libraries(), *filter(None, zones), str(RUNNER)]
+    found = (path for path in readable if os.path.exists(path))
+    return ((library, "list"), *((path, "read") for path in found))
+
+
+def _top_level_paths(module: str) -> list[str]:
+    spec = importlib.util.find_spec(module)
+    if spec is None:
+        return []
+    return list(spec.submodule_search_locations or filter(None, [spec.origin]))
+
+
+@cache
+def package_paths(module: str) -> frozenset[str]:
+    """The files of an installed package and of all that it requires."""
+    paths = set(_top_level_paths(module))
+    if not paths or module in ("tzdata", "RestrictedPython"):  # they need nothing: skip the search
+        return frozenset(paths)
+    from importlib import metadata
+
+    from packaging.requirements import Requirement
+
+    try:
+        names = [metadata.distribution(module).name]
+    except metadata.PackageNotFoundError:
+        names = list(metadata.packages_distributions().get(module, []))
+    for name in names:
+        try:
+            distribution = metadata.distribution(name)
+        except metadata.PackageNotFoundError:
+            continue
+        listed = (distribution.read_text("RECORD") or "").splitlines()
+        tops = {line.partition(",")[0].partition("/")[0] for line in listed}
+        paths |= {str(distribution.locate_file(top)) for top in tops - {"..", "", "__pycache__"}}
+        for needed in map(Requirement, distribution.requires or ()):
+            applies = needed.marker is None or needed.marker.evaluate({"extra": ""})
+            if applies and needed.name not in names:
+                names.append(needed.name)
+    return frozenset(paths)
+
+
+def package_grants(modules: Iterable[str]) -> tuple[list[str], list[Grant]]:
+    """The folders to search for these packages, and the grants that open only them."""
+    paths = sorted({path for module in modules for path in package_paths(module)})
+    folders = sorted({os.path.dirname(path) for path in paths})
+    return folders, [*((x, "list") for x in folders), *((x, "read") for x in paths)]
+
+
+def open_to_all(path: str) -> bool:
+    """Whether a user with no groups could reach this path and read it."""
+    real = Path(path).resolve()
+    try:
+        passable = all(parent.stat().st_mode & stat.S_IXOTH for parent in real.parents)
+        return passable and bool(real.stat().st_mode & stat.S_IROTH)
+    except OSError:
+        return False

@@ -1,0 +1,96 @@
+"""Builds the two seccomp filters: a snapshot's allow-list, and what each run gives up on top."""
+
+import errno
+import fcntl
+import os
+import socket
+import tempfile
+import termios
+from functools import cache
+from typing import Any
+
+# fmt: off
+_ALWAYS = (
+    "read", "write", "readv", "writev", "pread64", "close", "lseek", "getdents64", "dup", "dup2",
+    "dup3", "fstat", "stat", "lstat", "newfstatat", "statx", "access", "faccessat", "faccessat2",
+    "readlink", "readlinkat", "getcwd", "chdir",
+    "mmap", "munmap", "mremap", "mprotect", "brk", "madvise", "futex",
+    "rt_sigaction", "rt_sigprocmask", "rt_sigreturn", "sigaltstack", "restart_syscall",
+    "clock_gettime", "clock_getres", "gettimeofday", "time", "clock_nanosleep", "nanosleep",
+    "times", "getrusage", "getrandom", "uname", "sched_yield", "sched_getaffinity",
+    "getpid", "getppid", "gettid", "getuid", "geteuid", "getgid", "getegid",
+    "poll", "ppoll", "select", "pselect6", "epoll_create1", "epoll_ctl", "epoll_wait",
+    "epoll_pwait", "sendto", "recvfrom", "getsockname", "getpeername", "shutdown",
+    "set_robust_list", "rseq", "exit", "exit_group",
+)
+# With a folder to write in. Landlock decides where; nothing here changes a mode or makes a link.
+_WITH_FILES = (
+    "mkdir", "mkdirat", "unlink", "unlinkat", "rmdir", "rename", "renameat", "renameat2",
+    "ftruncate", "pwrite64", "fsync", "fdatasync",
+    "landlock_create_ruleset", "landlock_add_rule", "landlock_restrict_self",
+)
+# fmt: on
+_SNAPSHOT_ONLY = ("clone", "wait4", "recvmsg", "prctl")
+_NAMESPACE_FLAGS = 0x7E020000
+_CLONE_THREAD = 0x10000
+
+
+def _library() -> Any:
+    import pyseccomp
+
+    return pyseccomp
+
+
+def _add(rules: Any, action: int, name: str, *conditions: Any) -> None:
+    seccomp = _library()
+    if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) != -1:  # an older library may lack one
+        rules.add_rule(action, name, *conditions)
+
+
+def _export(rules: Any) -> bytes:
+    with tempfile.TemporaryFile() as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return file.read()
+
+
+@cache
+def snapshot_filter(files: bool) -> bytes:
+    seccomp = _library()
+    rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
+
+    def allow(name: str, *conditions: tuple[int, int, int]) -> None:
+        """Each condition is an argument's position, a mask and the value wanted."""
+        masked = [seccomp.Arg(at, seccomp.MASKED_EQ, mask, to) for at, mask, to in conditions]
+        _add(rules, seccomp.ALLOW, name, *masked)
+
+    whole = 0xFFFFFFFF
+    for name in (*_ALWAYS, *(_WITH_FILES if files else ()), "wait4", "recvmsg", "prctl"):
+        allow(name)
+    allow("clone", (0, _NAMESPACE_FLAGS | _CLONE_THREAD, 0))
+    _add(rules, seccomp.ERRNO(errno.ENOSYS), "clone3")
+    for name, flags in (("open", 1), ("openat", 2)):
+        # Before its third version, Landlock let a read-only open truncate a file.
+        allow(name, (flags, os.O_ACCMODE | os.O_CREAT | os.O_TRUNC, os.O_RDONLY))
+        for mode in (os.O_WRONLY, os.O_RDWR) if files else ():
+            allow(name, (flags, os.O_ACCMODE, mode))
+    # A datagram pair could still send to any address; a stream pair cannot. asyncio needs one.
+    allow("socketpair", (0, whole, socket.AF_UNIX), (1, 0xF, socket.SOCK_STREAM))
+    allow("prlimit64", (0, whole, 0))
+    allow("setpriority", (0, whole, os.PRIO_PROCESS), (1, whole, 0))
+    # Not F_SETOWN or FIOSETOWN, which would have the kernel signal another process.
+    for command in (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL):
+        allow("fcntl", (1, whole, command))
+    allow("fcntl", (1, whole, fcntl.F_DUPFD_CLOEXEC))
+    for request in (termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX):
+        allow("ioctl", (1, whole, request))
+    return _export(rules)
+
+
+@cache
+def run_filter() -> bytes:
+    seccomp = _library()
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+    for name in _SNAPSHOT_ONLY:
+        _add(rules, seccomp.ERRNO(errno.EPERM), name)
+    return _export(rules)

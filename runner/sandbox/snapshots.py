@@ -1,0 +1,248 @@
+"""Starts warm interpreters, shares them by fingerprint, and hands out forks of them.
+
+`Snapshots.fork(recipe)` is the whole of "restore a snapshot": a faster way replaces only this.
+"""
+
+import asyncio
+import logging
+import socket
+import subprocess
+import sys
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from runner.errors import SetupError
+from runner.model.base import loads
+from runner.sandbox import libraries, seccomp
+from runner.sandbox.fork import Fork, framed, kill
+from runner.sandbox.layers import missing_layers, sandbox_user
+from runner.sandbox.libraries import Grant
+
+log = logging.getLogger(__name__)
+
+MAX_SNAPSHOTS = 24
+START_SECONDS = 60
+_BOOT = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from runner.guest.snapshot import main; main(int(sys.argv[2]))"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """All that shapes a snapshot, and so its fingerprint."""
+
+    modules: frozenset[str]
+    """Loaded in advance."""
+    installed: frozenset[str]
+    """Packages of the host's own environment that it may read."""
+    allowed: frozenset[str]
+    hash_seed: int
+    packages: str | None = None
+    """A folder of an app's dependencies."""
+    grants: tuple[Grant, ...] = ()
+    """All that any of its runs may be granted. Each run narrows this to its own."""
+
+
+def _config(recipe: Recipe) -> dict[str, Any]:
+    folders, grants = libraries.package_grants(recipe.installed | {"tzdata"})
+    if recipe.packages:
+        folders.insert(0, recipe.packages)
+        grants.append((recipe.packages, "read"))
+    missing = missing_layers()
+    filtered = "seccomp" not in missing
+    writes = any(mode != "read" for _, mode in recipe.grants)
+    # Files that a run shares with the host keep the host's user, so that both can use them.
+    user = None if recipe.grants else sandbox_user(path for path, _ in grants)
+    return {
+        "path": [*libraries.standard_path(), *folders],
+        "modules": ["runner.sdk", "math", "itertools", *sorted(recipe.modules)],
+        "allowed": recipe.allowed,
+        "libraries": [*libraries.standard_grants(), *grants],
+        "grants": list(recipe.grants),
+        "user": user,
+        "landlock": "landlock" not in missing,
+        "filter": seccomp.snapshot_filter(writes) if filtered else b"",
+        "run_filter": seccomp.run_filter() if filtered else b"",
+    }
+
+
+class Snapshot:
+    def __init__(self, recipe: Recipe) -> None:
+        self.used = time.monotonic()
+        self.running = 0
+        self._loop = asyncio.get_running_loop()
+        self._control, theirs = socket.socketpair()
+        self._control.setblocking(False)
+        self._orders: deque[tuple[int, socket.socket | None]] = deque()
+        self._spare: Fork | None = None
+        self._forks = 0
+        self._closed = False
+        flags = ["-S", "-s", "-P", "-X", "utf8"]
+        with theirs:
+            self.process = subprocess.Popen(
+                [
+                    sys.executable,
+                    *flags,
+                    "-c",
+                    _BOOT,
+                    libraries.RUNNER.parent,
+                    str(theirs.fileno()),
+                ],
+                env={"PYTHONHASHSEED": str(recipe.hash_seed), "TZ": "UTC0", "LD_BIND_NOW": "1"},
+                cwd="/",
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                process_group=0,  # Ctrl-C is for the host, which lets runs finish
+            )
+        self.ready = asyncio.create_task(self._start(recipe))
+
+    async def _start(self, recipe: Recipe) -> None:
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                config = await asyncio.to_thread(_config, recipe)
+                await self._loop.sock_sendall(self._control, framed(config))
+                reply = await self._loop.sock_recv(self._control, 1 << 16)
+            if reply[8:] != b'["ready"]':
+                raise OSError(loads(reply[8:])[1] if reply else "its interpreter exited")
+        except (OSError, ValueError) as error:
+            self._stop()
+            raise SetupError(
+                f"The sandbox did not start: {error or 'it took too long'}. "
+                "Run `hookrunner doctor`."
+            ) from None
+        self._loop.add_reader(self._control.fileno(), self._on_exit)
+        self._spare = self._order_fork(0)
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed
+
+    def _on_exit(self) -> None:
+        log.warning("A snapshot died. The next run starts a new one.")
+        self.close()
+
+    def fork(self) -> Fork:
+        """The spare, if it is there: forking ahead takes that wait out of an event's latency."""
+        fork, self._spare = self._spare or self._order_fork(0), None
+        self.used = time.monotonic()
+        self.running += 1
+        return fork
+
+    def _order_fork(self, reap: int) -> Fork:
+        ours, theirs = socket.socketpair()
+        self._order(reap, theirs)
+        return Fork(ours, self._release)
+
+    def _release(self, pid: int) -> None:
+        self.running -= 1
+        if self._closed:
+            if pid and sys.platform != "linux":  # on Linux a fork dies with its snapshot
+                kill(pid)
+            return
+        if pid:
+            kill(pid)
+        if self._spare is None:
+            self._spare = self._order_fork(pid)
+        elif pid:
+            self._order(pid, None)
+
+    def _order(self, reap: int, connection: socket.socket | None) -> None:
+        self._orders.append((reap, connection))
+        if len(self._orders) == 1 and not self._send_orders():
+            self._loop.add_writer(self._control.fileno(), self._on_writable)
+
+    def _on_writable(self) -> None:
+        if self._send_orders():
+            self._loop.remove_writer(self._control.fileno())
+
+    def _send_orders(self) -> bool:
+        while self._orders:
+            reap, connection = self._orders[0]
+            attached = []
+            if connection is not None:
+                number = connection.fileno().to_bytes(4, sys.byteorder)
+                attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, number)]
+            try:
+                self._control.sendmsg([reap.to_bytes(4)], attached)
+            except BlockingIOError:
+                return False
+            except OSError:
+                pass  # the snapshot is gone, and the fork's socket closes unanswered
+            self._orders.popleft()
+            if connection is not None:
+                connection.close()
+        return True
+
+    def close(self) -> None:
+        self.ready.cancel()
+        self._stop()
+
+    def _stop(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._loop.remove_reader(self._control.fileno())
+        self._loop.remove_writer(self._control.fileno())
+        if self._spare is not None:
+            self._spare.discard()
+        self._control.close()  # it reaps its forks, and exits
+        self._send_orders()
+        try:
+            self.process.wait(0.05 if self.ready.done() else 0)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+
+class Snapshots:
+    def __init__(self, idle_seconds: float) -> None:
+        self._idle_seconds = idle_seconds
+        self._snapshots: dict[Recipe, Snapshot] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def __len__(self) -> int:
+        return sum(snapshot.alive for snapshot in self._snapshots.values())
+
+    def start(self, recipe: Recipe) -> Snapshot:
+        snapshot = self._snapshots.get(recipe)
+        if snapshot is None or not snapshot.alive:
+            self._evict(room=1)
+            snapshot = self._snapshots[recipe] = Snapshot(recipe)
+        return snapshot
+
+    async def warm(self, recipe: Recipe) -> Snapshot:
+        snapshot = self.start(recipe)
+        if not snapshot.ready.done():
+            await asyncio.shield(snapshot.ready)
+        return snapshot
+
+    async def fork(self, recipe: Recipe) -> Fork:
+        return (await self.warm(recipe)).fork()
+
+    def _evict(self, room: int = 0) -> None:
+        """Close what has been idle too long, and the least used past the limit."""
+        stale = time.monotonic() - self._idle_seconds
+        for recipe, snapshot in sorted(self._snapshots.items(), key=lambda item: item[1].used):
+            crowded = len(self._snapshots) + room > MAX_SNAPSHOTS
+            idle = snapshot.ready.done() and not snapshot.running
+            if not snapshot.alive or (idle and (crowded or snapshot.used < stale)):
+                self._snapshots.pop(recipe).close()
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._snapshots or room:
+            self._timer = asyncio.get_running_loop().call_later(self._idle_seconds / 4, self._evict)
+
+    async def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        snapshots, self._snapshots = list(self._snapshots.values()), {}
+        for snapshot in snapshots:
+            snapshot.ready.cancel()
+        await asyncio.gather(*(snapshot.ready for snapshot in snapshots), return_exceptions=True)
+        for snapshot in snapshots:
+            snapshot.close()

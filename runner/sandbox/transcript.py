@@ -1,0 +1,76 @@
+"""Collects an attempt's output within the limits, and masks it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from runner.model.base import dumps, now
+from runner.model.masking import Masker
+from runner.model.outcome import (
+    MAX_ENTRY_CHARACTERS,
+    MAX_LOG_BYTES,
+    MAX_LOG_ENTRIES,
+    LogEntry,
+    Outcome,
+)
+
+_CUT = f"… [cut at the limit of {MAX_ENTRY_CHARACTERS:,} characters]"
+
+
+class Transcript:
+    """`watcher` sees each entry as it arrives."""
+
+    def __init__(self, masker: Masker, watcher: Callable[[LogEntry], None] | None = None) -> None:
+        self.masker = masker
+        self._watcher = watcher
+        self._entries: list[LogEntry] = []
+        self._printed = {"stdout": "", "stderr": ""}
+        self._open_lines = {"stdout": "", "stderr": ""}
+        self._size = 0
+        self._dropped = 0
+
+    def print(self, stream: str, text: str) -> None:
+        line = self._open_lines[stream] + text
+        if len(self._printed[stream]) < MAX_LOG_BYTES:
+            self._printed[stream] += text
+        self._open_lines[stream] = ""
+        if line.endswith("\n") or len(line) > MAX_LOG_BYTES:
+            self._log_line(stream, line.removesuffix("\n"))
+        else:
+            self._open_lines[stream] = line
+
+    def _log_line(self, stream: str, line: str) -> None:
+        self.log("info" if stream == "stdout" else "error", line, {})
+
+    def log(self, level: str, message: str, fields: dict[str, Any]) -> None:
+        if len(self._entries) >= MAX_LOG_ENTRIES or self._size >= MAX_LOG_BYTES:
+            self._dropped += 1
+            return
+        message, fields = self.masker.text(message), self.masker.value(fields)
+        if len(message) > MAX_ENTRY_CHARACTERS:
+            message = message[:MAX_ENTRY_CHARACTERS] + _CUT
+        level = self.masker.text(level)[:32]
+        size = len(dumps([message, fields]))
+        if self._size + size > 2 * MAX_LOG_BYTES:  # the record must fit in one NATS message
+            self._dropped += 1
+            return
+        self._size += size
+        entry = LogEntry.model_construct(time=now(), level=level, message=message, fields=fields)
+        self._entries.append(entry)
+        if self._watcher is not None:
+            self._watcher(entry)
+
+    def finish(self, outcome: Outcome, dropped_by_guest: int) -> None:
+        for stream, line in self._open_lines.items():
+            if line:
+                self._log_line(stream, line)
+        outcome.dropped = self._dropped + dropped_by_guest
+        outcome.logs = self._entries
+        if self.masker:  # again: a value may have been declared secret after it was printed
+            outcome.logs = [
+                entry.model_copy(
+                    update=self.masker.value({"message": entry.message, "fields": entry.fields})
+                )
+                for entry in self._entries
+            ]
+        outcome.stdout = self.masker.text(self._printed["stdout"])
+        outcome.stderr = self.masker.text(self._printed["stderr"])

@@ -1,0 +1,202 @@
+"""What a handler imports. Everything here is carried out by the host."""
+
+from __future__ import annotations
+
+from _contextvars import ContextVar
+
+from runner.guest import channel as _channel
+from runner.guest.exceptions import (
+    BudgetError,
+    Fail,
+    PolicyError,
+    Retry,
+    SecurityError,
+    ToolError,
+)
+from runner.guest.exceptions import seconds as _seconds
+from runner.guest.payload import Meta, Payload
+from runner.guest.plain import plain as _plain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+    from datetime import timedelta
+    from decimal import Decimal
+    from typing import Any, TypedDict, TypeVar
+
+    T = TypeVar("T")
+
+    class Decision(TypedDict):
+        allowed: bool
+        reason: str
+        requires_approval: bool
+        rule: str | None
+
+
+__all__ = [
+    "BudgetError",
+    "Fail",
+    "Meta",
+    "Payload",
+    "PolicyError",
+    "Retry",
+    "SecurityError",
+    "ToolError",
+    "budget",
+    "emit",
+    "policy",
+    "state",
+    "step",
+    "tools",
+]
+
+_steps_seen: set[str] = set()
+_current_step: ContextVar[str] = ContextVar("step", default="")
+_positions: dict[tuple[str, str], int] = {}
+
+
+def _call(call: str, /, **arguments: Any) -> Any:
+    return _channel.call(call, {name: _plain(value, name) for name, value in arguments.items()})
+
+
+def _position(what: str) -> str:
+    """A default key. Each step counts by itself, so skipping one shifts no other key."""
+    place = (_current_step.get(), what)
+    _positions[place] = _positions.get(place, 0) + 1
+    return f"{place[0]}/{what}/{_positions[place]}"
+
+
+class _State:
+    """JSON values that belong to this installation and outlive the run."""
+
+    def get(self, key: str, default: Any = None) -> Any:
+        found = _call("state.get", key=key)
+        return default if found is None else found["value"]
+
+    def set(
+        self,
+        key: str,
+        value: Any,
+        *,
+        ttl: float | timedelta | None = None,
+        if_absent: bool = False,
+        secret: bool = False,
+    ) -> bool:
+        """Store a value. Returns False if `if_absent` was asked for and the key was there."""
+        ttl = _seconds(ttl, "ttl")
+        return bool(
+            _call("state.set", key=key, value=value, ttl=ttl, if_absent=if_absent, secret=secret)
+        )
+
+    def increment(self, key: str, by: int = 1, *, ttl: float | timedelta | None = None) -> int:
+        """Add to a counter atomically, and return it. `ttl` applies when the key is new."""
+        total: int = _call("state.increment", key=key, by=by, ttl=_seconds(ttl, "ttl"))
+        return total
+
+    def delete(self, key: str) -> None:
+        _call("state.delete", key=key)
+
+
+def step(name: str, fn: Callable[[], T]) -> T:
+    """Call `fn` once for this run. Later attempts get its stored value, as JSON gives it back.
+
+    With an async `fn`, await the result. A crash inside `fn` repeats it.
+    """
+    if name in _steps_seen:
+        raise Fail(f"The step name {name!r} was used twice. Give each step its own name.")
+    _steps_seen.add(name)
+    stored = _call("step.get", name=name)
+    value: Any
+    if stored is not None:
+        value = _ready(stored["value"]) if stored["awaited"] else stored["value"]
+    else:
+        token = _current_step.set(name)
+        try:
+            value = fn()
+        finally:
+            _current_step.reset(token)
+        value = _finish(name, value) if hasattr(value, "__await__") else _save(name, value, False)
+    return value  # type: ignore[no-any-return]
+
+
+def _save(name: str, value: object, awaited: bool) -> Any:
+    value = _plain(value, f"The value of step {name!r}")
+    _channel.call("step.save", {"name": name, "value": value, "awaited": awaited})
+    return value
+
+
+async def _ready(value: object) -> object:
+    return value
+
+
+async def _finish(name: str, pending: Awaitable[object]) -> Any:
+    token = _current_step.set(name)
+    try:
+        return _save(name, await pending, True)
+    finally:
+        _current_step.reset(token)
+
+
+def emit(
+    type: str, data: Any = None, *, delay: float | timedelta | None = None, key: str | None = None
+) -> str:
+    """Send an event to this tenant's apps, once per key in this run. Returns the event's ID."""
+    key = _position(f"emit {type}") if key is None else key
+    return str(_call("emit", type=type, data=data, delay=_seconds(delay, "delay"), key=key))
+
+
+class _Tools:
+    """The platform's functions that app.toml lists: `tools.get_customer(id="c_1")`."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+
+        def call(*positional: object, **arguments: Any) -> Any:
+            if positional:
+                raise TypeError(f"tools.{name}() takes its arguments by name")
+            return _call("tool", name=name, arguments=arguments)
+
+        return call
+
+
+class _Policy:
+    """The operator's rules."""
+
+    def check(self, action: str, /, **context: Any) -> Decision:
+        """What the rules say, without acting on it."""
+        decision: Decision = _call("policy.check", action=action, context=context)
+        return decision
+
+    def check_and_enforce(self, action: str, /, **context: Any) -> Decision:
+        """Go on if allowed, and raise PolicyError if denied.
+
+        If approval is needed, the attempt stops here and starts again once it is given.
+        """
+        decision: Decision = _call("policy.enforce", action=action, context=context)
+        return decision
+
+
+class _Budget:
+    """The budgets that are attached to this tenant and this installation."""
+
+    def spend(self, amount: Decimal | float | str, *, key: str | None = None) -> None:
+        """Spend once per key in this run, or raise BudgetError."""
+        _call("budget.spend", amount=str(amount), key=_position("spend") if key is None else key)
+
+    def remaining(self) -> Decimal | None:
+        """What the tightest budget has left; None with no budget."""
+        from decimal import Decimal
+
+        left = _call("budget.remaining")
+        return None if left is None else Decimal(left)
+
+    def can_spend(self, amount: Decimal | float | str) -> bool:
+        left = self.remaining()
+        return left is None or left >= type(left)(str(amount))
+
+
+state = _State()
+tools = _Tools()
+policy = _Policy()
+budget = _Budget()
