@@ -13,7 +13,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# The host masks secrets and then cuts an entry to half of this, so no half secret shows.
 MAX_TEXT = 128 << 10
 
 entries_left = 0
@@ -38,7 +37,7 @@ def log(level: str, message: str, fields: dict[str, Any]) -> None:
     size = len(channel.encode(fields))
     if size > MAX_TEXT // 2:
         fields, size = {"fields": f"{size:,} bytes, over the limit of {MAX_TEXT // 2:,}"}, 64
-    message = message[:MAX_TEXT]
+    message = tracebacks.cut(message, MAX_TEXT)
     _send(["log", level, message, fields], len(message) + size, True)
 
 
@@ -56,7 +55,7 @@ class Stream(io.TextIOBase):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
         if text:
             ends = text[-1] == "\n"
-            kept = text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + "\n" * ends
+            kept = text if len(text) <= MAX_TEXT else tracebacks.cut(text, MAX_TEXT) + "\n" * ends
             _send(["print", self.name, kept], len(kept), ends)
         return len(text)
 

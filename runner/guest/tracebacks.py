@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 MAX_MESSAGE = 32 << 10
+CUT = "… [cut]"
+"""Marks where a text was cut, so that the host can mask a secret that was cut in two."""
 _FRAMES_AT_EACH_END = 15
 _CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
 _CONTEXT = "\nDuring handling of the above exception, another exception occurred:\n\n"
@@ -10,9 +12,13 @@ _CONTEXT = "\nDuring handling of the above exception, another exception occurred
 sources: dict[str, str] = {}
 
 
+def cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[:limit] + CUT
+
+
 def text_of(error: BaseException) -> str:
     try:
-        return str(error)[:MAX_MESSAGE]
+        return cut(str(error), MAX_MESSAGE)
     except Exception:
         return "<str() failed>"
 
@@ -54,7 +60,9 @@ def render(error: BaseException, depth: int = 0) -> str:
     if depth and not frames:
         return before + summary(error) + "\n"
     lines = [before, "Traceback (most recent call last):\n", *frames, summary(error), "\n"]
-    lines += [f"{note}\n" for note in getattr(error, "__notes__", ())[:10]]
+    notes = vars(error).get("__notes__")  # not getattr: an exception may answer to any name
+    if isinstance(notes, list):
+        lines += [f"{note}\n" for note in notes[:10]]
     if isinstance(error, BaseExceptionGroup) and depth < 3:
         for member in error.exceptions[:3]:
             lines += [f"  | {line}\n" for line in render(member, 3).splitlines()]

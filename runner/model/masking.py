@@ -4,12 +4,16 @@ import base64
 import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus, urlsplit
+
+from runner.guest.tracebacks import CUT
 
 MASK = "***"
 SHORTEST = 4
 """A shorter secret would mask ordinary text, and so give itself away."""
+_MOST_CUTS = 16
 
 
 def _base64_forms(data: bytes) -> Iterator[str]:
@@ -26,8 +30,10 @@ def _base64_forms(data: bytes) -> Iterator[str]:
 def _forms(secret: str) -> frozenset[str]:
     data = secret.encode("utf-8", "surrogatepass")
     escaped = json.dumps(secret)[1:-1]
-    forms = {secret, secret.strip(), repr(secret)[1:-1], repr(data)[2:-1]}
+    forms = {secret, secret.strip(), repr(data)[2:-1]}
     forms |= {escaped, escaped.replace("/", "\\/"), json.dumps(secret, ensure_ascii=False)[1:-1]}
+    for text in (secret, escaped):  # JSON is often quoted again, in a repr or in more JSON
+        forms |= {repr(text)[1:-1], repr(text + '"')[1:-2], json.dumps(text)[1:-1]}
     forms |= {quote(data), quote(data, safe=""), quote_plus(data)}
     forms.add(quote(data, safe="!#$&'()*+,/:;=?@[]~"))
     for text in _base64_forms(data):
@@ -40,6 +46,22 @@ def _forms(secret: str) -> frozenset[str]:
         if len(path) >= 12:
             forms.add(path)
     return frozenset(form for form in forms if len(form) >= SHORTEST)
+
+
+def _spans(text: str, form: str) -> Iterator[tuple[int, int]]:
+    end = 0
+    while (start := text.find(form, end)) >= 0:
+        end = start + len(form)
+        yield start, end
+
+
+def _cut_short(text: str, form: str, end: int) -> int:
+    """Where a beginning of `form` starts that runs up to `end`; `end` if there is none."""
+    start = max(end - len(form), -1)
+    while (start := text.find(form[:SHORTEST], start + 1, end)) >= 0:
+        if form.startswith(text[start:end]):
+            return start
+    return end
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -65,10 +87,19 @@ class Masker:
             self._forms = sorted({*self._forms, *forms}, key=lambda form: (-len(form), form))
 
     def text(self, text: str) -> str:
-        for form in self._forms:
-            if form in text:
-                text = text.replace(form, MASK)
-        return text
+        if not self._forms:
+            return text
+        spans = [span for form in self._forms if form in text for span in _spans(text, form)]
+        if CUT in text:
+            for end, _ in islice(_spans(text, CUT), _MOST_CUTS):
+                start = min(_cut_short(text, form, end) for form in self._forms)
+                spans += [(start, end)] if start < end else []
+        parts, shown = [], 0
+        for start, end in sorted(spans):  # where secrets overlap, one mask covers them all
+            if shown <= start:
+                parts += [text[shown:start], MASK]
+            shown = max(shown, end)
+        return "".join([*parts, text[shown:]]) if parts else text
 
     def value(self, value: Any) -> Any:
         if not self._forms:

@@ -66,9 +66,10 @@ class Transcript:
         outcome.dropped = self._dropped + dropped_by_guest
         outcome.logs = self._entries
         if self.masker:  # again: a value may have been declared secret after it was printed
+            mask = self.masker.value
             outcome.logs = [
                 entry.model_copy(
-                    update=self.masker.value({"message": entry.message, "fields": entry.fields})
+                    update={"message": mask(entry.message), "fields": mask(entry.fields)}
                 )
                 for entry in self._entries
             ]
