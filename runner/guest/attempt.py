@@ -8,7 +8,7 @@ import resource
 import sys
 
 from runner.guest import chance, channel, guards, kernel, output, tracebacks
-from runner.guest.exceptions import Retry, Verdict
+from runner.guest.exceptions import Retry, Verdict, seconds
 from runner.guest.modules import AppModules
 from runner.guest.payload import Payload
 from runner.guest.plain import plain
@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MAX_TRACEBACK = 96 << 10
+_RESERVE = 4 << 20
+"""Memory past the limit, in which a run that has used all of its own can still say so."""
 
 
 def run(job: dict[str, Any], snapshot: dict[str, Any]) -> None:
-    _confine(job, snapshot)
+    reserve = _confine(job, snapshot)
     output.entries_left, output.bytes_left = job["log_entries"], job["log_bytes"]
     try:
         if "task" in job:  # the host's own work on untrusted input, such as compiling
@@ -33,13 +35,16 @@ def run(job: dict[str, Any], snapshot: dict[str, Any]) -> None:
                 result, attachment = len(attachment), b""
         ending = ["done", output.dropped, result]
     except BaseException as error:
+        if reserve:
+            resource.setrlimit(resource.RLIMIT_AS, reserve)
         ending, attachment = ["error", output.dropped, _describe(error)], b""
     if "folder" in job:
         _flush_files()
     channel.send(ending, attachment)
 
 
-def _confine(job: dict[str, Any], snapshot: dict[str, Any]) -> None:
+def _confine(job: dict[str, Any], snapshot: dict[str, Any]) -> tuple[int, int] | None:
+    """Gives the limit that opens the reserve, made now since there may be no room later."""
     if job["background"]:
         os.setpriority(os.PRIO_PROCESS, 0, 19)
     if "folder" in job:
@@ -48,10 +53,12 @@ def _confine(job: dict[str, Any], snapshot: dict[str, Any]) -> None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (job["file_bytes"], job["file_bytes"]))
         if snapshot["landlock"]:
             kernel.restrict_files(snapshot["libraries"] + job["grants"])
-    if snapshot["size"]:
-        memory = snapshot["size"] + job["memory"]
-        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
     resource.setrlimit(resource.RLIMIT_CPU, (job["cpu"], job["cpu"]))
+    if not snapshot["size"]:
+        return None
+    most = snapshot["size"] + job["memory"] + _RESERVE
+    resource.setrlimit(resource.RLIMIT_AS, (most - _RESERVE, most))
+    return most, most
 
 
 def _execute(job: dict[str, Any]) -> Any:
@@ -88,7 +95,7 @@ def _flush_files() -> None:
         for each in gc.get_objects():
             if type(each) is kind:
                 try:
-                    each.flush()  # type: ignore[attr-defined]
+                    each.flush()
                 except (OSError, ValueError):
                     pass
 
@@ -97,7 +104,7 @@ def _verdict(error: BaseException) -> BaseException:
     """A task group wraps a Fail, and an SDK may wrap a refusal: both still decide the kind."""
     if isinstance(error, BaseExceptionGroup):
         members = [_verdict(member) for member in error.exceptions]
-        return next((each for each in members if isinstance(each, Verdict)), error)
+        return next((each for each in members if isinstance(each, Verdict | MemoryError)), error)
     cause = error.__cause__
     if isinstance(cause, Verdict) and cause.kind in ("security", "policy", "budget"):
         return error if isinstance(error, Verdict) else cause
@@ -105,14 +112,6 @@ def _verdict(error: BaseException) -> BaseException:
 
 
 def _describe(raised: BaseException) -> dict[str, Any]:
-    if isinstance(raised, MemoryError):
-        step = raised.__traceback__
-        while step is not None:  # make room to report it
-            try:
-                step.tb_frame.clear()
-            except RuntimeError:
-                pass
-            step = step.tb_next
     error = _verdict(raised)
     described: dict[str, Any] = {"kind": "runtime", "message": tracebacks.summary(error)}
     if isinstance(error, Verdict):
@@ -123,5 +122,8 @@ def _describe(raised: BaseException) -> dict[str, Any]:
         code = error.code or 0
         described["exit_code"] = code & 255 if isinstance(code, int) else 1
     if isinstance(error, Retry):
-        described["after"] = getattr(error, "after", None)
+        try:
+            described["after"] = seconds(vars(error).get("after"), "after")
+        except (TypeError, ValueError):
+            pass  # the app's backoff applies
     return {**described, "traceback": tracebacks.render(raised)[-_MAX_TRACEBACK:]}

@@ -6,6 +6,8 @@ import os
 import sys
 import time
 
+from runner.guest.modules import stand_in
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -68,16 +70,18 @@ def pin(start: float) -> None:
     def at_clock(function: Any) -> Any:
         return lambda seconds=None: function(clock() if seconds is None else seconds)
 
-    strftime = time.strftime
-    vars(time).update(
-        time=clock,
-        time_ns=lambda: int(clock() * 1e9),
-        sleep=sleep,
-        gmtime=at_clock(time.gmtime),
-        localtime=at_clock(time.localtime),
-        ctime=at_clock(time.ctime),
-        strftime=lambda pattern, when=None: strftime(pattern, when or time.localtime()),
-    )
+    strftime, asctime = time.strftime, time.asctime
+    stopped: dict[str, Any] = {
+        "time": clock,
+        "time_ns": lambda: int(clock() * 1e9),
+        "sleep": sleep,
+        "gmtime": at_clock(time.gmtime),
+        "localtime": at_clock(time.localtime),
+        "ctime": at_clock(time.ctime),
+        "asctime": lambda when=None: asctime(when or time.localtime()),
+        "strftime": lambda pattern, when=None: strftime(pattern, when or time.localtime()),
+    }
+    vars(time).update({name: stand_in(name, function) for name, function in stopped.items()})
     vars(os)["urandom"] = vars(random)["_urandom"] = lambda size: _draw("urandom", size)
     # A subclass would change reprs and validation, so the class itself is changed.
     gc.get_referents(vars(datetime.datetime))[0].update(

@@ -10,6 +10,7 @@ import sys
 
 from runner.guest import output, rules, tracebacks
 from runner.guest.exceptions import RefusedImport, SecurityError
+from runner.guest.modules import stand_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,21 +68,25 @@ def _check_name(name: object) -> None:
         refuse(rules.attribute_refusal(str.__str__(name)))
 
 
-def _check_template(template: str) -> None:
+def _check_template(template: Any) -> None:
+    if not issubclass(type(template), str) or "." not in template:
+        return
     import _string
 
-    for _, field, spec, _ in _string.formatter_parser(template):
-        if field:
-            for is_attribute, name in _string.formatter_field_name_split(field)[1]:
+    try:
+        for _, field, spec, _ in _string.formatter_parser(template):
+            for is_attribute, name in _string.formatter_field_name_split(field or "")[1]:
                 if is_attribute:
                     _check_name(name)
-        if spec:
             _check_template(spec)
+    except ValueError:
+        pass  # `format` itself reports a malformed template
 
 
 def _check_namespace(owner: Any) -> None:
-    library = isinstance(owner, Module) and owner.__name__.partition(".")[0] not in own
-    if library or (isinstance(owner, type) and not owner.__flags__ & _HEAP_TYPE):
+    kind = type(owner)  # `isinstance` would read `__class__`, which the object can notice
+    library = issubclass(kind, Module) and owner.__name__.partition(".")[0] not in own
+    if library or (issubclass(kind, type) and not owner.__flags__ & _HEAP_TYPE):
         refuse(f"The namespace of {owner.__name__!r} is not allowed. Use its attributes by name.")
 
 
@@ -98,18 +103,16 @@ def check_attribute(owner: Any, name: str, /, *default: Any) -> Any:
             return check_value(value(*arguments))
 
         return by_name
-    if name in ("format", "format_map") and (owner is str or isinstance(owner, str)):
+    if name not in ("format", "format_map"):
+        return value
+    if owner is str:
 
-        def formatted(*arguments: Any, **named: Any) -> Any:
-            template = arguments[0] if owner is str and arguments else owner
-            if isinstance(template, str) and "." in template:
-                try:
-                    _check_template(template)
-                except ValueError:
-                    pass  # `format` itself reports a malformed template
-            return value(*arguments, **named)
+        def formatted(template: Any, /, *arguments: Any, **named: Any) -> Any:
+            _check_template(template)
+            return value(template, *arguments, **named)
 
         return formatted
+    _check_template(owner)
     return value
 
 
@@ -123,7 +126,8 @@ def _by_checked_name(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _vars(*owner: Any) -> Any:
     if not owner:
-        return sys._getframe(1).f_locals
+        scope = sys._getframe(1).f_locals
+        return dict(scope) if type(scope).__name__ == "FrameLocalsProxy" else scope
     _check_namespace(owner[0])
     return vars(*owner)
 
@@ -184,32 +188,36 @@ def _exit(code: object = None) -> NoReturn:
 
 def guard_operator(operator: Any) -> None:
     """`attrgetter` and `methodcaller` read attributes by name."""
-    attrgetter, methodcaller = operator.attrgetter, operator.methodcaller
+    real = {"attrgetter": operator.attrgetter, "methodcaller": operator.methodcaller}
 
-    def checked_attrgetter(*paths: Any) -> Any:
-        for path in paths:
-            for name in path.split(".") if isinstance(path, str) else ():
-                _check_name(name)
-        return attrgetter(*paths)
+    class Checked(type):  # the real classes cannot be subclassed
+        def __call__(cls, /, *arguments: Any, **named: Any) -> Any:
+            for path in arguments if cls.__name__ == "attrgetter" else arguments[:1]:
+                for name in path.split(".") if isinstance(path, str) else ():
+                    _check_name(name)
+            return real[cls.__name__](*arguments, **named)
 
-    def checked_methodcaller(name: Any, /, *arguments: Any, **named: Any) -> Any:
-        _check_name(name)
-        return methodcaller(name, *arguments, **named)
+        def __instancecheck__(cls, value: object) -> bool:
+            return isinstance(value, real[cls.__name__])
 
-    operator.attrgetter, operator.methodcaller = checked_attrgetter, checked_methodcaller
+    vars(operator).update({name: Checked(name, (), {"__module__": "operator"}) for name in real})
 
 
-UNGUARDED: dict[str, Any] = {**vars(builtins), "print": output.print_once, "exit": _exit}
+UNGUARDED: dict[str, Any] = {
+    **vars(builtins),
+    "print": stand_in("print", output.print_once),
+    "exit": stand_in("exit", _exit),
+}
 GUARDED: dict[str, Any] = {
     **{k: v for k, v in UNGUARDED.items() if k not in ("__loader__", "__spec__")},
     **{name: _refusing(name) for name in rules.BUILTINS},
     "__import__": _import,
-    "getattr": check_attribute,
-    "setattr": _by_checked_name(setattr),
-    "delattr": _by_checked_name(delattr),
-    "vars": _vars,
-    "open": _open,
-    "quit": _exit,
+    "getattr": stand_in("getattr", check_attribute),
+    "setattr": stand_in("setattr", _by_checked_name(setattr)),
+    "delattr": stand_in("delattr", _by_checked_name(delattr)),
+    "vars": stand_in("vars", _vars),
+    "open": stand_in("open", _open),
+    "quit": UNGUARDED["exit"],
     rules.CHECK_VALUE: check_value,
     rules.CHECK_ATTRIBUTE: check_attribute,
 }

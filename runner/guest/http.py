@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+_BEFORE_SENDING = ("connect", "connect_timeout", "tls")
+
 
 def _request(method: str, url: str, headers: Any, timeout: object) -> dict[str, Any]:
     limit = timeout if isinstance(timeout, int | float) else None
@@ -66,7 +68,11 @@ class _Socket:
         except NetworkFault as fault:
             raise self._translate(fault) from None
         lines = [f"HTTP/1.1 {reply['status']} {reply['reason']}"]
-        lines += [f"{name}: {value}" for name, value in reply["headers"]]
+        lines += [  # the body is whole, however it came to the host
+            f"{name}: {value}"
+            for name, value in reply["headers"]
+            if name.lower() != "transfer-encoding"
+        ]
         return io.BytesIO(
             "\r\n".join([*lines, "", ""]).encode("latin-1", "replace") + reply["body"]
         )
@@ -96,10 +102,11 @@ def adapt_urllib(request: Any) -> None:
     def open_or_explain(*arguments: Any, **named: Any) -> Any:
         try:
             return do_open(*arguments, **named)
-        except (request.URLError, TimeoutError, ConnectionResetError):
+        except OSError as error:
+            fault = error.__context__
+            if isinstance(fault, NetworkFault) and fault.reason in _BEFORE_SENDING:
+                raise request.URLError(error) from None  # urllib wraps only these
             raise
-        except OSError as error:  # urllib wraps what goes wrong before a request is sent
-            raise request.URLError(error) from None
 
     request.AbstractHTTPHandler.do_open = open_or_explain
 
@@ -137,7 +144,7 @@ def adapt_httpx(httpx: Any) -> None:
     def respond(reply: dict[str, Any]) -> Any:
         return httpx.Response(
             reply["status"],
-            headers=[(k.encode("latin-1"), v.encode("latin-1")) for k, v in reply["headers"]],
+            headers=[[x.encode("latin-1", "replace") for x in pair] for pair in reply["headers"]],
             stream=httpx.ByteStream(reply["body"]),
             extensions={"reason_phrase": reply["reason"].encode("ascii", "replace")},
         )

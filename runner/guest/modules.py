@@ -14,6 +14,17 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+class _StandIn(staticmethod):  # type: ignore[type-arg]
+    def __get__(self, instance: object, owner: type | None = None, /) -> Any:
+        return self
+
+
+def stand_in(name: str, function: Any) -> Any:
+    """Makes a function fit to replace a builtin, which is no method when kept on a class."""
+    function.__name__ = function.__qualname__ = name
+    return _StandIn(function)
+
+
 class AppModules:
     """Finder and loader. A module is its file name, its code, and whether it is a package."""
 
@@ -31,8 +42,8 @@ class AppModules:
     def create_module(self, spec: object) -> None:
         return None
 
-    def exec_module(self, module: ModuleType, name: str = "") -> None:
-        file, code, _ = self._modules[name or module.__name__]
+    def exec_module(self, module: ModuleType) -> None:
+        file, code, _ = self._modules[module.__name__]
         module.__dict__.update(__builtins__=self._builtins, __file__=file)
         exec(code, module.__dict__)
 
@@ -46,9 +57,25 @@ class AppModules:
         module = module_from_spec(self.find_spec(name))
         if as_main:
             module.__name__ = "__main__"
+            self._modules["__main__"] = self._modules[name]
         sys.modules[module.__name__] = module
-        self.exec_module(module, name)
+        self.exec_module(module)
         return module
+
+
+class Granted:
+    """Finds only the named packages of a folder.
+
+    The others can be seen but not read, so a library's optional import of one would fail with a
+    PermissionError, where it expects an ImportError.
+    """
+
+    def __init__(self, folder: str, names: frozenset[str]) -> None:
+        self._finder: Any = sys.path_hooks[-1](folder)
+        self._names = names
+
+    def find_spec(self, name: str, target: Any = None) -> Any:
+        return self._finder.find_spec(name, target) if name in self._names else None
 
 
 class Adapters:
@@ -63,10 +90,12 @@ class Adapters:
             self._adapters.pop(name)(sys.modules[name])
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        adapt = self._adapters.pop(name, None)
+        adapt = self._adapters.get(name)
         if adapt is None:
             return None
-        found = (finder.find_spec(name, path, target) for finder in sys.meta_path)
+        found = (
+            finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self
+        )
         spec: Any = next((spec for spec in found if spec is not None), None)
         if spec is not None:
             execute = spec.loader.exec_module

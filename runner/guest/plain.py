@@ -84,9 +84,10 @@ def _simpler(value: Any, path: list[Any]) -> Any:
         return value.value
     if isinstance(value, str):
         return str.__str__(value)
-    for base in (int, float, dict):
-        if isinstance(value, base):
-            return base(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
     if isinstance(value, set | frozenset):
         return _sorted(value)
     if isinstance(value, bytes | bytearray):
@@ -106,6 +107,8 @@ def _simpler(value: Any, path: list[Any]) -> Any:
             return _with_sorted_sets(value.model_dump(mode="json"), value.model_dump())
         except ValueError as error:
             raise _refuse(path, f"cannot be converted: {error}") from None
+    if _is(value, "re", "Pattern"):
+        return value.pattern
     if any(_is(value, *each) for each in _AS_TEXT):
         return str(value)
     if hasattr(type(value), "__dataclass_fields__"):
@@ -129,11 +132,13 @@ _AS_TEXT = (
     ("pydantic.networks", "_BaseUrl"),
     ("pydantic.types", "SecretStr"),
 )
-_AS_LIST = (("collections", "deque"), ("_collections_abc", "Generator"))
+_AS_LIST = (("collections", "deque"), ("_collections_abc", "Iterator"))
 
 
 def _with_sorted_sets(dumped: Any, native: Any) -> Any:
     """pydantic's JSON form of a model, with the lists that were sets put in order."""
+    if dumped is None and isinstance(native, float) and native - native != 0:
+        return native  # to be refused, as anywhere else
     if isinstance(dumped, list) and isinstance(native, set | frozenset):
         return _sorted(dumped)
     if isinstance(dumped, dict) and isinstance(native, dict) and len(dumped) == len(native):

@@ -14,7 +14,7 @@ import sys
 import time
 
 from runner.guest import attempt, chance, channel, guards, http, kernel, output
-from runner.guest.modules import Adapters
+from runner.guest.modules import Adapters, Granted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def _no_system_types(mimetypes: Any) -> None:
 
 def _warm_pydantic(pydantic: Any) -> None:
     """pydantic loads most of itself, and searches for plugins, when the first model is made."""
-    __import__("pydantic.plugin._loader", fromlist=["_plugins"])._plugins = {}
+    vars(__import__("pydantic.plugin._loader", fromlist=["_plugins"]))["_plugins"] = {}
     pydantic.create_model("Warm", name=(str, pydantic.Field("")))().model_dump(mode="json")
 
 
@@ -65,6 +65,8 @@ ADAPTERS = {
 def _prepare(config: dict[str, Any]) -> None:
     os.environ.clear()
     sys.path[:] = config["path"]
+    for folder, names in config["granted"].items():
+        sys.path_importer_cache[folder] = Granted(folder, names)
     sys.argv[:] = ["handler"]
     statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -114,7 +116,7 @@ def _reap(pid: int) -> bool:
         return True
 
 
-def _reap_all() -> None:
+def _reap_all() -> NoReturn:
     """Leave no zombie to a parent that may never reap it. Forks still running die with us."""
     for _ in range(20):
         try:
@@ -150,7 +152,7 @@ def main(fd: int) -> None:
         except TimeoutError:
             order, sockets = bytes(4), []
         if not order:
-            return _reap_all()
+            _reap_all()
         if sockets:
             socket = int.from_bytes(sockets[0][2][:4], sys.byteorder)
             try:

@@ -25,6 +25,7 @@ _MAX_UNREAD_BYTES = 64 << 20
 _GUEST_KINDS = {"runtime", "retry", "fail", "security", "memory", "output", "event", "policy"}
 _GUEST_KINDS |= {"budget", "internal"}
 _GARBLED = "The sandbox sent something that is not a valid frame, and was stopped."
+_CRASHED = "The sandbox's process ended without a result. It crashed, or the system killed it."
 
 
 def describe(job: Job) -> dict[str, Any]:
@@ -68,7 +69,9 @@ class Attempt:
 
     @property
     def began(self) -> bool:
-        return self._fork is not None and self._fork.pid != 0
+        """Whether the fork may have read its job. A spare can die after saying who it is."""
+        fork = self._fork
+        return fork is not None and fork.pid != 0 and (self._frames > 0 or not fork.deaf)
 
     def wants_cpu(self) -> bool:
         return not self._calls and (self._fork is None or self._fork.wants_cpu())
@@ -135,10 +138,7 @@ class Attempt:
         elif self._out_of_cpu():
             self._time_out()
         else:
-            self._fail(
-                "internal",
-                "The sandbox's process ended without a result. It crashed, or the system killed it.",
-            )
+            self._fail("internal", _CRASHED)
 
     def on_frame(self, text: bytes, attachment: bytes) -> None:
         if self._ended.done():
@@ -177,7 +177,7 @@ class Attempt:
             self.attachment = attachment
             self._end(Outcome(result=report))
             return
-        size, result = (len(attachment) if report is None else int(report)), None
+        size, result = max(len(attachment), int(report or 0)), None
         if size <= MAX_RESULT_BYTES:
             result = _shallow(loads(attachment)) if size > 256 else loads(attachment)
             if self._transcript.masker:
@@ -200,6 +200,8 @@ class Attempt:
             limit = show_size(self._job.memory)
             message = f"The run went over its memory limit of {limit} (limits.memory)."
         after = None if error.get("after") is None else max(0.0, float(error["after"]))
+        if after == math.inf:
+            raise ValueError("an endless delay")
         self._fail(kind, message, error["traceback"], exit_code=exit_code or 1, retry_after=after)
 
     def _begin_call(self, number: int, call: str, arguments: dict[str, Any], body: bytes) -> None:
@@ -221,17 +223,16 @@ class Attempt:
             async with self._call_slots:
                 if self._fork.unsent > _MAX_UNREAD_BYTES:
                     raise Interruption("memory", "The run does not read the answers to its calls.")
-                answer = {"value": await self._host.answer(call, arguments, body)}
+                value = await self._host.answer(call, arguments, body)
+            self._fork.send((number, {"value": value}))
         except Refusal as refusal:
-            answer = {"refusal": {"kind": refusal.kind, "message": refusal.message}}
+            answer = {"kind": refusal.kind, "message": refusal.message}
+            self._fork.send((number, {"refusal": answer}))
         except Interruption as interruption:
             self._fail(interruption.fault.kind, interruption.fault.message)
-            return
         except Exception as error:
             log.error("The host failed at %s: %s", call[:40], type(error).__name__)
             self._fail("internal", f"The host failed at {call[:40]}: {type(error).__name__}.")
-            return
-        self._fork.send((number, answer))
 
 
 def _shallow(value: Any) -> Any:

@@ -4,6 +4,7 @@ import secrets
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from runner import __version__
 from runner.errors import CodeRefused, SetupError
@@ -122,7 +123,7 @@ class Executor:
         host: Host | None,
         transcript: Transcript,
         on_start: Callable[[Attempt], None] | None,
-        task: dict[str, object] | None = None,
+        task: dict[str, Any] | None = None,
     ) -> tuple[Attempt, Outcome]:
         recipe = job.program.recipe
         if job.files is not None:

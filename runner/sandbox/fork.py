@@ -28,6 +28,8 @@ class Fork:
 
     def __init__(self, connection: socket.socket, release: Callable[[int], None]) -> None:
         self.pid = 0
+        self.deaf = False
+        """It ended without reading all that it was sent."""
         self._socket = connection
         self._fd = connection.fileno()
         self._release = release
@@ -69,6 +71,7 @@ class Fork:
         except BlockingIOError:
             return 0
         except OSError:
+            self.deaf = True
             return len(data)  # the reader reports the end
 
     def _flush(self) -> None:
@@ -82,7 +85,7 @@ class Fork:
         except BlockingIOError:
             return False
         except OSError:
-            data = b""
+            data, self.deaf = b"", True
         received = self._received
         received += data
         if not self.pid and len(received) >= 4:  # written before any of the app's code ran

@@ -13,12 +13,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from RestrictedPython import RestrictingNodeTransformer
+from RestrictedPython.transformer import RestrictingNodeTransformer
 
 from runner.guest import rules
 
 _CATCHES_IMPORT_ERROR = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _NOT_AT_RUN_TIME = {"TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'"}
+_JUDGED_IF_REACHED = {"caught", "unreached"}
+_INTERNAL_NAMES = {"__builtins__", "__loader__", "__spec__"}
 # Syntax newer than the stock policy, or that it refuses outright. None of it reaches anything.
 _ORDINARY = (
     *("AnnAssign", "Match", "match_case", "MatchSingleton", "MatchSequence"),
@@ -40,7 +42,7 @@ def _bound_names(tree: ast.AST) -> set[str]:
     return names
 
 
-class Policy(RestrictingNodeTransformer):  # type: ignore[misc]
+class Policy(RestrictingNodeTransformer):
     """A kind of node that is not listed is refused, so new syntax is never let in unseen."""
 
     def __init__(self, tree: ast.AST, allowed: frozenset[str], own: frozenset[str]) -> None:
@@ -78,15 +80,11 @@ class Policy(RestrictingNodeTransformer):  # type: ignore[misc]
             self.error(node, rules.attribute_refusal(name))
 
     def visit_Name(self, node: ast.Name) -> Any:
-        if node.id.startswith("__sandbox_") or node.id in (
-            "__builtins__",
-            "__loader__",
-            "__spec__",
-        ):
+        is_builtin = node.id in rules.BUILTINS and not self._bound & {node.id, "*"}
+        if node.id.startswith("__sandbox_") or node.id in _INTERNAL_NAMES:
             self.error(node, f"The name {node.id!r} is not allowed. Use builtins by their names.")
-        elif node.id in rules.BUILTINS and node.id not in self._bound and "*" not in self._bound:
-            if node.id == "__import__" or "caught" not in self._modes:
-                self.error(node, rules.builtin_refusal(node.id))
+        elif is_builtin and (node.id == "__import__" or not self._modes & _JUDGED_IF_REACHED):
+            self.error(node, rules.builtin_refusal(node.id))
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
@@ -116,7 +114,7 @@ class Policy(RestrictingNodeTransformer):  # type: ignore[misc]
         if name.partition(".")[0] in self._own or rules.may_import(name, self._allowed):
             self.imports.add(name)
             return True
-        if not self._modes & {"caught", "unreached"}:  # those are judged if they happen
+        if not self._modes & _JUDGED_IF_REACHED:
             self.error(node, rules.module_refusal(name))
         return False
 
@@ -172,6 +170,7 @@ def compile_app(
     imports: set[str] = set()
     for name, (file, text) in modules.items():
         try:
+            text = text.removeprefix("\ufeff")
             tree = ast.parse(text, file)
             defined = _bound_names(tree)
             if any(isinstance(node, ast.AsyncFunctionDef) for node in ast.walk(tree)):
@@ -193,7 +192,7 @@ def compile_app(
         for function in (call.partition(":")[2] for call in calls if call.startswith(f"{name}:")):
             if not defined & {function, "*"}:
                 faults.append(("syntax", file, 1, f"Define the function {function}(payload)."))
-        compiled[name] = (file, code, file.endswith("__init__.py"))
+        compiled[name] = (file, code, file.endswith("/__init__.py"))
     for name in list(compiled):  # a folder with no __init__.py is a package all the same
         while (name := name.rpartition(".")[0]) and name not in compiled:
             compiled[name] = (name.replace(".", "/"), compile("", name, "exec"), True)

@@ -83,10 +83,12 @@ def package_paths(module: str) -> frozenset[str]:
     return frozenset(paths)
 
 
-def package_grants(modules: Iterable[str]) -> tuple[list[str], list[Grant]]:
-    """The folders to search for these packages, and the grants that open only them."""
+def package_grants(modules: Iterable[str]) -> tuple[dict[str, frozenset[str]], list[Grant]]:
+    """The folders that hold these packages, the names in each, and grants that open only them."""
     paths = sorted({path for module in modules for path in package_paths(module)})
-    folders = sorted({os.path.dirname(path) for path in paths})
+    folders: dict[str, frozenset[str]] = {}
+    for folder, entry in map(os.path.split, paths):
+        folders[folder] = folders.get(folder, frozenset()) | {entry.partition(".")[0]}
     return folders, [*((x, "list") for x in folders), *((x, "read") for x in paths)]
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import mmap
 import os
 import socket
 import tempfile
@@ -14,7 +15,7 @@ _ALWAYS = (
     "read", "write", "readv", "writev", "pread64", "close", "lseek", "getdents64", "dup", "dup2",
     "dup3", "fstat", "stat", "lstat", "newfstatat", "statx", "access", "faccessat", "faccessat2",
     "readlink", "readlinkat", "getcwd", "chdir",
-    "mmap", "munmap", "mremap", "mprotect", "brk", "madvise", "futex",
+    "munmap", "mremap", "mprotect", "brk", "madvise", "futex",
     "rt_sigaction", "rt_sigprocmask", "rt_sigreturn", "sigaltstack", "restart_syscall",
     "clock_gettime", "clock_getres", "gettimeofday", "time", "clock_nanosleep", "nanosleep",
     "times", "getrusage", "getrandom", "uname", "sched_yield", "sched_getaffinity",
@@ -76,6 +77,9 @@ def snapshot_filter(files: bool) -> bytes:
             allow(name, (flags, os.O_ACCMODE, mode))
     # A datagram pair could still send to any address; a stream pair cannot. asyncio needs one.
     allow("socketpair", (0, whole, socket.AF_UNIX), (1, 0xF, socket.SOCK_STREAM))
+    # Shared anonymous pages stay after they are unmapped, where no memory limit counts them.
+    allow("mmap", (3, mmap.MAP_SHARED, 0))
+    allow("mmap", (3, mmap.MAP_ANONYMOUS, 0))
     allow("prlimit64", (0, whole, 0))
     allow("setpriority", (0, whole, os.PRIO_PROCESS), (1, whole, 0))
     # Not F_SETOWN or FIOSETOWN, which would have the kernel signal another process.

@@ -47,7 +47,8 @@ class Recipe:
 
 
 def _config(recipe: Recipe) -> dict[str, Any]:
-    folders, grants = libraries.package_grants(recipe.installed | {"tzdata"})
+    granted, grants = libraries.package_grants(recipe.installed | {"tzdata"})
+    folders = list(granted)
     if recipe.packages:
         folders.insert(0, recipe.packages)
         grants.append((recipe.packages, "read"))
@@ -58,6 +59,7 @@ def _config(recipe: Recipe) -> dict[str, Any]:
     user = None if recipe.grants else sandbox_user(path for path, _ in grants)
     return {
         "path": [*libraries.standard_path(), *folders],
+        "granted": granted,
         "modules": ["runner.sdk", "math", "itertools", *sorted(recipe.modules)],
         "allowed": recipe.allowed,
         "libraries": [*libraries.standard_grants(), *grants],
@@ -109,10 +111,10 @@ class Snapshot:
                 reply = await self._loop.sock_recv(self._control, 1 << 16)
             if reply[8:] != b'["ready"]':
                 raise OSError(loads(reply[8:])[1] if reply else "its interpreter exited")
-        except (OSError, ValueError) as error:
+        except Exception as error:
             self._stop()
             raise SetupError(
-                f"The sandbox did not start: {error or 'it took too long'}. "
+                f"The sandbox did not start: {str(error) or 'it took too long'}. "
                 "Run `hookrunner doctor`."
             ) from None
         self._loop.add_reader(self._control.fileno(), self._on_exit)
@@ -222,7 +224,10 @@ class Snapshots:
         return snapshot
 
     async def fork(self, recipe: Recipe) -> Fork:
-        return (await self.warm(recipe)).fork()
+        snapshot = await self.warm(recipe)
+        while not snapshot.alive:  # evicted, or dead, between being ready and this turn
+            snapshot = await self.warm(recipe)
+        return snapshot.fork()
 
     def _evict(self, room: int = 0) -> None:
         """Close what has been idle too long, and the least used past the limit."""
