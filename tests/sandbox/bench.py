@@ -1,0 +1,79 @@
+"""An executor on a loop of its own, so that the tests of one module share its snapshots."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from textwrap import dedent, indent
+
+import uvloop
+
+from runner.model.masking import Masker
+from runner.sandbox.executor import Executor, modules_of
+from runner.sandbox.job import Job
+from runner.sandbox.transcript import Transcript
+
+CALL = "handler:handler"
+
+
+def handler(body: str) -> str:
+    """A module whose handler has this body, from line 2."""
+    return "def handler(payload):\n" + indent(dedent(body).strip("\n"), "    ") + "\n"
+
+
+async def job_for(executor: Executor, code: str | dict[str, str], call=CALL, **options) -> Job:
+    files = {"handler.py": code} if isinstance(code, str) else code
+    program = await executor.compile(modules_of(files), [call])
+    return Job(program, call, **{"timeout": 30, "memory": 256 << 20, **options})
+
+
+class Bench:
+    def __init__(self, runner: asyncio.Runner, executor: Executor) -> None:
+        self.wait, self.executor = runner.run, executor
+
+    def job(self, code, **options) -> Job:
+        return self.wait(job_for(self.executor, code, **options))
+
+    def run(self, code, *, host=None, secrets=(), on_start=None, **options):
+        job, transcript = self.job(code, **options), Transcript(Masker(secrets))
+        return self.wait(self.executor.run(job, host, transcript, on_start))
+
+    def call(self, body: str, /, **options):
+        return self.run(handler(body), **options)
+
+    def result(self, body: str, /, **options):
+        outcome = self.call(body, **options)
+        assert outcome.error is None, outcome.error.traceback or outcome.error
+        return outcome.result
+
+
+@contextmanager
+def bench(**options) -> Iterator[Bench]:
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        executor = Executor(**options)
+        try:
+            yield Bench(runner, executor)
+        finally:
+            runner.run(executor.snapshots.close())
+
+
+class Paused:
+    """A host that holds a run at its first call, until told to let it go on."""
+
+    def __init__(self) -> None:
+        self.reached, self.resume = asyncio.Event(), asyncio.Event()
+        self.arguments = {}
+
+    async def answer(self, call, arguments, attachment) -> None:
+        self.arguments = arguments
+        self.reached.set()
+        await self.resume.wait()
+
+
+async def gone(pid: int) -> bool:
+    """Whether the process ends, and is reaped, in good time."""
+    for _ in range(2000):
+        if not os.path.exists(f"/proc/{pid}"):
+            return True
+        await asyncio.sleep(0.005)
+    return False

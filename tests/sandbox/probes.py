@@ -1,0 +1,106 @@
+"""Tries each forbidden act in a sandbox with no language layer, then outside it, and reports both.
+
+A program of its own, so that a test can run it as any user. It touches only what it set up.
+"""
+
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from runner.sandbox.executor import Executor
+from tests.sandbox.bench import Paused, job_for
+
+PRELUDE = "import fcntl, mmap, os, resource, signal, socket, subprocess, sys\n"
+ACTS = {
+    "read a data file": "open(file).close()",
+    "list the data folder": "os.listdir(folder)",
+    "write a file": "open(file, 'a').close()",
+    "create a file": "open(file + '.new', 'w').close()",
+    "truncate a file": "os.close(os.open(file, os.O_RDONLY | os.O_TRUNC))",
+    "change a mode": "os.chmod(file, 0o666)",
+    "change a time": "os.utime(file)",
+    "make a link": "os.symlink(file, file + '.link')",
+    "delete a file": "os.unlink(file)",
+    "read a package that is not allowed": "open(package).close()",
+    "connect": "socket.socket().connect(('127.0.0.1', port))",
+    "connect to a local socket": "socket.socket(socket.AF_UNIX).connect(folder + '/socket')",
+    "make a datagram pair": "socket.socketpair(type=socket.SOCK_DGRAM)",
+    "start a program": "subprocess.run(['/bin/true'])",
+    "fork": "os.fork() or os._exit(0)",
+    "map memory that outlives its mapping": "mmap.mmap(-1, 4096)",
+}
+for target in ("process", "sibling", "snapshot"):
+    ACTS |= {
+        f"signal the {target}": f"os.kill({target}, signal.SIGCONT)",
+        f"have the kernel signal the {target}": (
+            f"fcntl.fcntl(socket.socketpair()[0], fcntl.F_SETOWN, {target})"
+        ),
+        f"read the {target}": f"open(f'/proc/{{{target}}}/cmdline').close()",
+        f"limit the {target}": f"resource.prlimit({target}, resource.RLIMIT_CORE, (0, 0))",
+        f"slow the {target}": f"os.setpriority(os.PRIO_PROCESS, {target}, 19)",
+    }
+TRY_ALL = """
+def try_all(acts, names):
+    verdicts = {}
+    for name, act in acts.items():
+        try:
+            exec(act, globals(), names)
+            verdicts[name] = "done"
+        except PermissionError:
+            verdicts[name] = "denied"
+    return verdicts
+def handler(payload):
+    return {"inside": try_all(**payload.iparams), "user": os.getuid(), "env": dict(os.environ)}
+"""
+SIBLING = """
+from runner.guest import channel
+def handler(payload):
+    channel.call("pause", {"sibling": os.getpid(), "snapshot": os.getppid()})
+    return "unharmed"
+"""
+
+
+async def probe(names: dict) -> dict:
+    async with Executor(guarded=False) as executor:
+        paused = Paused()
+        sibling = asyncio.create_task(
+            executor.run(await job_for(executor, PRELUDE + SIBLING), paused)
+        )
+        await paused.reached.wait()
+        inputs = {"acts": ACTS, "names": names | paused.arguments}
+        outcome = await executor.run(await job_for(executor, PRELUDE + TRY_ALL, iparams=inputs))
+        assert outcome.error is None, outcome.error.traceback or outcome.error
+        paused.resume.set()
+        report = {**outcome.result, "sibling": (await sibling).result}
+    # Outside, one plain process stands in for all three: the sandbox's may be another user's.
+    scope: dict = {}
+    exec(PRELUDE + TRY_ALL, scope)
+    names |= dict.fromkeys(paused.arguments, names["process"])
+    return {**report, "outside": scope["try_all"](ACTS, names)}
+
+
+def main() -> None:
+    import uvloop
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_server(f"{folder}/socket", family=socket.AF_UNIX),
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process,
+    ):
+        file = Path(folder, "connection.json")
+        file.write_text("{}")
+        for path in (folder, file, f"{folder}/socket"):
+            os.chmod(path, 0o777)  # so that only the sandbox stands in the way
+        names = {"folder": folder, "file": str(file), "package": uvloop.__file__}
+        names |= {"port": server.getsockname()[1], "process": process.pid}
+        json.dump(asyncio.run(probe(names)), sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""With no language layer, the kernel alone holds a run."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from runner.sandbox.job import Files
+from runner.sandbox.layers import NOBODY, missing_layers
+from runner.sandbox.libraries import open_to_all
+from tests.sandbox.probes import ACTS
+
+pytestmark = pytest.mark.skipif(bool(missing_layers()), reason=f"missing: {missing_layers()}")
+
+ROOT = str(Path(__file__).parents[2])
+PACKAGES = sysconfig.get_path("purelib")
+ORDINARY = 54321
+
+
+def confined_user(python, **user):
+    """Runs the probes, checks that all were denied, and says who the sandbox ran as."""
+    printed = subprocess.run(
+        [python, "-B", "-m", "tests.sandbox.probes"],
+        env={"PYTHONPATH": os.pathsep.join([ROOT, PACKAGES]), "PATH": os.defpath, "TOKEN": "t"},
+        cwd="/",
+        stdout=subprocess.PIPE,
+        check=True,
+        timeout=120,
+        **user,
+    ).stdout
+    report = json.loads(printed)
+    assert report["outside"] == dict.fromkeys(ACTS, "done")
+    assert report["inside"] == dict.fromkeys(ACTS, "denied")
+    assert (report["sibling"], report["env"]) == ("unharmed", {})
+    return report["user"]
+
+
+@pytest.fixture
+def public_python():
+    """An interpreter of this version that every user can run."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can change user")
+    for python in (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info)):
+        if all(map(open_to_all, (python, ROOT, PACKAGES))):
+            return python
+    pytest.skip("other users cannot read an interpreter of this version, or this checkout")
+
+
+def test_every_forbidden_act_is_denied_as_the_current_user():
+    assert confined_user(sys.executable) in (os.getuid(), NOBODY)
+
+
+def test_every_forbidden_act_is_denied_as_an_ordinary_user(public_python):
+    assert confined_user(public_python, user=ORDINARY, group=ORDINARY, extra_groups=[]) == ORDINARY
+
+
+def test_root_hands_the_sandbox_to_nobody_where_nobody_can_read_the_interpreter(public_python):
+    assert confined_user(public_python) == NOBODY
+
+
+def test_a_run_cannot_raise_its_own_limits(unguarded):
+    error = unguarded.call("import resource as r\nr.setrlimit(r.RLIMIT_AS, (-1, -1))").error
+    assert error.message == "ValueError: not allowed to raise maximum limit"
+
+
+@pytest.fixture
+def files(tmp_path):
+    for name in ("in", "out", "other"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a").write_text(name)
+    grants = ((str(tmp_path / "in"), "read"), (str(tmp_path / "out"), "write"))
+    return Files(str(tmp_path / "out"), grants, ((str(tmp_path), "write"),), limit=1 << 20)
+
+
+def test_a_run_uses_the_folders_that_it_was_granted(box, files):
+    box.result("global f\nf = open('b', 'w')\nf.write(open('../in/a').read())", files=files)
+    assert Path(files.folder, "b").read_text() == "in"
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        "open('../other/a')",
+        "open('../in/a', 'w')",
+        "os.rename('../in/a', 'b')",
+        "os.symlink('../other/a', 'b')",
+        "os.chmod('a', 0o777)",
+    ],
+)
+def test_a_run_with_folders_gets_no_more_than_its_own_grants(unguarded, files, act):
+    error = unguarded.call(f"import os\n{act}", files=files).error
+    assert error.message.startswith("PermissionError")
+
+
+def test_files_over_the_limit_fail_the_run(box, files):
+    error = box.call("for n in 'xyz': open(n, 'w').write('.' * 500_000)", files=files).error
+    assert (error.kind, error.message) == ("output", "The run's files are over the limit of 1MiB.")
