@@ -6,8 +6,7 @@ import io
 import sys
 
 from runner.guest import channel, tracebacks
-from runner.guest.exceptions import OutputError
-from runner.guest.plain import plain
+from runner.guest.plain import FIELD, plain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,6 +46,10 @@ class Stream(io.TextIOBase):
     def __init__(self, name: str) -> None:
         self.name = name
 
+    @property
+    def buffer(self) -> _Bytes:
+        return _Bytes(self)
+
     def writable(self) -> bool:
         return True
 
@@ -58,6 +61,18 @@ class Stream(io.TextIOBase):
             kept = text if len(text) <= MAX_TEXT else tracebacks.cut(text, MAX_TEXT) + "\n" * ends
             _send(["print", self.name, kept], len(kept), ends)
         return len(text)
+
+
+class _Bytes(io.RawIOBase):
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any, /) -> int:
+        self._stream.write(str(data, "utf-8", "backslashreplace"))
+        return memoryview(data).nbytes
 
 
 def print_once(*values: object, file: Any = None, **options: Any) -> None:
@@ -72,10 +87,15 @@ def print_once(*values: object, file: Any = None, **options: Any) -> None:
 
 
 def _field(value: object) -> Any:
+    """Logging never raises for a value that it cannot show."""
     try:
-        return plain(value, "field")
-    except OutputError:
+        return plain(value, FIELD)
+    except Exception:
+        pass
+    try:
         return repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
 
 
 def capture_logging(logging: Any) -> None:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_DEPTH = 128
+FIELD = "field"
+"""The name for a log field. Logging must not use up an iterator, so none is read there."""
 _LONGEST_INTEGER = 13_000  # bits: just under the 4,300 digits that Python reads back
 
 
@@ -116,7 +118,9 @@ def _simpler(value: Any, path: list[Any]) -> Any:
         return {field.name: getattr(value, field.name) for field in fields}
     if _is(value, "_collections_abc", "Mapping"):
         return dict(value)
-    if isinstance(value, list | tuple) or any(_is(value, *each) for each in _AS_LIST):
+    if isinstance(value, list | tuple) or _is(value, "collections", "deque"):
+        return list(value)
+    if path[0] != FIELD and _is(value, "_collections_abc", "Iterator"):
         return list(value)
     raise _refuse(
         path, f"is a {type(value).__name__}, which JSON cannot hold. Use a dict, a list or text."
@@ -132,7 +136,6 @@ _AS_TEXT = (
     ("pydantic.networks", "_BaseUrl"),
     ("pydantic.types", "SecretStr"),
 )
-_AS_LIST = (("collections", "deque"), ("_collections_abc", "Iterator"))
 
 
 def _with_sorted_sets(dumped: Any, native: Any) -> Any:

@@ -4,7 +4,6 @@ import base64
 import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus, urlsplit
 
@@ -13,7 +12,8 @@ from runner.guest.tracebacks import CUT
 MASK = "***"
 SHORTEST = 4
 """A shorter secret would mask ordinary text, and so give itself away."""
-_MOST_CUTS = 16
+_MOST_SPANS = 32
+"""Finding places one by one is slow, and the text is a stranger's. The rest are replaced."""
 
 
 def _base64_forms(data: bytes) -> Iterator[str]:
@@ -50,7 +50,9 @@ def _forms(secret: str) -> frozenset[str]:
 
 def _spans(text: str, form: str) -> Iterator[tuple[int, int]]:
     end = 0
-    while (start := text.find(form, end)) >= 0:
+    for _ in range(_MOST_SPANS):
+        if (start := text.find(form, end)) < 0:
+            return
         end = start + len(form)
         yield start, end
 
@@ -89,9 +91,10 @@ class Masker:
     def text(self, text: str) -> str:
         if not self._forms:
             return text
-        spans = [span for form in self._forms if form in text for span in _spans(text, form)]
+        found = [form for form in self._forms if form in text]
+        spans = [span for form in found for span in _spans(text, form)]
         if CUT in text:
-            for end, _ in islice(_spans(text, CUT), _MOST_CUTS):
+            for end, _ in _spans(text, CUT):
                 start = min(_cut_short(text, form, end) for form in self._forms)
                 spans += [(start, end)] if start < end else []
         parts, shown = [], 0
@@ -99,7 +102,10 @@ class Masker:
             if shown <= start:
                 parts += [text[shown:start], MASK]
             shown = max(shown, end)
-        return "".join([*parts, text[shown:]]) if parts else text
+        text = "".join([*parts, text[shown:]])
+        for form in found:
+            text = text.replace(form, MASK)
+        return text
 
     def value(self, value: Any) -> Any:
         if not self._forms:

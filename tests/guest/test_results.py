@@ -135,3 +135,15 @@ def test_print_logging_and_warnings_are_the_log(box):
     assert (debug.level, debug.message, debug.fields) == ("debug", "2 left", {"tags": [1, 2]})
     assert warning.message.startswith("handler.py:7: UserWarning: old")
     assert "ZeroDivisionError" in failure.fields["traceback"]
+
+
+def test_logging_a_value_neither_uses_it_up_nor_raises(box):
+    outcome = box.call("""
+        import logging
+        class Odd:
+            def __repr__(self): raise KeyError
+        items = iter([1, 2])
+        logging.info("", extra={"odd": Odd(), "items": [items]})
+        return list(items)
+    """)
+    assert (outcome.result, outcome.logs[0].fields["odd"]) == ([1, 2], "<Odd>")

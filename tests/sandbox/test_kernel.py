@@ -62,6 +62,11 @@ def test_root_hands_the_sandbox_to_nobody_where_nobody_can_read_the_interpreter(
     assert confined_user(public_python) == NOBODY
 
 
+def test_a_package_that_is_installed_but_not_granted_is_simply_absent(unguarded):
+    error = unguarded.call("import httpx\n__import__('pytest')").error
+    assert error.message == "ModuleNotFoundError: No module named 'pytest'"
+
+
 def test_a_run_cannot_raise_its_own_limits(unguarded):
     error = unguarded.call("import resource as r\nr.setrlimit(r.RLIMIT_AS, (-1, -1))").error
     assert error.message == "ValueError: not allowed to raise maximum limit"
