@@ -3,16 +3,15 @@
 # Every sandbox imports this package, so its public names load on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from runner.capabilities.tools import Caller, tool
+    from runner.capabilities.tools import tool
     from runner.model.outcome import Outcome
     from runner.standalone import Policy, Sandbox
     from runner.telemetry.context import correlation
 
-__all__ = ["Caller", "Outcome", "Policy", "Sandbox", "correlation", "tool"]
+__all__ = ["Outcome", "Policy", "Sandbox", "correlation", "tool"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Caller": "runner.capabilities.tools",
     "Outcome": "runner.model.outcome",
     "Policy": "runner.standalone",
     "Sandbox": "runner.standalone",

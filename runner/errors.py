@@ -28,7 +28,7 @@ class InvalidInput(HookrunnerError):
 class CodeRefused(InvalidInput):
     """Code that does not compile, or that the language layer refuses. Has `kind` and `faults`."""
 
-    code, exit_code = "code-refused", 2
+    code = "code-refused"
 
 
 class Unauthorized(HookrunnerError):
@@ -63,6 +63,10 @@ class TooSlow(HookrunnerError):
 
 class Conflict(HookrunnerError):
     status, code = 409, "conflict"
+
+
+class Outdated(Conflict):
+    """Another writer got there first."""
 
 
 class TooLarge(HookrunnerError):

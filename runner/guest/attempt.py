@@ -30,14 +30,14 @@ def run(job: dict[str, Any], snapshot: dict[str, Any]) -> None:
             module, function = job["task"]
             result, attachment = getattr(sys.modules[module], function)(**job["arguments"])
         else:
-            result, attachment = None, channel.encode(plain(_execute(job), "result"))
+            result, attachment = None, channel.encode(plain(execute(job), "result"))
             if len(attachment) > job["result_bytes"]:
                 result, attachment = len(attachment), b""
         ending = ["done", output.dropped, result]
     except BaseException as error:
         if reserve:
             resource.setrlimit(resource.RLIMIT_AS, reserve)
-        ending, attachment = ["error", output.dropped, _describe(error)], b""
+        ending, attachment = ["error", output.dropped, describe(error)], b""
     if "folder" in job:
         _flush_files()
     channel.send(ending, attachment)
@@ -61,7 +61,7 @@ def _confine(job: dict[str, Any], snapshot: dict[str, Any]) -> tuple[int, int] |
     return most, most
 
 
-def _execute(job: dict[str, Any]) -> Any:
+def execute(job: dict[str, Any]) -> Any:
     modules, tracebacks.sources, guards.own, guarded = marshal.loads(job["code"])
     app = AppModules(modules, guards.GUARDED if guarded else guards.UNGUARDED)
     sys.meta_path.insert(0, app)
@@ -111,7 +111,7 @@ def _verdict(error: BaseException) -> BaseException:
     return error
 
 
-def _describe(raised: BaseException) -> dict[str, Any]:
+def describe(raised: BaseException) -> dict[str, Any]:
     error = _verdict(raised)
     described: dict[str, Any] = {"kind": "runtime", "message": tracebacks.summary(error)}
     if isinstance(error, Verdict):

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from datetime import UTC, datetime
-from typing import Annotated, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
 import pydantic_core
 from pydantic import (
@@ -34,13 +34,19 @@ Name = Annotated[str, Field(pattern=f"^{NAME}$")]
 T = TypeVar("T")
 
 
-class Record(BaseModel):
+class _Model(BaseModel):
+    if TYPE_CHECKING:  # so that `record and record.field` is known never to give the record
+
+        def __bool__(self) -> Literal[True]: ...
+
+
+class Record(_Model):
     """Something stored or replied. Unknown fields are ignored, since later releases add some."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Input(BaseModel):
+class Input(_Model):
     """Something that a person wrote, where an unknown field is a mistake."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")

@@ -77,7 +77,7 @@ class Attempt:
         return not self._calls and (self._fork is None or self._fork.wants_cpu())
 
     async def run(self, fork: Fork, task: dict[str, Any] | None = None) -> Outcome:
-        self._fork, self._is_task = fork, task is not None
+        self._fork, self._is_task = fork, "task" in (task or ())
         self._started = time.monotonic()
         self._timer = self._loop.call_later(min(_PROMPT_SECONDS, self._job.timeout), self._check)
         try:

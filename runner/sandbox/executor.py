@@ -21,15 +21,6 @@ MAX_SOURCE = 4 << 20
 _COMPILER = "runner.sandbox.language"
 
 
-def modules_of(files: Mapping[str, str]) -> dict[str, tuple[str, str]]:
-    """Each Python file's name and text, by the name that it is imported as."""
-    return {
-        file[:-3].removesuffix("/__init__").replace("/", "."): (file, text)
-        for file, text in files.items()
-        if file.lower().endswith(".py")
-    }
-
-
 class Executor:
     """With `guarded` off there is no language layer, which is how the kernel layer is tested."""
 

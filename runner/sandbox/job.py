@@ -4,6 +4,8 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from runner.model.events import Event
+from runner.model.manifest import Limits
 from runner.model.outcome import Fault
 from runner.sandbox.libraries import Grant
 from runner.sandbox.snapshots import Recipe
@@ -57,6 +59,28 @@ class Job:
     background: bool = False
     """Run at the lowest priority from the start."""
     files: Files | None = None
+
+    @classmethod
+    def for_event(
+        cls,
+        program: Program,
+        call: str,
+        limits: Limits,
+        event: Event,
+        iparams: dict[str, Any],
+        meta: dict[str, Any],
+    ) -> "Job":
+        return cls(
+            program,
+            call,
+            limits.timeout,
+            limits.memory,
+            limits.cpu,
+            event.body,
+            event.content_type,
+            iparams,
+            meta,
+        )
 
 
 class Refusal(Exception):

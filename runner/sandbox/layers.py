@@ -32,3 +32,12 @@ def sandbox_user(paths: Iterable[str] = ()) -> int | None:
         return None
     needed = [*libraries.standard_path(), str(libraries.RUNNER), *paths]
     return NOBODY if all(map(libraries.open_to_all, needed)) else None
+
+
+def missing_layers_warning() -> str | None:
+    missing = "; ".join(f"{layer}: {why}" for layer, why in missing_layers().items())
+    return (
+        f"Part of the kernel layer is missing ({missing}). Run only code you trust."
+        if missing
+        else None
+    )

@@ -18,7 +18,7 @@ _ALWAYS = (
     "munmap", "mremap", "mprotect", "brk", "madvise", "futex",
     "rt_sigaction", "rt_sigprocmask", "rt_sigreturn", "sigaltstack", "restart_syscall",
     "clock_gettime", "clock_getres", "gettimeofday", "time", "clock_nanosleep", "nanosleep",
-    "times", "getrusage", "getrandom", "uname", "sched_yield", "sched_getaffinity",
+    "times", "getrusage", "getrandom", "uname", "capget", "sched_yield", "sched_getaffinity",
     "getpid", "getppid", "gettid", "getuid", "geteuid", "getgid", "getegid",
     "poll", "ppoll", "select", "pselect6", "epoll_create1", "epoll_ctl", "epoll_wait",
     "epoll_pwait", "sendto", "recvfrom", "getsockname", "getpeername", "shutdown",

@@ -8,8 +8,10 @@ from textwrap import dedent, indent
 
 import uvloop
 
+from runner.model.bundles import MANIFEST, Bundle
+from runner.model.manifest import Manifest
 from runner.model.masking import Masker
-from runner.sandbox.executor import Executor, modules_of
+from runner.sandbox.executor import Executor
 from runner.sandbox.job import Job
 from runner.sandbox.transcript import Transcript
 
@@ -23,7 +25,9 @@ def handler(body: str) -> str:
 
 async def job_for(executor: Executor, code: str | dict[str, str], call=CALL, **options) -> Job:
     files = {"handler.py": code} if isinstance(code, str) else code
-    program = await executor.compile(modules_of(files), [call])
+    program = await executor.compile(
+        Bundle({MANIFEST: "", **files}, Manifest(name="app")).modules, [call]
+    )
     return Job(program, call, **{"timeout": 30, "memory": 256 << 20, **options})
 
 

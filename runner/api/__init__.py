@@ -1,0 +1,1 @@
+"""The HTTP API. It holds no rules: each route calls one operation."""

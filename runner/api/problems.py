@@ -1,0 +1,63 @@
+"""Turns every error into RFC 9457 problem details."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from runner.errors import HookrunnerError, InvalidInput
+from runner.model.base import dumps
+from runner.model.documents import explain
+
+
+def _problem(status: int, code: str, detail: str, headers: dict[str, str], **more: Any) -> Response:
+    body = {"type": f"urn:hookrunner:{code}", "title": HTTPStatus(status).phrase, "status": status}
+    return Response(
+        dumps(body | {"detail": detail} | more), status, headers, "application/problem+json"
+    )
+
+
+def problem(error: HookrunnerError) -> Response:
+    headers = {}
+    if error.status in (429, 503):
+        headers["Retry-After"] = str(error.details.get("retry_after", 5))
+    if error.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    return _problem(error.status, error.code, error.message, headers, **error.details)
+
+
+async def _on_error(_: Request, error: Exception) -> Response:
+    if isinstance(error, HookrunnerError):
+        return problem(error)
+    if isinstance(error, RequestValidationError):
+        faults = [_fault(each) for each in error.errors()[:100]]
+        return problem(InvalidInput.listing("The request cannot be used:", faults))
+    if isinstance(error, HTTPException):
+        code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "-")
+        detail = f"{error.detail}. The routes are listed at /openapi.json."
+        return _problem(error.status_code, code, detail, dict(error.headers or {}))
+    if isinstance(error, ClientDisconnect):
+        return problem(InvalidInput("The connection closed before the body ended."))
+    return problem(HookrunnerError("The service failed. Its log has the cause."))
+
+
+def _fault(error: dict[str, Any]) -> str:
+    if error["type"] == "json_invalid":
+        return f"The body is not valid JSON: {error['ctx']['error']}."
+    if len(error["loc"]) == 1:
+        return "The body must be a JSON object, sent as application/json."
+    return explain(error | {"loc": error["loc"][1:]})
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (
+        HookrunnerError,
+        RequestValidationError,
+        HTTPException,
+        ClientDisconnect,
+        Exception,
+    ):
+        app.add_exception_handler(kind, _on_error)

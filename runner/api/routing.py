@@ -1,0 +1,108 @@
+"""What every /v1 route shares: the token, limits on the body, and exact JSON."""
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, get_args
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+
+from runner.errors import InvalidInput
+from runner.guest.exceptions import EventError
+from runner.model.base import dumps
+from runner.model.events import MAX_BODY, check_nesting
+from runner.model.views import Problem
+from runner.operations.access import Actor
+from runner.operations.everything import Operations
+
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": "A problem. Its `detail` names the cause and the fix.",
+        "content": {"application/problem+json": {"schema": Problem.model_json_schema()}},
+    }
+    for status in ("4XX", "5XX")
+}
+RAW_BODY = {"requestBody": {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}}
+MAX_REQUEST_NESTING = 64
+
+
+def reply(value: object, status: int = 200) -> Response:
+    return Response(dumps(value), status, media_type="application/json")
+
+
+def bearer_token(request: Request) -> str:
+    kind, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if kind.lower() == "bearer" else ""
+
+
+def operations_of(request: Request) -> Operations:
+    operations: Operations = request.app.state.operations
+    return operations
+
+
+def read_body(request: Request, limit: int = MAX_BODY) -> Any:
+    return request.app.state.bodies.read(request.stream(), request.headers, limit)
+
+
+class Route(APIRoute):
+    """Checks the token before it reads the body, and writes replies with our own JSON."""
+
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        @functools.wraps(endpoint)
+        async def replying(**arguments: Any) -> Response:
+            value, status = await endpoint(**arguments), options.get("status_code") or 200
+            if isinstance(value, Response):
+                return value
+            return Response(status_code=status) if status == 204 else reply(value, status)
+
+        if body := endpoint.__annotations__.get("body"):  # FastAPI needs it built in advance
+            next(iter(get_args(body)), body).model_rebuild()
+        super().__init__(path, replying, **options)
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            request.state.actor = await operations_of(request).authenticate(bearer_token(request))
+            if self.body_field is None:
+                return await handle(request)
+            async with read_body(request) as (body, _):
+                try:
+                    check_nesting(body, limit=MAX_REQUEST_NESTING)
+                except EventError as error:
+                    raise InvalidInput(str(error).replace("event", "request")) from None
+                request._body = body
+                return await handle(request)
+
+        return guarded
+
+
+def router(tag: str) -> APIRouter:
+    return APIRouter(
+        prefix="/v1",
+        tags=[tag],
+        route_class=Route,
+        responses=PROBLEMS,
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
+        generate_unique_id_function=lambda route: route.name,
+    )
+
+
+async def _actor(request: Request) -> Any:
+    return request.state.actor
+
+
+async def _operations(request: Request) -> Operations:
+    return operations_of(request)
+
+
+async def _base(request: Request) -> str:
+    return str(request.base_url)
+
+
+Who = Annotated[Actor, Depends(_actor)]
+Do = Annotated[Operations, Depends(_operations)]
+Base = Annotated[str, Depends(_base)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]

@@ -1,0 +1,1 @@
+"""Plays recorded runs back: to reproduce one, or to compare two versions over many."""

@@ -1,0 +1,188 @@
+"""Commands about apps: `deploy`, `rollback` and `app`."""
+
+import time
+from pathlib import Path
+
+from cyclopts import App
+
+from runner.cli.options import Json, gather
+from runner.cli.output import progress, report, say, show_json, show_table
+from runner.client import Client
+from runner.errors import InvalidInput
+from runner.local.files import read_app
+from runner.model.fixtures import Backtest
+from runner.model.views import Deployment
+
+_EXAMPLES = 5
+_COLOURS = {"newly_failing": "red", "fixed": "green", "unchanged": "green"}
+
+
+def deploy(
+    path: Path = Path(),
+    /,
+    *,
+    backtest: int | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    as_json: Json = False,
+) -> int:
+    """Upload a version and make it live.
+
+    Parameters
+    ----------
+    path
+        A .py file, or a folder with app.toml.
+    backtest
+        First play the app's last N runs against it. New failures stop the deploy.
+    dry_run
+        With --backtest: only report.
+    force
+        Deploy despite new failures. Installations that lack an iparam stay on their old version.
+    """
+    if dry_run and backtest is None:
+        raise InvalidInput(
+            "--dry-run goes with --backtest N. To check an app, use `hookrunner check`."
+        )
+    files = read_app(path)
+    with Client() as client:
+        tested = None if backtest is None else _backtest(client, files, backtest)
+        if tested is not None and not as_json:
+            _show_backtest(tested)
+        if tested is not None and (dry_run or not (tested.passed or force)):
+            ending = "Nothing was deployed." + (
+                "" if dry_run else " Fix the failures, or use --force."
+            )
+            report(
+                {"app": tested.app, "version": None, "status": "not_deployed", "backtest": tested},
+                as_json,
+                ending,
+            )
+            return 0 if tested.passed else 1
+        deployment = client.deploy(files, force=force)
+    if as_json:
+        show_json(deployment.model_dump() | ({"backtest": tested} if tested else {}))
+    else:
+        _show_deployment(deployment)
+    return 0
+
+
+def _backtest(client: Client, files: dict[str, str], runs: int) -> Backtest:
+    tested = client.start_backtest(files, runs)
+    with progress() as bar:
+        task = bar.add_task("Backtesting", total=tested.total)
+        while tested.status == "running":
+            time.sleep(0.2)
+            tested = client.backtest(tested.id)
+            bar.update(task, completed=tested.done)
+    return tested
+
+
+def _show_backtest(tested: Backtest) -> None:
+    if tested.error is not None:
+        say((tested.error, "red"))
+    elif not tested.total:
+        say(
+            (
+                f"{tested.app} has no runs to backtest, so nothing is known of this version.",
+                "yellow",
+            )
+        )
+    for verdict, count in tested.counts.items():
+        if count:
+            say(
+                (f"{verdict.replace('_', ' ')}: {count}", f"bold {_COLOURS.get(verdict, 'yellow')}")
+            )
+        for finding in (each for each in tested.findings if each.verdict == verdict):
+            say(f"  {finding.count} × {finding.summary}")
+            shown = finding.runs[: 50 if verdict == "newly_failing" else _EXAMPLES]
+            for run in shown:
+                say((f"      {run.correlation_id}  {run.event_type}", "dim"))
+            if finding.count > len(shown):
+                say((f"      and {finding.count - len(shown)} more", "dim"))
+            for line in (finding.diff or "").splitlines():
+                say((f"    {line}", {"+": "green", "-": "red"}.get(line[:1], "dim")))
+
+
+def _show_deployment(deployment: Deployment) -> None:
+    name = f"{deployment.app} version {deployment.version}"
+    if deployment.status == "live":
+        say((f"{name} is live.", "green"))
+    else:
+        say((f"{name} waits for the operator's approval: {deployment.approval_id}", "yellow"))
+    for kind, items in deployment.asks_for.items():
+        say(f"  new {kind}: {', '.join(items)}")
+    if deployment.held:
+        say(
+            "These stay on their old version until their iparams are updated: "
+            f"{', '.join(deployment.held)}"
+        )
+
+
+def rollback(
+    app: str, /, *, to: int | None = None, force: bool = False, as_json: Json = False
+) -> None:
+    """Go back to an earlier version.
+
+    Parameters
+    ----------
+    to
+        The version. By default, the one before the live one.
+    force
+        Installations that lack an iparam stay on their version.
+    """
+    with Client() as client:
+        deployment = client.rollback(app, version=to, force=force)
+    show_json(deployment) if as_json else _show_deployment(deployment)
+
+
+app = App(name="app", help="List and delete apps, and list their versions.")
+
+
+@app.command(name="list")
+def list_apps(*, as_json: Json = False) -> None:
+    """List apps."""
+    with Client() as client:
+        show_table(
+            gather(client.apps),
+            as_json,
+            "No apps yet. Make one with `hookrunner init`, then `hookrunner deploy` it.",
+            {
+                "APP": lambda x: x.name,
+                "LIVE": lambda x: x.version,
+                "INSTALLATIONS": lambda x: x.installations,
+                "OWNER": lambda x: x.owner,
+                "DESCRIPTION": lambda x: x.manifest and x.manifest.description,
+            },
+        )
+
+
+@app.command
+def versions(app: str, /, *, as_json: Json = False) -> None:
+    """List an app's versions."""
+    with Client() as client:
+        show_table(
+            gather(client.versions, app=app),
+            as_json,
+            "It has no versions.",
+            {
+                "VERSION": lambda x: x.version,
+                "STATE": lambda x: "live" if x.live else "" if x.approved else "not approved",
+                "DEPLOYED": lambda x: x.created_at,
+                "BY": lambda x: x.created_by,
+                "PACKAGES": lambda x: " ".join(x.packages),
+            },
+        )
+
+
+@app.command
+def delete(app: str, /, *, force: bool = False, as_json: Json = False) -> None:
+    """Delete an app and all its versions.
+
+    Parameters
+    ----------
+    force
+        Uninstall it from every tenant first.
+    """
+    with Client() as client:
+        client.delete_app(app, force=force)
+    report({"app": app, "deleted": True}, as_json, f"Deleted {app}.")

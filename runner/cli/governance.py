@@ -1,0 +1,165 @@
+"""Commands about what may be done and spent: `policy`, `approval` and `budget`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from runner.cli.options import Json, assignments, gather
+from runner.cli.output import report, show_table
+from runner.client import Client
+from runner.local.files import read_bytes
+from runner.model.documents import read_text
+from runner.model.governance import Budget
+from runner.model.iparams import json_or_text
+from runner.model.policy import read_rules
+
+policy = App(name="policy", help="Load, show and try the rules.")
+approval = App(name="approval", help="List and decide approvals.")
+budget = App(name="budget", help="Set, list and delete budgets.")
+Note = Annotated[str, Parameter(help="Why, for the record.")]
+
+
+@policy.command
+def load(file: Path, /, *, as_json: Json = False) -> None:
+    """Replace the rules. If the file is broken, the old ones stay."""
+    text = read_text(read_bytes(file), str(file))
+    read_rules(text, str(file))
+    with Client() as client:
+        rules = client.put_rules(text)
+    report(rules, as_json, f"In force, in order: {', '.join(rules.rules)}")
+
+
+@policy.command
+def show(*, as_json: Json = False) -> None:
+    """Print the rules that are in force."""
+    with Client() as client:
+        rules = client.rules()
+    report(rules, as_json, rules.text.rstrip() or "# Only the default rules are in force.")
+
+
+@policy.command
+def check(action: str, /, *context: str, as_json: Json = False) -> int:
+    """Ask what the rules say. Exit 1 unless the action is allowed.
+
+    Parameters
+    ----------
+    context
+        NAME=VALUE pairs, such as amount=500 tenant=acme.
+    """
+    values = {
+        name: text if name in ("tenant", "app") else json_or_text(text)
+        for name, text in assignments(list(context)).items()
+    }
+    with Client() as client:
+        decision = client.check(action, **values)
+    word = (
+        "allowed"
+        if decision.allowed
+        else "needs approval"
+        if decision.requires_approval
+        else "denied"
+    )
+    report(decision, as_json, (word, "bold"), f": {decision.reason}")
+    return 0 if decision.allowed else 1
+
+
+@approval.command(name="list")
+def list_approvals(
+    *,
+    status: Literal["pending", "approved", "denied", "expired", "all"] = "pending",
+    as_json: Json = False,
+) -> None:
+    """List approvals."""
+    with Client() as client:
+        show_table(
+            gather(client.approvals, status=None if status == "all" else status),
+            as_json,
+            "There are none.",
+            {
+                "ID": lambda x: x.id,
+                "STATUS": lambda x: x.status,
+                "ACTION": lambda x: x.action,
+                "TENANT": lambda x: x.tenant,
+                "APP": lambda x: x.app,
+                "EXPIRES": lambda x: x.expires_at,
+                "FOR": lambda x: x.context,
+            },
+        )
+
+
+@approval.command
+def approve(id: str, /, *, note: Note = "", as_json: Json = False) -> None:
+    """Approve a request."""
+    with Client() as client:
+        report(client.approve(id, note=note), as_json, f"Approved {id}.")
+
+
+@approval.command
+def deny(id: str, /, *, note: Note = "", as_json: Json = False) -> None:
+    """Deny a request."""
+    with Client() as client:
+        report(client.deny(id, note=note), as_json, f"Denied {id}.")
+
+
+def _summary(status: Budget) -> str:
+    return (
+        f"{status.id}: {status.spent:f} of {status.limit:f} is spent, and {status.remaining:f} "
+        "remains."
+    )
+
+
+@budget.command(name="set")
+def set_budget(
+    id: str,
+    /,
+    *,
+    limit: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    tenant: str | None = None,
+    app: str | None = None,
+    period: Literal["day", "month"] | None = None,
+    as_json: Json = False,
+) -> None:
+    """Create or change a budget.
+
+    Parameters
+    ----------
+    limit
+        A decimal amount.
+    tenant
+        Attach it to this tenant's runs.
+    app
+        With --tenant: only to that installation's.
+    period
+        Start afresh each UTC day or month.
+    """
+    with Client() as client:
+        status = client.create_budget(id, limit, tenant=tenant, app=app, period=period)
+    report(status, as_json, _summary(status))
+
+
+@budget.command(name="list")
+def list_budgets(*, as_json: Json = False) -> None:
+    """List budgets."""
+    with Client() as client:
+        show_table(
+            gather(client.budgets),
+            as_json,
+            "No budgets. Make one with `hookrunner budget set ID --limit 5.00`.",
+            {
+                "ID": lambda x: x.id,
+                "LIMIT": lambda x: f"{x.limit:f}",
+                "SPENT": lambda x: f"{x.spent:f}",
+                "REMAINING": lambda x: f"{x.remaining:f}",
+                "PERIOD": lambda x: x.period,
+                "ATTACHED TO": lambda x: "/".join(filter(None, [x.tenant, x.app])),
+            },
+        )
+
+
+@budget.command
+def delete(id: str, /, *, as_json: Json = False) -> None:
+    """Delete a budget."""
+    with Client() as client:
+        client.delete_budget(id)
+    report({"id": id, "deleted": True}, as_json, f"Deleted {id}.")

@@ -1,0 +1,246 @@
+"""The commands that need no server: `init`, `check` and `run`."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+from runner.capabilities.memory import in_memory
+from runner.capabilities.tools import load_tools
+from runner.capabilities.transport import PooledTransport
+from runner.cli.options import Assignments, Json, assignments
+from runner.cli.output import report, say, show_ending, show_entries, show_error, show_json, styled
+from runner.errors import HookrunnerError, InvalidInput
+from runner.local import files
+from runner.local.app import LocalApp, LocalResult, local_executor
+from runner.local.scaffold import scaffold
+from runner.model.documents import read_text
+from runner.model.events import Event
+from runner.model.fixtures import RECORDING_GAPS
+from runner.model.manifest import matches_any
+from runner.programs.packages import check_requirements
+from runner.sandbox.executor import Executor
+from runner.sandbox.layers import missing_layers_warning
+from runner.settings import Settings, load_settings
+
+
+def init(path: Path = Path("my-app"), /, *, as_json: Json = False) -> None:
+    """Make a working app, with a sample event and a test.
+
+    Parameters
+    ----------
+    path
+        The folder to make. The app is named after it.
+    """
+    name, made = scaffold(path)
+    advice = f"Next:\n  hookrunner run {path}\n  pytest {path}\n  hookrunner deploy {path}"
+    report({"name": name, "files": made}, as_json, f"Made {name}: {', '.join(made)}\n{advice}")
+
+
+def _warn_of_missing_layers() -> None:
+    if warning := missing_layers_warning():
+        say(("warning: ", "yellow"), warning, errors=True)
+
+
+def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
+    """Check an app as a deploy would: its manifest, its syntax, its imports and its sample events.
+
+    Parameters
+    ----------
+    path
+        A .py file, or a folder with app.toml.
+    """
+    settings = load_settings()
+    if not path.exists():
+        raise InvalidInput(f"{path} does not exist.")
+    _warn_of_missing_layers()
+
+    async def checked() -> str:
+        async with local_executor(settings) as executor:
+            app = LocalApp.read(path, executor)
+            if app.bundle.manifest.dependencies and settings.allow_packages:
+                check_requirements(app.bundle.manifest.dependencies, settings.allow_packages)
+            await app.program()
+            for sample in files.samples(path).values():
+                files.read_event(sample)
+            return app.bundle.manifest.name
+
+    try:
+        name = asyncio.run(checked())
+    except InvalidInput as error:
+        faults = error.details.get("faults", [error.message])
+        report(
+            {"ok": False, "kind": error.details.get("kind"), "faults": faults},
+            as_json,
+            ("\n".join(faults), "red"),
+        )
+        return 1
+    report(
+        {"ok": True, "name": name, "faults": []}, as_json, (f"{name} is ready to deploy.", "green")
+    )
+    return 0
+
+
+def _event(
+    app: LocalApp, file: Path | None, type: str | None, content_type: str | None, source: str | None
+) -> Event:
+    if file is None:
+        found = files.samples(app.path)
+        file = found.get(type) if type else next(iter(found.values())) if len(found) == 1 else None
+        if file is None:
+            known = f", or pick a sample with --type: {', '.join(found)}" if found else ""
+            raise InvalidInput(f"Give the event with --event FILE{known}.")
+    body = files.read_event(file, content_type)
+    if type is None:  # the file's name, else what the body calls itself, else the one type there is
+        patterns = [
+            pattern for each in app.bundle.manifest.subscriptions for pattern in each.events
+        ]
+        parsed = (
+            app.event("", *body).parsed()
+            if body[1] == "application/json" and app.bundle.manifest.on
+            else None
+        )
+        own = (
+            [parsed.get(name) for name in ("event_type", "type")]
+            if isinstance(parsed, dict)
+            else []
+        )
+        guesses = [
+            file.stem,
+            *own,
+            *(patterns if len(patterns) == 1 and file.parent.name != "events" else ()),
+        ]
+        type = next(
+            (x for x in guesses if isinstance(x, str) and matches_any(x, patterns)), file.stem
+        )
+    return app.event(type, *body, source)
+
+
+async def _live(
+    app: LocalApp, event: Event, iparams: dict[str, Any], settings: Settings
+) -> LocalResult:
+    transport, file = PooledTransport(settings.allow_private_networks), settings.policy_file
+    rules = read_text(files.read_bytes(file), str(file)) if file else ""
+    try:
+        return await app.run(
+            event, iparams, in_memory(transport, load_tools(settings.tools), rules)
+        )
+    finally:
+        await transport.close()
+
+
+def run(
+    path: Path = Path(),
+    /,
+    *,
+    event: Path | None = None,
+    type: str | None = None,
+    iparams: Path | None = None,
+    set: Assignments = None,
+    content_type: str | None = None,
+    source: str | None = None,
+    fixture: Path | None = None,
+    debug: bool = False,
+    watch: bool = False,
+    as_json: Json = False,
+) -> int:
+    """Make one attempt in the sandbox, with no server. HTTP calls are real; state starts empty.
+
+    Parameters
+    ----------
+    path
+        A .py file, or a folder with app.toml.
+    event
+        The event's body. By default, a sample from the app's events folder.
+    type
+        The event's type. By default, the file's name.
+    iparams
+        A JSON file of iparams. By default, the app's iparams.json.
+    content_type
+        The body's content type. By default, by the file's ending.
+    source
+        The event's source. By default, one that the app takes.
+    fixture
+        A file from `hookrunner pull`, which gives the event and answers every call.
+    debug
+        Run outside the sandbox, and open pdb at a failure.
+    watch
+        Run again whenever a file is saved.
+    """
+    settings = load_settings()
+    if fixture is not None and (event or iparams or set or type):
+        raise InvalidInput("A fixture has its own event and iparams. Edit the file to change them.")
+    _warn_of_missing_layers()
+    if debug:
+        say(
+            ("warning: ", "yellow"),
+            "--debug runs the code outside the sandbox, with your own rights.",
+            errors=True,
+        )
+
+    async def once(executor: Executor) -> int:
+        app = LocalApp.read(path, executor, debug)
+        if fixture is not None:
+            recorded = files.read_fixture(fixture)
+            if recorded.recording in RECORDING_GAPS:
+                say(("warning: ", "yellow"), RECORDING_GAPS[recorded.recording], errors=True)
+            result = await app.play(recorded)
+        else:
+            values = app.iparams(files.read_iparams(iparams) if iparams else None, assignments(set))
+            result = await _live(
+                app, _event(app, event, type, content_type, source), values, settings
+            )
+        _show(result, as_json)
+        return 0 if result.success else 1
+
+    async def session() -> int:
+        async with local_executor(settings) as executor:
+            if not watch:
+                return await once(executor)
+            given = [
+                each for each in (files.app_root(path), event, iparams, fixture) if each is not None
+            ]
+            return await _watch(given, lambda: once(executor), as_json)
+
+    return asyncio.run(session())
+
+
+def _show(result: LocalResult, as_json: bool) -> None:
+    if as_json:
+        return show_json(result)
+    show_entries(result.logs, result.dropped, errors=True)
+    show_ending(result, errors=True)
+    return say(styled(result.status), (f" in {result.duration_ms or 0:.1f} ms", "dim"), errors=True)
+
+
+async def _watch(
+    paths: list[Path], once: Callable[[], Coroutine[Any, Any, int]], as_json: bool
+) -> int:
+    from watchfiles import DefaultFilter, awatch
+
+    paths, usual = [each.resolve() for each in paths], DefaultFilter()
+
+    def wanted(change: Any, changed: str) -> bool:
+        inside = any(Path(changed).is_relative_to(each) for each in paths)
+        return (
+            inside
+            and usual(change, changed)
+            and changed.lower().endswith((".py", ".toml", ".json", ".xml", ".txt"))
+        )
+
+    # Folders are watched, since editors save by replacing a file. The first round is a timeout.
+    folders = {each if each.is_dir() else each.parent for each in paths}
+    if missing := [each for each in folders if not each.exists()]:
+        raise InvalidInput(f"{missing[0]} does not exist.")
+    first = True
+    async for changes in awatch(
+        *folders, watch_filter=wanted, rust_timeout=200, yield_on_timeout=True
+    ):
+        if first or changes:
+            first = False
+            try:
+                await once()
+            except HookrunnerError as error:
+                show_error(error, as_json)
+            say(("Watching for changes. Ctrl-C stops.", "dim"), errors=True)
+    return 0

@@ -1,0 +1,88 @@
+"""Lists the commands, and turns errors into exit codes."""
+
+import os
+import sys
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from runner import __version__
+from runner.errors import HookrunnerError
+
+# A command's module loads only when it is used, so that each starts quickly.
+_COMMANDS = {
+    "Run the service": {
+        "demo": ("demo:demo", "Start everything, run the example apps and show the results."),
+        "serve": ("serve:serve", "Run the service."),
+        "doctor": ("doctor:doctor", "Say which sandbox layers work, and what is wrong."),
+    },
+    "Write an app": {
+        "init": ("local:init", "Make a working app, with a sample event and a test."),
+        "check": ("local:check", "Check an app as a deploy would."),
+        "run": ("local:run", "Make one attempt in the sandbox, with no server."),
+        "pull": ("runs:pull", "Save a run as a fixture, to reproduce it locally."),
+    },
+    "Deploy and install": {
+        "deploy": ("apps:deploy", "Upload a version and make it live."),
+        "rollback": ("apps:rollback", "Go back to an earlier version."),
+        "app": ("apps:app", "List and delete apps, and list their versions."),
+        "install": ("installations:install", "Create or update an installation."),
+        "uninstall": ("installations:uninstall", "Remove an installation and its state."),
+        "installations": ("installations:installations", "List installations."),
+        "pause": ("installations:pause", "Hold an installation's runs."),
+        "resume": ("installations:resume", "Let them go on."),
+        "source": ("sources:source", "Manage a tenant's signed webhook URLs."),
+    },
+    "Follow events": {
+        "send": ("runs:send", "Send an event."),
+        "events": ("history:events", "List events."),
+        "runs": ("history:runs", "List runs."),
+        "logs": ("history:logs", "Show handlers' logs."),
+        "trace": ("history:trace", "Show an event, its runs and their logs as a timeline."),
+        "replay": ("runs:replay", "Run finished runs again."),
+        "terminate": ("runs:terminate", "End an unfinished run."),
+    },
+    "Govern": {
+        "token": ("access:token", "Create, list and revoke tokens."),
+        "audit": ("access:audit", "Show the audit log."),
+        "key": ("access:key", "Rotate the key that secrets are encrypted with."),
+        "tenant": ("access:tenant", "List tenants, turn recordings off, or erase one."),
+        "policy": ("governance:policy", "Load, show and try the rules."),
+        "approval": ("governance:approval", "List and decide approvals."),
+        "budget": ("governance:budget", "Set, list and delete budgets."),
+    },
+}
+
+
+def build() -> App:
+    app = App(
+        name="hookrunner",
+        help="Runs webhook handlers, each attempt in a fresh, confined process.",
+        version=__version__,
+        default_parameter=Parameter(negative=(), allow_leading_hyphen=False),
+        result_action="return_value",
+    )
+    for order, (heading, commands) in enumerate(_COMMANDS.items()):
+        group = Group(heading, sort_key=order)
+        for place, (name, (target, summary)) in enumerate(commands.items()):
+            app.command(
+                f"runner.cli.{target}", name=name, help=summary, group=group, sort_key=place
+            )
+    return app
+
+
+def main() -> None:
+    try:
+        code = build()(exit_on_error=False)
+    except CycloptsError:
+        code = 2
+    except HookrunnerError as error:
+        from runner.cli.output import show_error
+
+        show_error(error, as_json="--json" in sys.argv)
+        code = error.exit_code
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 0
+    sys.exit(code or 0)

@@ -1,0 +1,218 @@
+"""Commands that start and end runs: `send`, `replay`, `terminate` and `pull`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from runner.cli.history import show_trace
+from runner.cli.options import Json, OnlyApp, OnlyTenant, Tenant, When, moment
+from runner.cli.output import progress, report, say, show_json
+from runner.client import Client
+from runner.errors import InvalidInput, NotFound
+from runner.local.files import read_bytes, read_event
+from runner.model.base import dumps
+from runner.model.documents import read_text
+from runner.model.fixtures import RECORDING_GAPS
+from runner.model.runs import Result
+from runner.model.views import Accepted, Replays, Trace
+
+_BATCH = 100
+
+
+def _first_attempts(
+    client: Client, accepted: Accepted, seconds: float
+) -> tuple[Trace, list[Result]]:
+    """Wait until each of the event's own runs has made an attempt. A retry may be hours away."""
+    deadline = time.monotonic() + seconds
+    while True:
+        late = time.monotonic() > deadline
+        try:
+            found = client.trace(accepted.correlation_id)
+            event = next(
+                (x for x in reversed(found.events) if x.event_id == accepted.event_id),
+                found.events[0],
+            )
+            runs = [run for run in found.runs if run.run_id in event.run_ids]
+            if late or (
+                event.status != "waiting"
+                and all(x.status not in ("queued", "running") for x in runs)
+            ):
+                return found, runs
+        except NotFound:
+            if late:
+                raise
+        time.sleep(0.05)
+
+
+def send(
+    type: str,
+    file: Annotated[Path, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    tenant: Tenant,
+    wait: bool = False,
+    timeout: float = 60,
+    event_id: str | None = None,
+    correlation_id: str | None = None,
+    content_type: str | None = None,
+    as_json: Json = False,
+) -> int:
+    """Send an event.
+
+    Parameters
+    ----------
+    file
+        Its body; "-" is standard input.
+    wait
+        Wait for each run's first attempt, and show the trace. Exit 1 unless all completed.
+    timeout
+        The most seconds to wait.
+    event_id
+        An event that is sent again with the same ID runs once.
+    correlation_id
+        By default, one is made.
+    content_type
+        By default, by the file's ending.
+    """
+    body, content_type = read_event(file, content_type)
+    with Client() as client:
+        accepted = client.send(
+            tenant,
+            type,
+            body,
+            event_id=event_id,
+            correlation_id=correlation_id,
+            content_type=content_type,
+        )
+        if not wait:
+            word = "Already stored" if accepted.duplicate else "Stored"
+            report(
+                accepted,
+                as_json,
+                f"{word}. Follow it with: hookrunner trace {accepted.correlation_id}",
+            )
+            return 0
+        found, runs = _first_attempts(client, accepted, timeout)
+    show_json(accepted.model_dump() | {"runs": runs}) if as_json else show_trace(found)
+    return 0 if all(run.success for run in runs) and found.events[0].status != "waiting" else 1
+
+
+def replay(
+    run_id: str | None = None,
+    /,
+    *,
+    tenant: OnlyTenant = None,
+    app: OnlyApp = None,
+    status: str | None = None,
+    since: When = None,
+    until: When = None,
+    again: bool = False,
+    event: Path | None = None,
+    fresh: bool = False,
+    dry_run: bool = False,
+    as_json: Json = False,
+) -> int:
+    """Run one finished run again, or all that fit a filter, on the current version.
+
+    Parameters
+    ----------
+    status
+        failed (the default), terminated or completed.
+    again
+        Include runs that have been replayed before.
+    event
+        For one run: a file to use as the event's body.
+    fresh
+        Do the finished steps and emits again.
+    dry_run
+        Only list the runs.
+    """
+    filters: dict[str, Any] = {
+        "tenant": tenant,
+        "app": app,
+        "status": status,
+        "since": moment(since),
+        "until": moment(until),
+    }
+    if (run_id is None) != any(filters.values()) or (event and not run_id):
+        raise InvalidInput(
+            "Give a run's ID, or a filter such as --status failed. --event goes with an ID."
+        )
+    with Client() as client:
+        if run_id is not None and not dry_run:
+            body = read_text(read_bytes(event), str(event)) if event else None
+            new = client.replay(run_id, fresh=fresh, event=body)
+            report(
+                new,
+                as_json,
+                f"Replaying as {new.run_id}. Follow it with: hookrunner trace {new.run_id}",
+            )
+            return 0
+        found = client.replay_many(
+            dry_run=True, again=again, run_ids=[run_id] if run_id else None, **filters
+        )
+        if dry_run or not found.matched:
+            report(
+                found,
+                as_json,
+                "\n".join([*found.matched, f"{len(found.matched)} run(s) would be replayed."]),
+            )
+            return 0
+        done = _replay_all(client, found.matched, fresh)
+    reasons = [f"Skipped {id}: {reason}" for id, reason in done.skipped.items()]
+    report(done, as_json, "\n".join([*reasons, f"Replayed {len(done.replayed)} run(s)."]))
+    return 1 if done.skipped else 0
+
+
+def _replay_all(client: Client, ids: list[str], fresh: bool) -> Replays:
+    done = Replays(matched=ids, replayed=[], skipped={})
+    with progress() as bar:
+        task = bar.add_task("Replaying", total=len(ids))
+        for start in range(0, len(ids), _BATCH):
+            batch = client.replay_many(run_ids=ids[start : start + _BATCH], fresh=fresh)
+            done.replayed.extend(batch.replayed)
+            done.skipped.update(batch.skipped)
+            bar.update(task, completed=min(start + _BATCH, len(ids)))
+    return done
+
+
+def terminate(run_id: str, /, *, as_json: Json = False) -> None:
+    """End an unfinished run. A handler that is running is stopped."""
+    with Client() as client:
+        result = client.terminate(run_id)
+    report(result, as_json, f"{run_id} is {result.status}.")
+
+
+def pull(
+    run_id: str, /, *, output: Path | None = None, attempt: int | None = None, as_json: Json = False
+) -> None:
+    """Save a run's event, iparams and recorded calls as one file, with stand-ins for secrets.
+
+    Parameters
+    ----------
+    output
+        The file to write. By default, RUN_ID.json.
+    attempt
+        By default, the last.
+    """
+    with Client() as client:
+        fixture = client.fixture(run_id, attempt=attempt)
+    path = output or Path(f"{fixture.run_id}.json")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(dumps(fixture, indent=2) + b"\n")
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be written: {error.strerror}.") from None
+    if fixture.recording in RECORDING_GAPS:
+        say(("warning: ", "yellow"), RECORDING_GAPS[fixture.recording], errors=True)
+    summary = {
+        "path": str(path),
+        "run_id": run_id,
+        "recording": fixture.recording,
+        "calls": len(fixture.calls),
+    }
+    report(
+        summary, as_json, f"Saved {path}. Reproduce it with: hookrunner run PATH --fixture {path}"
+    )

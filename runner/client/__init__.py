@@ -1,0 +1,39 @@
+"""The HTTP API from Python, sync and async, and a publisher for NATS."""
+
+from runner.client.clients import AsyncClient, Client
+from runner.client.publisher import Publisher
+from runner.client.sandboxes import AsyncRemoteSandbox, RemoteSandbox
+from runner.errors import (
+    ApprovalRequired,
+    BudgetExceeded,
+    Conflict,
+    Forbidden,
+    HookrunnerError,
+    InvalidInput,
+    LimitReached,
+    NotFound,
+    PolicyDenied,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+)
+
+__all__ = [
+    "ApprovalRequired",
+    "AsyncClient",
+    "AsyncRemoteSandbox",
+    "BudgetExceeded",
+    "Client",
+    "Conflict",
+    "Forbidden",
+    "HookrunnerError",
+    "InvalidInput",
+    "LimitReached",
+    "NotFound",
+    "PolicyDenied",
+    "Publisher",
+    "RemoteSandbox",
+    "TooLarge",
+    "Unauthorized",
+    "Unavailable",
+]

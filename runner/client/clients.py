@@ -1,0 +1,193 @@
+"""Finds the server, and makes the calls."""
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar
+
+import httpx
+
+from runner.client.calls import Awaiting, Blocking, Call, check, raw
+from runner.client.endpoints import Endpoints
+from runner.client.governance import GovernanceEndpoints
+from runner.client.sandboxes import AsyncRemoteSandbox, RemoteSandbox, SandboxEndpoints
+from runner.errors import InvalidInput, Unavailable
+from runner.model.base import loads
+from runner.model.runs import Logs, Result
+
+T = TypeVar("T")
+
+
+def _find(url: str | None, token: str | None) -> tuple[str, str]:
+    """What is not given comes from the settings, and then from the data folder."""
+    if url and token:
+        return url, token
+    from runner.settings import load_settings
+
+    settings = load_settings()
+    url, token = (
+        url or settings.url,
+        token or (settings.token.get_secret_value() if settings.token else None),
+    )
+    file = settings.data / "connection.json"
+    try:
+        connection = {} if url and token else json.loads(file.read_bytes())
+    except (OSError, ValueError):
+        connection = {}
+    url = url or connection.get("api_url")
+    if not url:
+        raise Unavailable(
+            f"No server was found: {file} cannot be read. Start one with `hookrunner serve`, or "
+            "set "
+            "HOOKRUNNER_URL and HOOKRUNNER_TOKEN."
+        )
+    # The local token is never sent to another server.
+    return url, token or (
+        connection["token"] if connection.get("api_url") == url.rstrip("/") else ""
+    )
+
+
+def _options(url: str | None, token: str | None, timeout: float) -> dict[str, Any]:
+    url, token = _find(url, token)
+    token = token.strip()
+    try:
+        valid = (
+            httpx.URL(url).scheme in ("http", "https") and token.isascii() and token.isprintable()
+        )
+    except httpx.InvalidURL:
+        valid = False
+    if not valid:
+        raise InvalidInput(
+            "The URL must start with http:// or https://, and the token must be plain text."
+        )
+    return {
+        "base_url": url,
+        "headers": {"authorization": f"Bearer {token}"} if token else {},
+        "timeout": httpx.Timeout(timeout, connect=5),
+        "verify": url.startswith(
+            "https"
+        ),  # loading certificates is slow, and HTTP has none to check
+        "trust_env": httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+    }
+
+
+@contextmanager
+def _reaching(url: httpx.URL) -> Iterator[None]:
+    try:
+        yield
+    except httpx.LocalProtocolError:
+        raise InvalidInput(
+            "An ID or a content type holds a character that a header cannot."
+        ) from None
+    except httpx.TransportError as error:
+        raise Unavailable(
+            f"The server at {url.copy_with(userinfo=b'')} cannot be reached "
+            f"({error or type(error).__name__}). "
+            "Is `hookrunner serve` running?"
+        ) from None
+
+
+def _record(line: bytes) -> Result | Logs | None:
+    if not line.startswith(b"data: "):
+        return None
+    record = loads(line[6:])
+    return Logs.model_validate(record) if "entries" in record else Result.model_validate(record)
+
+
+def _split(pending: bytearray, chunk: bytes) -> list[bytes]:
+    """At newlines only: JSON text may hold other line separators."""
+    *lines, pending[:] = bytes(pending + chunk).split(b"\n")
+    return [line for line in lines if line]
+
+
+class Client(Endpoints, GovernanceEndpoints, SandboxEndpoints, Blocking):
+    """With no arguments it finds the server as the command line does."""
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, timeout: float = 1000
+    ) -> None:
+        self._http = httpx.Client(**_options(url, token, timeout))
+
+    def perform(self, call: Call[T]) -> T:
+        with _reaching(self._http.base_url):
+            return call.read(check(self._http.send(call.request(self._http))))
+
+    def lines(self, call: Call[bytes]) -> Iterator[bytes]:
+        with _reaching(self._http.base_url):
+            response, pending = self._http.send(call.request(self._http), stream=True), bytearray()
+            try:
+                if not response.is_success:
+                    response.read()
+                    check(response)
+                for chunk in response.iter_bytes():
+                    yield from _split(pending, chunk)
+            finally:
+                response.close()
+
+    def stream(
+        self, *, tenant: str | None = None, app: str | None = None
+    ) -> Iterator[Result | Logs]:
+        """Results and logs as they are published, from when you start to iterate."""
+        return filter(
+            None, map(_record, self.lines(raw("GET", "/stream").where(tenant=tenant, app=app)))
+        )
+
+    def sandbox(self, id: str | None = None, **options: Any) -> RemoteSandbox:
+        """`with client.sandbox() as sandbox:`. The options are those of `create_sandbox`."""
+        return RemoteSandbox(self, id, options)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(Endpoints, GovernanceEndpoints, SandboxEndpoints, Awaiting):
+    """As Client, with every call awaited."""
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, timeout: float = 1000
+    ) -> None:
+        self._http = httpx.AsyncClient(**_options(url, token, timeout))
+
+    async def perform(self, call: Call[T]) -> T:
+        with _reaching(self._http.base_url):
+            return call.read(check(await self._http.send(call.request(self._http))))
+
+    async def lines(self, call: Call[bytes]) -> AsyncIterator[bytes]:
+        with _reaching(self._http.base_url):
+            response, pending = (
+                await self._http.send(call.request(self._http), stream=True),
+                bytearray(),
+            )
+            try:
+                if not response.is_success:
+                    await response.aread()
+                    check(response)
+                async for chunk in response.aiter_bytes():
+                    for line in _split(pending, chunk):
+                        yield line
+            finally:
+                await response.aclose()
+
+    def stream(
+        self, *, tenant: str | None = None, app: str | None = None
+    ) -> AsyncIterator[Result | Logs]:
+        lines = self.lines(raw("GET", "/stream").where(tenant=tenant, app=app))
+        return (record async for line in lines if (record := _record(line)) is not None)
+
+    def sandbox(self, id: str | None = None, **options: Any) -> AsyncRemoteSandbox:
+        return AsyncRemoteSandbox(self, id, options)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,203 @@
+"""The calls about tokens, the rules, approvals and budgets."""
+
+from decimal import Decimal
+from typing import Any
+
+from runner.client.calls import Call, call, delete, endpoint
+from runner.errors import ApprovalRequired, BudgetExceeded, InvalidInput, PolicyDenied
+from runner.model import views
+from runner.model.base import Page
+from runner.model.catalog import Token
+from runner.model.governance import Approval, AuditEntry, Budget, parse_amount
+from runner.model.policy import Decision
+
+Money = Decimal | int | float | str
+
+
+def _asking(route: str, action: str, context: dict[str, Any]) -> Call[Decision]:
+    return call(Decision, "POST", route).sending(action=action, context=context)
+
+
+def _status(id: str) -> Call[Budget]:
+    return call(Budget, "GET", "/budgets/{}", id)
+
+
+def _spend(id: str, amount: Money, enforce: bool, key: str | None) -> Call[Budget]:
+    return call(Budget, "POST", "/budgets/{}/spend", id).sending(
+        amount=str(amount), enforce=enforce, key=key
+    )
+
+
+def _within_limit(budget: Budget) -> Budget:
+    if budget.exceeded:
+        message = (
+            f"The budget {budget.id!r} has nothing left: {budget.spent:f} of {budget.limit:f} "
+            "is spent."
+        )
+        raise BudgetExceeded(message, remaining="0")
+    return budget
+
+
+class GovernanceEndpoints:
+    @endpoint
+    def me(self) -> Call[Token]:
+        return call(Token, "GET", "/me")
+
+    @endpoint
+    def create_token(
+        self,
+        role: str,
+        *,
+        name: str | None = None,
+        tenant: str | None = None,
+        expires_in: float | str | None = None,
+    ) -> Call[views.NewToken]:
+        return call(views.NewToken, "POST", "/tokens").sending(
+            role=role, name=name, tenant=tenant, expires_in=expires_in
+        )
+
+    @endpoint
+    def tokens(self, *, limit: int = 100, cursor: str | None = None) -> Call[Page[Token]]:
+        return call(Page[Token], "GET", "/tokens").where(limit=limit, cursor=cursor)
+
+    @endpoint
+    def revoke_token(self, id: str) -> Call[None]:
+        return delete("/tokens/{}", id)
+
+    @endpoint
+    def audit(
+        self, *, tenant: str | None = None, limit: int = 100, cursor: str | None = None
+    ) -> Call[Page[AuditEntry]]:
+        return call(Page[AuditEntry], "GET", "/audit").where(
+            tenant=tenant, limit=limit, cursor=cursor
+        )
+
+    @endpoint
+    def rotate_key(self) -> Call[views.KeyRotation]:
+        return call(views.KeyRotation, "POST", "/keys/rotate")
+
+    @endpoint
+    def rules(self) -> Call[views.RulesView]:
+        return call(views.RulesView, "GET", "/policy")
+
+    @endpoint
+    def put_rules(self, text: str) -> Call[views.RulesView]:
+        return call(views.RulesView, "PUT", "/policy").sending(text=text)
+
+    @endpoint
+    def check(self, action: str, /, **context: Any) -> Call[Decision]:
+        """What the rules say. `tenant` and `app` may be part of the context."""
+        return _asking("/policy/check", action, context)
+
+    @endpoint
+    def check_execute_code(self, /, command: str, **context: Any) -> Call[Decision]:
+        return _asking("/policy/check", "execute_code", {"command": command, **context})
+
+    @endpoint
+    def check_deploy(self, /, **context: Any) -> Call[Decision]:
+        return _asking("/policy/check", "deploy", context)
+
+    @endpoint
+    def check_network_access(self, /, host: str, **context: Any) -> Call[Decision]:
+        return _asking("/policy/check", "network_access", {"host": host, **context})
+
+    @endpoint
+    def check_billing(self, /, operation: str, amount: Money, **context: Any) -> Call[Decision]:
+        return _asking(
+            "/policy/check", "billing", {"operation": operation, "amount": amount, **context}
+        )
+
+    @endpoint
+    def check_delete_files(self, /, path: str | list[str], **context: Any) -> Call[Decision]:
+        return _asking("/policy/check", "delete_files", {"path": path, **context})
+
+    @staticmethod
+    def enforce(decision: Decision) -> Decision:
+        """Raise unless the decision allows the action. This makes no call, so do not await it."""
+        if not decision.allowed:
+            raise (ApprovalRequired if decision.requires_approval else PolicyDenied)(
+                decision.reason, rule=decision.rule
+            )
+        return decision
+
+    @endpoint
+    def check_and_enforce(self, action: str, /, **context: Any) -> Call[Decision]:
+        """Raises PolicyDenied, or asks for approval and raises ApprovalRequired until given."""
+        return _asking("/policy/enforce", action, context)
+
+    @endpoint
+    def approvals(
+        self, *, status: str | None = None, limit: int = 100, cursor: str | None = None
+    ) -> Call[Page[Approval]]:
+        return call(Page[Approval], "GET", "/approvals").where(
+            status=status, limit=limit, cursor=cursor
+        )
+
+    @endpoint
+    def approval(self, id: str) -> Call[Approval]:
+        return call(Approval, "GET", "/approvals/{}", id)
+
+    @endpoint
+    def approve(self, id: str, *, note: str = "") -> Call[Approval]:
+        return call(Approval, "POST", "/approvals/{}/approve", id).sending(note=note)
+
+    @endpoint
+    def deny(self, id: str, *, note: str = "") -> Call[Approval]:
+        return call(Approval, "POST", "/approvals/{}/deny", id).sending(note=note)
+
+    @endpoint
+    def create_budget(
+        self,
+        id: str,
+        limit: Money,
+        *,
+        tenant: str | None = None,
+        app: str | None = None,
+        period: str | None = None,
+    ) -> Call[Budget]:
+        """Or change one: what was spent stays, so this is safe to repeat."""
+        return call(Budget, "PUT", "/budgets/{}", id).sending(
+            limit=str(limit), tenant=tenant, app=app, period=period
+        )
+
+    @endpoint
+    def budgets(self, *, limit: int = 100, cursor: str | None = None) -> Call[Page[Budget]]:
+        return call(Page[Budget], "GET", "/budgets").where(limit=limit, cursor=cursor)
+
+    @endpoint
+    def budget_status(self, id: str) -> Call[Budget]:
+        return _status(id)
+
+    @endpoint
+    def can_spend(self, id: str, amount: Money) -> Call[bool]:
+        try:
+            asked = parse_amount(amount)
+        except ValueError as error:
+            raise InvalidInput(f"amount: {error}.") from None
+        return _status(id).then(lambda budget: asked <= budget.remaining)
+
+    @endpoint
+    def is_exceeded(self, id: str) -> Call[bool]:
+        """Whether nothing remains."""
+        return _status(id).then(lambda budget: budget.exceeded)
+
+    @endpoint
+    def enforce_limit(self, id: str) -> Call[Budget]:
+        """Raises BudgetExceeded if nothing remains."""
+        return _status(id).then(_within_limit)
+
+    @endpoint
+    def spend(self, id: str, amount: Money, *, key: str | None = None) -> Call[Budget]:
+        """Record a cost, even past the limit. It counts once for each key."""
+        return _spend(id, amount, False, key)
+
+    @endpoint
+    def spend_with_enforcement(
+        self, id: str, amount: Money, *, key: str | None = None
+    ) -> Call[Budget]:
+        """Raises BudgetExceeded, and spends nothing, if too little remains."""
+        return _spend(id, amount, True, key)
+
+    @endpoint
+    def delete_budget(self, id: str) -> Call[None]:
+        return delete("/budgets/{}", id)

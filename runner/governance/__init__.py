@@ -1,0 +1,1 @@
+"""What code may do and spend: rules, approvals and budgets."""

@@ -1,0 +1,114 @@
+"""Budgets: spending is atomic across processes, and happens once for each key."""
+
+import secrets
+from decimal import Decimal
+from typing import Any
+
+from runner.errors import BudgetExceeded, NotFound
+from runner.model.base import digest, loads, now
+from runner.model.governance import Budget, Ledger
+from runner.store.table import Table, until_it_wins
+
+KEY_SECONDS = 90 * 86400
+"""How long a key is remembered."""
+
+
+def _key(id: str) -> str:
+    return f"budget.{digest(id)}"
+
+
+def _missing(id: str) -> NotFound:
+    return NotFound(f"There is no budget {id[:200]!r}. Create it first.")
+
+
+def refusal(budget: Budget, asked: Decimal) -> BudgetExceeded:
+    return BudgetExceeded(
+        f"The budget {budget.id!r} cannot spend {asked:f}: {budget.remaining:f} of "
+        f"{budget.limit:f} remains.",
+        requested=f"{asked:f}",
+        remaining=f"{budget.remaining:f}",
+    )
+
+
+class Budgets:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    async def set(self, id: str, **fields: Any) -> Budget:
+        """Create a budget or change it. What was spent stays."""
+
+        def change(old: Ledger | None) -> Ledger:
+            if old is None:
+                return Ledger(id=id, serial=secrets.token_hex(8), **fields).at(now())
+            old = old.at(now())
+            fresh = Ledger(id=id, serial=old.serial, **fields).at(now())
+            return fresh.model_copy(update={"spent": old.spent, "last_key": old.last_key})
+
+        return (await self._table.update(Ledger, _key(id), change)).status()
+
+    async def find(self, id: str) -> Budget | None:
+        ledger = await self._table.load(Ledger, _key(id))
+        return ledger and ledger.at(now()).status()
+
+    async def get(self, id: str) -> Budget:
+        if (budget := await self.find(id)) is None:
+            raise _missing(id)
+        return budget
+
+    async def all(self) -> list[Budget]:
+        return [each.at(now()).status() for each in await self._table.all(Ledger, "budget.*")]
+
+    async def delete(self, id: str) -> None:
+        if ledger := await self._table.load(Ledger, _key(id)):
+            await self._table.remove(_key(id))
+            await self._table.remove(f"spend.{ledger.serial}.*")
+
+    async def spend(self, id: str, amount: Decimal, *, enforce: bool, key: str | None) -> Budget:
+        """A spend and its key are one write: the ledger holds the newest key, and whoever
+        replaces that key first files it away."""
+        mark = None if key is None else digest(key)
+
+        async def write() -> Budget:
+            data, revision = await self._table.get(_key(id))
+            if data is None:
+                raise _missing(id)
+            ledger = Ledger.model_validate(loads(data)).at(now())
+            if mark is not None and await self._has_spent(ledger, mark):
+                return ledger.status()
+            if enforce and amount > ledger.status().remaining:
+                raise refusal(ledger.status(), amount)
+            if mark is not None and ledger.last_key is not None:
+                await self._table.put(
+                    f"spend.{ledger.serial}.{ledger.last_key}", 1, ttl=KEY_SECONDS
+                )
+            spent = min(ledger.spent + amount, Decimal(10**15 - 1))
+            ledger = ledger.model_copy(update={"spent": spent, "last_key": mark or ledger.last_key})
+            await self._table.put(_key(id), ledger, expect=revision)
+            return ledger.status()
+
+        async with self._table.lock(_key(id)):
+            return await until_it_wins(write)
+
+    async def _has_spent(self, ledger: Ledger, mark: str) -> bool:
+        if mark == ledger.last_key:
+            return True
+        return (await self._table.get(f"spend.{ledger.serial}.{mark}"))[0] is not None
+
+    async def spend_from_all(self, ids: list[str], amount: Decimal, key: str) -> None:
+        """From every budget or from none. One worker runs a tenant, so a local lock is enough."""
+        async with self._table.lock("attached/" + min(ids, default="")):
+            for id in ids:
+                ledger = await self._table.load(Ledger, _key(id))
+                if ledger is not None and not await self._has_spent(ledger, digest(key)):
+                    budget = ledger.at(now()).status()
+                    if amount > budget.remaining:
+                        raise refusal(budget, amount)
+            await self.charge(ids, amount, key)
+
+    async def charge(self, ids: list[str], amount: Decimal, key: str) -> None:
+        """Record what has been used, even past the limit."""
+        for id in ids:
+            try:
+                await self.spend(id, amount, enforce=False, key=key)
+            except NotFound:
+                continue  # deleted since the run began

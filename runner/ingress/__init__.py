@@ -1,0 +1,1 @@
+"""Takes events in over HTTP: verifies them, stores them, and only then answers."""

@@ -1,0 +1,198 @@
+"""Turns deliveries into stored events."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from runner.errors import HookrunnerError, InvalidInput, LimitReached, NotFound, Unauthorized
+from runner.guest.exceptions import EventError
+from runner.ingress.schemes import SCHEMES, Delivery, Handshake, Item
+from runner.model.base import FORMAT, new_id, show_size, stamp
+from runner.model.catalog import Source
+from runner.model.events import (
+    MAX_LABEL,
+    Event,
+    check_nesting,
+    valid_traceparent,
+    without_credentials,
+)
+from runner.model.views import Accepted
+from runner.settings import Settings
+from runner.store.connection import Store
+from runner.store.index import Index
+from runner.telemetry.context import correlation
+from runner.telemetry.spans import messaging, span
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+DEFAULT_TYPE = "webhook"
+_LARGE = 256 << 10
+_REFUSALS_A_SECOND = 10
+
+
+class _Bucket:
+    def __init__(self) -> None:
+        self._level, self._at = 0.0, time.monotonic()
+
+    def take(self, rate: float, burst: float) -> bool:
+        now = time.monotonic()
+        self._level, self._at = max(0.0, self._level - (now - self._at) * rate), now
+        if self._level + 1 > burst:
+            return False
+        self._level += 1
+        return True
+
+
+class Intake:
+    def __init__(self, store: Store, index: Index, settings: Settings) -> None:
+        self._store, self._index, self._settings = store, index, settings
+        self._buckets: dict[tuple[str, str, str], _Bucket] = {}
+        self._parsing = asyncio.Semaphore(1)  # parsed JSON can take many times its size
+
+    def _within_rate(self, what: str, source: Source, rate: float, burst: float) -> bool:
+        key = (what, source.tenant, source.name)
+        return self._buckets.setdefault(key, _Bucket()).take(rate, burst)
+
+    async def _off_loop_if_large(self, body: bytes, work: Callable[[], T]) -> T:
+        if len(body) < _LARGE:
+            return work()
+        async with self._parsing:
+            return await asyncio.to_thread(work)
+
+    async def source(self, tenant: str, name: str) -> Source:
+        await self._store.catalog.sync()
+        source = self._store.catalog.sources.get(tenant, name)
+        if source is None:
+            raise NotFound("There is no such source. Add it with `hookrunner source add`.")
+        return source
+
+    async def deliver(self, source: Source, delivery: Delivery) -> Handshake | list[Accepted]:
+        secrets = self._store.keyring.open(source.sealed, source.purpose)
+        found = await self._off_loop_if_large(
+            delivery.body, lambda: _open(source, secrets, delivery)
+        )
+        if isinstance(found, Handshake):
+            return found
+        # Counted only once verified, so that a stranger cannot use up a sender's rate.
+        rate = source.options.rate_limit or self._settings.source_rate_limit
+        if not self._within_rate("deliveries", source, rate, max(rate, 1)):
+            raise LimitReached(
+                f"This source is over its rate limit of {rate:g} deliveries a second.",
+                retry_after=max(1, round(1 / rate)),
+            )
+        headers = {
+            k: v for k, v in delivery.headers.items() if k != (source.options.header or "").lower()
+        }
+        accepted = []
+        for item in found:
+            event = Event(
+                tenant=source.tenant,
+                type=item.type or DEFAULT_TYPE,
+                source=source.name,
+                id=item.id or "",
+                correlation_id=delivery.headers.get("x-correlation-id", ""),
+                body=delivery.body if item.body is None else item.body,
+                content_type=delivery.content_type if item.body is None else "application/json",
+                headers=headers,
+            )
+            accepted.append(await self._store_event(event, item.duplicate_key))
+        return accepted
+
+    async def accept(self, event: Event) -> Accepted:
+        """An event whose sender has shown a token. With no ID, it gets one."""
+        await self._off_loop_if_large(
+            event.body, lambda: _check_nesting(event.body, event.content_type)
+        )
+        return await self._store_event(event, None)
+
+    def check_quota(self, tenant: str, size: int) -> None:
+        quota = self._settings.tenant_quota
+        if self._index.usage[tenant] + size > quota:
+            raise LimitReached(
+                f"This tenant's events are at its quota of {show_size(quota)} (`tenant_quota`). "
+                "It takes more once its waiting runs have finished.",
+                retry_after=30,
+            )
+
+    async def _store_event(self, event: Event, duplicate_key: str | None) -> Accepted:
+        for name, text in (
+            ("type", event.type),
+            ("ID", event.id),
+            ("correlation ID", event.correlation_id),
+        ):
+            if len(text) > MAX_LABEL:
+                raise InvalidInput(
+                    f"The event's {name} is over the limit of {MAX_LABEL} characters."
+                )
+        self.check_quota(event.tenant, len(event.body))
+        with (
+            correlation(event.correlation_id) as id,
+            span("publish hooks.events", "producer") as sending,
+        ):
+            once = bool(event.id)
+            event.id, event.correlation_id = event.id or new_id("evt"), id
+            event.traceparent = sending.traceparent or valid_traceparent(
+                event.headers.get("traceparent")
+            )
+            event.headers = without_credentials(event.headers.items())
+            if sending.traceparent:
+                sending.set(messaging("send", "hooks.events.{tenant}.{type}"))
+                sending.set({"messaging.message.id": event.id, "hookrunner.tenant": event.tenant})
+            stored, duplicate = await self._store.events.append(
+                event, once and (duplicate_key or True)
+            )
+            log.debug("Event %s.", "was a duplicate" if duplicate else "stored")
+        return Accepted(
+            event_id=stored.id, correlation_id=stored.correlation_id, duplicate=duplicate
+        )
+
+    async def note_refusal(self, source: Source, error: HookrunnerError) -> None:
+        """Kept for `source refusals`, at a rate that a flood cannot turn into load."""
+        if self._within_rate("refusals", source, _REFUSALS_A_SECOND, 5 * _REFUSALS_A_SECOND):
+            refusal = {"format": FORMAT, "time": stamp(time.time()), "tenant": source.tenant}
+            refusal |= {"source": source.name, "status": error.status, "reason": error.message}
+            try:
+                await self._store.feeds.add(f"refusals.{source.tenant}.{source.name}", refusal)
+            except HookrunnerError:
+                log.debug("A refusal was not recorded.")
+
+
+def _check_nesting(body: bytes, content_type: str) -> None:
+    try:
+        check_nesting(body, content_type)
+    except EventError as error:
+        raise InvalidInput(str(error)) from None
+
+
+def _open(source: Source, secrets: list[str], delivery: Delivery) -> Handshake | list[Item]:
+    scheme, options = SCHEMES[source.scheme], source.options
+    if scheme.greeting and (handshake := scheme.greeting(delivery, secrets)):
+        return handshake
+    if delivery.method != "POST":
+        raise InvalidInput("Send events with POST.")
+    # Some senders sign before they compress, and some after.
+    signed = [delivery.body] if delivery.sent is delivery.body else [delivery.body, delivery.sent]
+    if not any(
+        scheme.verify(delivery, body, secret, options) for secret in secrets for body in signed
+    ):
+        raise Unauthorized(
+            "The signature or credentials do not match any of this source's secrets. Check the "
+            "secret, and that nothing on the way changes the body."
+        )
+    _check_nesting(delivery.body, delivery.content_type)
+    if scheme.handshake and (handshake := scheme.handshake(delivery)):
+        return handshake
+    if scheme.items is not None:
+        items = scheme.items(delivery)
+    else:
+        items = [Item(delivery.find(scheme.type_from), delivery.find(scheme.id_from))]
+    if len(items) == 1 and options.type_from:
+        items[0].type = delivery.find(options.type_from)
+    if len(items) == 1 and options.id_from:
+        items[0].id, items[0].duplicate_key = delivery.find(options.id_from), None
+    vars(delivery).pop("parsed", None)
+    return items

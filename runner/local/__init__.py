@@ -1,0 +1,1 @@
+"""Works on an app on disk, with no server."""

@@ -1,0 +1,193 @@
+"""An app from disk, run one attempt at a time in the real sandbox."""
+
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.backtest.fixtures import event_of
+from runner.backtest.playback import Playback
+from runner.capabilities.context import Context, Services
+from runner.capabilities.host import RunHost
+from runner.errors import CodeRefused, InvalidInput
+from runner.local import files
+from runner.local.debug import run_unconfined
+from runner.model import iparams as declared
+from runner.model.base import new_id
+from runner.model.bundles import Bundle
+from runner.model.events import PLATFORM, Event
+from runner.model.fixtures import Fixture
+from runner.model.masking import Masker, texts_in
+from runner.model.outcome import LogEntry, Outcome
+from runner.model.runs import Result, outcome_fields, status_after
+from runner.programs.packages import PackageFolders, check_requirements, resolve
+from runner.sandbox.allowlist import allowed_modules
+from runner.sandbox.executor import Executor
+from runner.sandbox.job import Host, Job, Packages, Program
+from runner.sandbox.transcript import Transcript
+from runner.settings import Settings, cache_folder
+
+
+class LocalResult(Result):
+    """A result record, with its log entries."""
+
+    logs: list[LogEntry]
+    dropped: int
+
+
+def local_executor(settings: Settings) -> Executor:
+    return Executor(allowed_modules(settings.allow_modules, settings.deny_modules))
+
+
+@dataclass
+class LocalApp:
+    path: Path
+    bundle: Bundle
+    executor: Executor
+    debug: bool = False
+    """Run outside the sandbox, and open pdb at a failure."""
+    _program: Program | None = None
+
+    @classmethod
+    def read(cls, path: Path, executor: Executor, debug: bool = False) -> "LocalApp":
+        return cls(files.app_root(path), Bundle.of(files.read_app(path)), executor, debug)
+
+    async def _packages(self) -> Packages | None:
+        wanted = self.bundle.manifest.dependencies
+        if not wanted:
+            return None
+        check_requirements(wanted, None)
+        return await PackageFolders(cache_folder() / "packages").get(
+            wanted, lambda: resolve(wanted, None)
+        )
+
+    async def program(self) -> Program:
+        """Raises CodeRefused."""
+        if self._program is None:
+            self._program = await self.executor.compile(
+                self.bundle.modules, self.bundle.calls, await self._packages()
+            )
+        return self._program
+
+    def event(
+        self, type: str, body: bytes, content_type: str = "", source: str | None = None
+    ) -> Event:
+        """With no `source`, it comes from one that the app takes."""
+        wanted = [
+            x.replace("*", "local") for each in self.bundle.manifest.on for x in each.sources or ()
+        ]
+        events = [
+            Event(
+                "local",
+                type,
+                each,
+                new_id("evt"),
+                secrets.token_hex(16),
+                body,
+                content_type,
+                trace_id=secrets.token_hex(16),
+            )
+            for each in ([source] if source else [PLATFORM, *wanted])
+        ]
+        return next(filter(self.bundle.manifest.subscription_for, events), events[0])
+
+    def iparams(
+        self, given: dict[str, Any] | None, texts: dict[str, str] | None = None
+    ) -> dict[str, Any]:
+        """With none given, the app's own iparams.json is used if there is one."""
+        if given is None:
+            file = files.named(self.path, "iparams.json")
+            given = files.read_iparams(file) if file else {}
+        specs = None if self.bundle.lone_file else self.bundle.manifest.iparams
+        given = given | declared.from_texts(specs, texts or {})
+        values, faults = declared.resolve(specs, given)
+        if faults := declared.unknown_names(specs, given) + faults:
+            raise InvalidInput.listing(
+                "The iparams do not fit the app (give them with --iparams):", faults
+            )
+        return values
+
+    async def run(
+        self,
+        event: Event,
+        iparams: dict[str, Any],
+        services: Services,
+        run_id: str | None = None,
+        attempt: int = 1,
+    ) -> LocalResult:
+        manifest, run_id, started = self.bundle.manifest, run_id or new_id("run"), time.time()
+        if (subscription := manifest.subscription_for(event)) is None:
+            patterns = ", ".join(pattern for each in manifest.on for pattern in each.events)
+            raise InvalidInput(
+                f"{manifest.name} does not subscribe to this {event.type!r} event. Give its type "
+                f"with --type, and check `match` and `sources`. It takes: {patterns}."
+            )
+        hidden = [iparams.get(name) for name in declared.secret_names(manifest.iparams)]
+        transcript = Transcript(Masker(texts_in(hidden)))
+        context = Context(
+            services,
+            event,
+            manifest.name,
+            "local",
+            run_id,
+            iparams,
+            manifest.network,
+            manifest.tools,
+            transcript,
+        )
+        try:
+            job = Job.for_event(
+                await self.program(),
+                subscription.call,
+                manifest.limits,
+                event,
+                iparams,
+                event.meta(run_id, attempt),
+            )
+            problem = event.unreadable()
+            outcome = (
+                Outcome.failure("event", problem)
+                if problem
+                else await self._execute(job, RunHost(context), transcript)
+            )
+        except CodeRefused as refused:
+            outcome = Outcome.failure(refused.details["kind"], refused.message)
+        return self._result(event, run_id, attempt, outcome, started)
+
+    async def play(self, fixture: Fixture) -> LocalResult:
+        """Run against a recording: no network, and the recorded clock and seeds."""
+        try:
+            playback = Playback.of(fixture, self.bundle, await self.program())
+            transcript = Transcript(playback.host.masker)
+            outcome = playback.early or await self._execute(playback.job, playback.host, transcript)
+        except CodeRefused as refused:
+            outcome = Outcome.failure(refused.details["kind"], refused.message)
+        attempt = fixture.meta.get("attempt", 1)
+        return self._result(
+            event_of(fixture), fixture.run_id, attempt, outcome, fixture.started_at.timestamp()
+        )
+
+    async def _execute(self, job: Job | None, host: Host, transcript: Transcript) -> Outcome:
+        assert job is not None
+        if self.debug:
+            return await run_unconfined(job, host, transcript, self.path, self.bundle)
+        return await self.executor.run(job, host, transcript)
+
+    def _result(
+        self, event: Event, run_id: str, attempt: int, outcome: Outcome, started: float
+    ) -> LocalResult:
+        fields = outcome_fields(outcome, started) | {
+            "logs": outcome.logs,
+            "dropped": outcome.dropped,
+        }
+        status = status_after(outcome, attempts_left=False)
+        return LocalResult.of(
+            event,
+            run_id,
+            self.bundle.manifest.name,
+            status,
+            version=None,
+            attempt=attempt,
+            **fields,
+        )

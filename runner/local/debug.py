@@ -1,0 +1,41 @@
+"""Runs an attempt in a plain interpreter, outside the sandbox, so that pdb can open on it."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from runner.model.bundles import Bundle
+from runner.model.outcome import Outcome
+from runner.sandbox.attempt import Attempt
+from runner.sandbox.fork import Fork
+from runner.sandbox.job import Host, Job
+from runner.sandbox.transcript import Transcript
+
+_BOOT = "import sys; from runner.guest.debugger import main; main(int(sys.argv[1]))"
+
+
+async def run_unconfined(
+    job: Job, host: Host, transcript: Transcript, path: Path, bundle: Bundle
+) -> Outcome:
+    """Its calls still come to `host`, so a fixture still answers them."""
+    folder = path.resolve().parent if bundle.lone_file else path.resolve()
+    modules = {name: (str(folder / file), text) for name, (file, text) in bundle.modules.items()}
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno())],
+            env=os.environ | {"PYTHONHASHSEED": str(job.program.recipe.hash_seed), "TZ": "UTC0"},
+            pass_fds=[theirs.fileno()],
+            stdout=sys.stderr,  # standard output is for the result
+        )
+    try:
+        attempt = Attempt(replace(job, timeout=86400, cpu=None), host, transcript)
+        extra = {"modules": modules, "packages": job.program.recipe.packages}
+        return await attempt.run(Fork(ours, lambda _: None), extra)
+    finally:
+        process.kill()
+        await asyncio.to_thread(process.wait)

@@ -1,0 +1,128 @@
+"""Reads an app, its events and its iparams from disk, however an editor saved them."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from runner.errors import InvalidInput
+from runner.guest.body import FORM
+from runner.model.base import dumps, show_size
+from runner.model.bundles import MANIFEST, MAX_FILES, is_module_file
+from runner.model.documents import parse_toml, read_json, read_text, validated
+from runner.model.events import MAX_BODY
+from runner.model.fixtures import Fixture
+
+_NOT_THE_APP = {
+    "tests",
+    "test",
+    "events",
+    "fixtures",
+    "node_modules",
+    "__pycache__",
+    "site-packages",
+}
+_CONTENT_TYPES = {
+    ".xml": "application/xml",
+    ".txt": "text/plain",
+    ".csv": "text/csv",
+    ".form": FORM,
+}
+
+
+def read_bytes(path: Path) -> bytes:
+    """ "-" is standard input."""
+    try:
+        with open(
+            sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-"
+        ) as file:
+            data = file.read(MAX_BODY + 1)
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_BODY:
+        raise InvalidInput(f"{path} is over the limit of {show_size(MAX_BODY)}.")
+    return data
+
+
+def named(folder: Path, name: str) -> Path | None:
+    """The entry with this name, in any letter case."""
+    if (folder / name).exists() or not folder.is_dir():
+        return folder / name if (folder / name).exists() else None
+    return next(
+        (each for each in sorted(folder.iterdir()) if each.name.lower() == name.lower()), None
+    )
+
+
+def app_root(path: Path) -> Path:
+    return path.parent if path.name.lower() == MANIFEST else path
+
+
+def read_app(path: Path) -> dict[str, str]:
+    """A lone file, or a folder's manifest and modules. Tests and hidden folders are left out."""
+    path = app_root(path)
+    if not path.is_dir():
+        return {path.name: read_text(read_bytes(path), path.name)}
+    if (manifest := named(path, MANIFEST)) is None:
+        raise InvalidInput(
+            f"{path} has no {MANIFEST}. Give a .py file, or make an app with `hookrunner init`."
+        )
+    files = {MANIFEST: read_text(read_bytes(manifest), MANIFEST)}
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = sorted(x for x in subfolders if _may_hold_modules(Path(folder, x), path))
+        for file in sorted(names):
+            name = Path(folder, file).relative_to(path).as_posix()
+            name = "handler.py" if name.lower() == "handler.py" else name[:-3] + name[-3:].lower()
+            is_test = file.startswith("test_") or file.endswith("_test.py") or file == "conftest.py"
+            if is_module_file(name) and not is_test:
+                files[name] = read_text(read_bytes(Path(folder, file)), name)
+        if len(files) > MAX_FILES:
+            raise InvalidInput(
+                f"{path} has more than {MAX_FILES} modules. Is it the app's own folder?"
+            )
+    return files
+
+
+def _may_hold_modules(folder: Path, root: Path) -> bool:
+    if not folder.name.isidentifier() or (folder / "pyvenv.cfg").exists():
+        return False
+    if folder.name.lower() == "events" or folder.parent != root:  # it may be a package as well
+        return folder.name != "__pycache__"
+    return folder.name.lower() not in _NOT_THE_APP
+
+
+def samples(path: Path) -> dict[str, Path]:
+    """An app's sample events, by type."""
+    folder = named(app_root(path), "events")
+    files = sorted(folder.iterdir()) if folder is not None and folder.is_dir() else []
+    return {file.stem: file for file in files if file.suffix.lower() in (".json", *_CONTENT_TYPES)}
+
+
+def read_event(path: Path, content_type: str | None = None) -> tuple[bytes, str]:
+    """The body and its content type. JSON is checked here, where its line can be named."""
+    data = read_bytes(path)
+    content_type = content_type or _CONTENT_TYPES.get(path.suffix.lower())
+    if content_type is None and data.strip():
+        read_json(data, str(path))
+    return data, content_type or "application/json"
+
+
+def read_iparams(path: Path) -> dict[str, Any]:
+    data = read_bytes(path)
+    if path.suffix.lower() == ".toml":
+        data = dumps(parse_toml(read_text(data, str(path)), str(path)))
+    values = read_json(data, str(path))
+    if not isinstance(values, dict):
+        raise InvalidInput(f'{path} must hold a JSON object, such as {{"channel": "#billing"}}.')
+    return values
+
+
+def read_fixture(path: Path) -> Fixture:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    return validated(
+        Fixture,
+        read_json(data, str(path)),
+        f"{path} is not a whole fixture from `hookrunner pull`. It",
+    )

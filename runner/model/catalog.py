@@ -1,0 +1,126 @@
+"""The records that every process keeps a copy of: apps, installations, sources and tokens."""
+
+from typing import Literal
+
+from runner.model.base import FORMAT, Record, Time
+from runner.model.iparams import Iparam
+from runner.model.manifest import Manifest
+
+Role = Literal["operator", "viewer", "developer", "tenant"]
+
+
+class Stored(Record):
+    format: int = FORMAT
+
+
+class App(Stored):
+    name: str
+    owner: str | None
+    """The developer whose app it is; None for the operator's."""
+    live: int | None = None
+    latest: int = 0
+    deleted: bool = False
+    """A deleted app keeps its name, so that its old runs never pass to another developer."""
+
+
+class Version(Stored):
+    app: str
+    number: int
+    manifest: Manifest
+    lone_file: bool
+    bundle: str
+    """The blob that holds its files and its compiled code."""
+    wheels: list[str] = []
+    created_at: Time
+    created_by: str
+    approved: bool = True
+
+    @property
+    def declared(self) -> dict[str, Iparam] | None:
+        return None if self.lone_file else self.manifest.iparams
+
+
+class Installation(Stored):
+    id: str
+    tenant: str
+    app: str
+    after: int
+    """It gets only events stored after this one."""
+    sealed: str
+    """The iparams, encrypted."""
+    secret: list[str] = []
+    """Iparams that were stored as secrets: masked in output, and never shown."""
+    hidden: list[str] = []
+    """Iparams of a lone file: never shown."""
+    pinned: int | None = None
+    held: bool = False
+    """Pinned by a forced deploy, until its iparams fit the live version."""
+    paused: bool = False
+    created_at: Time
+    updated_at: Time
+
+    @property
+    def purpose(self) -> str:
+        return f"iparams/{self.tenant}/{self.app}"
+
+
+class SourceOptions(Record):
+    """What the general schemes need to be told, and what any scheme may be."""
+
+    header: str | None = None
+    hash: Literal["sha1", "sha256", "sha512"] = "sha256"
+    encoding: Literal["hex", "base64"] = "hex"
+    prefix: str = ""
+    type_from: str | None = None
+    """A dotted path into the body, or "header:Name"."""
+    id_from: str | None = None
+    tolerance: float = 300
+    rate_limit: float | None = None
+    """Deliveries a second."""
+
+
+class Source(Stored):
+    tenant: str
+    name: str
+    scheme: str
+    sealed: str
+    """The secrets, encrypted, newest first."""
+    secret_count: int
+    options: SourceOptions
+    created_at: Time
+
+    @property
+    def purpose(self) -> str:
+        return f"source/{self.tenant}/{self.name}"
+
+
+class Token(Stored):
+    id: str
+    name: str
+    """Who holds it. Developer tokens with one name own the same apps."""
+    role: Role
+    tenant: str | None = None
+    created_at: Time
+    expires_at: Time | None = None
+    revoked: bool = False
+
+
+class TenantOptions(Stored):
+    record: bool = True
+
+
+class Rules(Stored):
+    text: str
+
+
+class Attachment(Stored):
+    """Ties a budget to a tenant, or to one installation."""
+
+    budget: str
+    app: str | None
+
+
+class KeyMark(Stored):
+    """Names the key that secrets are encrypted with, so that a wrong one is noticed at start."""
+
+    key_id: str

@@ -1,0 +1,150 @@
+"""An event: its bytes, where it came from, and the IDs that follow from it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from itertools import accumulate
+from typing import Any
+
+from runner.guest import body as bodies
+from runner.guest.exceptions import EventError
+from runner.model.base import loads
+
+MAX_BODY = 25 << 20
+MAX_NESTING = 200
+MAX_LABEL = 512
+"""Characters in a type or an ID."""
+
+PLATFORM, TENANT_SOURCE = "platform", "tenant"
+_CREDENTIAL = re.compile(r"auth|cookie|secret|token|passw|signature|hmac|credential|api-?_?key")
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_UNPARSED: Any = object()
+
+
+@dataclass(slots=True)
+class Event:
+    tenant: str
+    type: str
+    source: str
+    id: str
+    correlation_id: str
+    body: bytes = b""
+    content_type: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+    traceparent: str = ""
+    trace_id: str = ""
+    seq: int = 0
+    """Its place in the store; 0 until it is stored."""
+    stored_at: float = 0.0
+    size: int = 0
+    blob: str = ""
+    """Where a large body is kept. `body` is empty until it has been fetched."""
+    lineage: dict[str, Any] | None = None
+    """For an emitted event: `run` that emitted it, `root` of the chain, and `depth`."""
+    replay: dict[str, Any] | None = None
+    """For a copy made by replay: the one `app` that it is for, the run it is `of`, its `steps`."""
+    _parsed: Any = field(default=_UNPARSED, repr=False, compare=False)
+
+    def parsed(self) -> Any:
+        """Raises EventError."""
+        if self._parsed is _UNPARSED:
+            check_nesting(self.body, self.content_type)
+            self._parsed = bodies.parse(self.body, self.content_type)
+        return self._parsed
+
+    def forget_parsed(self) -> None:
+        self._parsed = _UNPARSED
+
+    def unreadable(self) -> str | None:
+        """Why the body cannot be read. Parsing a large one is left to the sandbox."""
+        try:
+            check_nesting(self.body, self.content_type)
+            if len(self.body) <= 1 << 20 and not self._is_plain_json():
+                bodies.parse(self.body, self.content_type)
+        except EventError as error:
+            return str(error)
+        return None
+
+    def _is_plain_json(self) -> bool:
+        if self.content_type not in ("", "application/json"):
+            return False
+        try:
+            loads(self.body)
+        except ValueError:
+            return False
+        return True
+
+    def run_id(self, app: str) -> str:
+        """The same however often the event is delivered, and sorted in stored order."""
+        name = f"{self.tenant}\n{app}\n{self.id}\n{self.correlation_id}"
+        tail = blake2b(name.encode("utf-8", "replace"), digest_size=5).hexdigest()
+        return run_id_prefix(self.seq) + tail
+
+    def meta(self, run_id: str, attempt: int) -> dict[str, Any]:
+        """`payload.meta`."""
+        return {
+            "event_id": self.id,
+            "type": self.type,
+            "source": self.source,
+            "tenant": self.tenant,
+            "correlation_id": self.correlation_id,
+            "run_id": run_id,
+            "attempt": attempt,
+            "headers": self.headers,
+        }
+
+    def steps_scope(self, run_id: str) -> str:
+        return str(self.replay["steps"]) if self.replay else run_id
+
+
+def run_id_prefix(seq: int) -> str:
+    return f"run_{seq:010x}"
+
+
+def event_seq_of(run_id: str) -> int:
+    return int(run_id[4:14], 16)
+
+
+def check_nesting(body: bytes, content_type: str = "", limit: int = MAX_NESTING) -> None:
+    """Judges JSON by its brackets alone, so that a hostile body is never parsed."""
+    if body.count(b"[") + body.count(b"{") <= limit or not bodies.is_json(content_type):
+        return
+    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    marks = marks.replace(b'""', b"")
+    depth, quoted = 0, False
+    for start in range(0, len(marks), 1 << 16):
+        parts = marks[start : start + (1 << 16)].split(b'"')
+        depths = list(
+            accumulate(map(_DEPTH.__getitem__, b"".join(parts[quoted::2])), initial=depth)
+        )
+        if max(depths) > limit:
+            raise EventError(f"The event is nested deeper than the limit of {limit} levels.")
+        depth, quoted = depths[-1], quoted ^ (len(parts) % 2 == 0)
+
+
+def value_at(value: Any, path: str) -> Any:
+    """The value at a dotted path, where a number picks from a list; None if there is none."""
+    for part in path.split("."):
+        if isinstance(value, dict):
+            value = value.get(part)
+        elif isinstance(value, list) and part.isdecimal() and int(part) < len(value):
+            value = value[int(part)]
+        else:
+            return None
+    return value
+
+
+def is_credential(name: str) -> bool:
+    name = name.lower()
+    return _CREDENTIAL.search(name) is not None and "idempotency" not in name
+
+
+def without_credentials(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    return {name.lower(): value for name, value in headers if not is_credential(name)}
+
+
+def valid_traceparent(text: str | None) -> str:
+    return text if text and _TRACEPARENT.fullmatch(text) else ""

@@ -1,0 +1,107 @@
+"""Approvals, budgets and the audit log."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
+
+from runner.model.base import Record, Time, now
+from runner.model.catalog import Stored
+from runner.model.policy import to_amount
+
+ApprovalStatus = Literal["pending", "approved", "denied", "expired"]
+Period = Literal["day", "month"]
+_PLACES = Decimal("1e-12")
+
+
+def parse_amount(value: Any) -> Decimal:
+    amount = to_amount(value)
+    if amount is None or amount >= 10**15:
+        raise ValueError("an amount is a decimal number from 0 to below 10^15")
+    exponent = amount.as_tuple().exponent
+    return amount.quantize(_PLACES) if isinstance(exponent, int) and exponent < -12 else amount
+
+
+Amount = Annotated[
+    Decimal,
+    BeforeValidator(parse_amount),
+    PlainSerializer(lambda amount: f"{amount:f}", when_used="json"),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number", "minimum": 0}]}),
+]
+
+
+class Approval(Stored):
+    id: str
+    action: str
+    context: dict[str, Any]
+    """The exact arguments that it covers."""
+    reason: str
+    rule: str | None
+    tenant: str | None = None
+    app: str | None = None
+    run_id: str | None = None
+    correlation_id: str | None = None
+    version: int | None = None
+    """For a deploy: the version that goes live once it is approved."""
+    requested_by: str
+    status: ApprovalStatus = "pending"
+    created_at: Time
+    expires_at: Time
+    decided_by: str | None = None
+    decided_at: Time | None = None
+    note: str = ""
+
+    def current(self) -> "Approval":
+        if self.status == "pending" and self.expires_at <= now():
+            return self.model_copy(update={"status": "expired"})
+        return self
+
+
+class Budget(Record):
+    id: str
+    limit: Amount
+    spent: Amount
+    remaining: Amount
+    exceeded: bool
+    """Nothing remains."""
+    tenant: str | None = None
+    app: str | None = None
+    period: Period | None = None
+
+
+class Ledger(Stored):
+    """A budget as it is stored."""
+
+    id: str
+    serial: str
+    """Tells this budget's keys from those of a deleted one with the same ID."""
+    limit: Amount
+    spent: Amount = Decimal(0)
+    tenant: str | None = None
+    app: str | None = None
+    period: Period | None = None
+    window: str = ""
+    """The UTC day or month that `spent` belongs to."""
+    last_key: str | None = None
+
+    def at(self, time: datetime) -> "Ledger":
+        window = time.strftime({"day": "%Y-%m-%d", "month": "%Y-%m", None: ""}[self.period])
+        if window <= self.window:  # a slow clock must not turn the window back
+            return self
+        return self.model_copy(update={"window": window, "spent": Decimal(0)})
+
+    def status(self) -> Budget:
+        remaining = max(self.limit - self.spent, Decimal(0))
+        shared = self.model_dump(include={"id", "limit", "spent", "tenant", "app", "period"})
+        return Budget(**shared, remaining=remaining, exceeded=not remaining)
+
+
+class AuditEntry(Stored):
+    time: Time
+    actor: str
+    token_id: str
+    action: str
+    tenant: str | None = None
+    app: str | None = None
+    details: dict[str, Any]

@@ -1,0 +1,155 @@
+"""An installation's parameters: their declared types, and the check against them."""
+
+import math
+from collections.abc import Callable, Mapping
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import field_validator, model_validator
+
+from runner.guest.body import parse_json
+from runner.model.base import Input, Lowered
+from runner.model.documents import suggestion
+
+MAX_IPARAMS_BYTES = 256 << 10
+
+IparamType = Literal[
+    "text", "secret", "url", "integer", "number", "boolean", "date", "choice", "choices", "json"
+]
+
+
+class Iparam(Input):
+    type: Annotated[IparamType, Lowered] = "text"
+    label: str = ""
+    description: str = ""
+    required: bool = False
+    default: Any = None
+    options: list[str | int] = []
+
+    @field_validator("default")
+    @classmethod
+    def _date_as_text(cls, value: Any) -> Any:
+        return value.isoformat() if isinstance(value, date) else value
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if (self.type in ("choice", "choices")) != bool(self.options):
+            raise ValueError("`options` goes with the types choice and choices, which need it")
+        if self.default is not None and self.type == "secret":
+            raise ValueError("a secret cannot have a default, since the manifest is not secret")
+        if self.default is not None and (problem := self.problem(self.default)):
+            raise ValueError(f"the default {problem}")
+        return self
+
+    def problem(self, value: Any) -> str | None:
+        fits, wanted = _TYPES[self.type]
+        if fits(value, self):
+            return None
+        return f"must be {wanted}" + (f" {self.options}" if self.options else "")
+
+    def from_text(self, text: str) -> Any:
+        """A value as typed on a command line or in a form. What does not fit stays text."""
+        if self.type in ("text", "secret"):
+            return text
+        text = text.strip()
+        options = {str(option).lower(): option for option in self.options}
+        options |= {str(option): option for option in self.options}
+        if self.type == "boolean":
+            return _BOOLEANS.get(text.lower(), text)
+        if self.type == "choice":
+            return options.get(text, options.get(text.lower(), text))
+        if self.type == "choices" and not text.startswith("["):
+            parts = filter(None, map(str.strip, text.split(",")))
+            return [options.get(part, options.get(part.lower(), part)) for part in parts]
+        return text if self.type in ("url", "date") else json_or_text(text)
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _is_url(value: Any) -> bool:
+    try:
+        url = urlsplit(value)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+
+
+def _is_date(value: Any) -> bool:
+    try:
+        return date.fromisoformat(value).isoformat() == str(value)
+    except (TypeError, ValueError):
+        return False
+
+
+def _is_option(value: Any, spec: Iparam) -> bool:
+    return type(value) in (str, int) and value in spec.options
+
+
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
+_TYPES: dict[str, tuple[Callable[[Any, Iparam], bool], str]] = {
+    "text": (lambda value, _: isinstance(value, str), "text"),
+    "secret": (lambda value, _: isinstance(value, str) and value != "", "text that is not empty"),
+    "url": (lambda value, _: isinstance(value, str) and _is_url(value), "an http or https URL"),
+    "integer": (lambda value, _: type(value) is int, "an integer"),
+    "number": (
+        lambda value, _: type(value) is int or (type(value) is float and math.isfinite(value)),
+        "a number",
+    ),
+    "boolean": (lambda value, _: isinstance(value, bool), "true or false"),
+    "date": (lambda value, _: _is_date(value), "a date such as 2026-01-31"),
+    "choice": (_is_option, "one of"),
+    "choices": (
+        lambda value, spec: isinstance(value, list) and all(_is_option(x, spec) for x in value),
+        "a list drawn from",
+    ),
+    "json": (lambda value, _: True, "JSON"),
+}
+
+
+def from_texts(declared: Mapping[str, Iparam] | None, texts: Mapping[str, str]) -> dict[str, Any]:
+    specs = declared or {}
+    return {
+        k: specs[k].from_text(text) if k in specs else json_or_text(text)
+        for k, text in texts.items()
+    }
+
+
+def unknown_names(declared: Mapping[str, Iparam] | None, values: Mapping[str, Any]) -> list[str]:
+    if declared is None:
+        return []
+    return [
+        f"{name[:80]!r} is not an iparam of this app. {suggestion(name, list(declared))}"
+        for name in values
+        if name not in declared
+    ]
+
+
+def resolve(
+    declared: Mapping[str, Iparam] | None, values: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """What the handler gets, and every fault. None declares nothing and takes anything."""
+    if declared is None:
+        return dict(values), []
+    resolved, faults = {}, []
+    for name, spec in declared.items():
+        value = values.get(name)
+        if value is None and spec.default is not None:
+            resolved[name] = spec.default
+        elif value is None:
+            faults += [f"{name} is required."] if spec.required else []
+        elif problem := spec.problem(value):
+            faults.append(f"{name} {problem}.")
+        else:
+            resolved[name] = value
+    return resolved, faults
+
+
+def secret_names(declared: Mapping[str, Iparam] | None) -> set[str]:
+    return {name for name, spec in (declared or {}).items() if spec.type == "secret"}

@@ -1,0 +1,110 @@
+"""Which hosts a handler may call, and which addresses nobody may."""
+
+import ipaddress
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, field_validator, model_validator
+
+from runner.model.base import Input
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+Method = Annotated[
+    Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
+    BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value),
+]
+
+_HOST = re.compile(r"(\*|(?:\*\.)?[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?")
+# Ranges that some Python versions call global, and Azure's metadata address, which is public.
+_NEVER_PUBLIC = [
+    ipaddress.ip_network(text)
+    for text in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2001::/23", "3fff::/20")
+]
+_GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+def canonical_host(host: str) -> str:
+    host = host.strip().lower().rstrip(".")
+    return host if host.isascii() else host.encode("idna").decode()
+
+
+class NetworkRule(Input):
+    host: str | None = None
+    iparam: str | None = None
+    methods: list[Method] | None = None
+
+    @field_validator("host")
+    @classmethod
+    def _is_host(cls, host: str | None) -> str | None:
+        if host is not None and not _HOST.fullmatch(host := canonical_host(host)):
+            raise ValueError('write a host such as "api.example.com", with no scheme or path')
+        return host
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if (self.host is None) == (self.iparam is None):
+            raise ValueError("give either `host` or `iparam`")
+        return self
+
+    def describe(self) -> str:
+        where = self.host or f"the host of iparam {self.iparam}"
+        return f"{where} ({', '.join(self.methods)})" if self.methods else where
+
+    def _target(self, iparams: Mapping[str, Any]) -> tuple[str, int | None] | None:
+        if self.host is not None:
+            found = _HOST.fullmatch(self.host)
+            assert found is not None
+            return found[1].strip("[]"), int(found[2]) if found[2] else None
+        value = iparams.get(self.iparam or "")
+        if not isinstance(value, str) or "*" in value.partition("//")[2].partition("/")[0]:
+            return None
+        try:
+            url = urlsplit(value if "//" in value else f"//{value}")
+            host = canonical_host(url.hostname or "")
+            return (host, url.port) if host and "*" not in host else None
+        except ValueError:
+            return None
+
+    def covers_host(self, host: str, port: int | None, iparams: Mapping[str, Any]) -> bool:
+        target = self._target(iparams)
+        if target is None or target[1] not in (None, port):
+            return False
+        pattern = target[0]
+        return host.endswith(pattern[1:]) if pattern.startswith("*") else host == pattern
+
+    def covers(self, other: "NetworkRule") -> bool:
+        """Whether `other` asks for nothing beyond this rule."""
+        if self.methods is not None and (
+            other.methods is None or not set(other.methods) <= set(self.methods)
+        ):
+            return False
+        target = other._target({})
+        return self.covers_host(*target, {}) if target else self.iparam == other.iparam
+
+
+def call_refusal(
+    rules: Sequence[NetworkRule], iparams: Mapping[str, Any], method: str, host: str, port: int
+) -> str | None:
+    matching = [rule for rule in rules if rule.covers_host(canonical_host(host), port, iparams)]
+    if not matching:
+        return f'The host {host} is not declared. Add it to app.toml: [[network]] host = "{host}".'
+    if not any(rule.methods is None or method in rule.methods for rule in matching):
+        return f"{method} to {host} is not declared. Add it to `methods` under [[network]]."
+    return None
+
+
+def address_allowed(text: str, private: Iterable[Network] = ()) -> bool:
+    """Public addresses, and those that the operator has opened."""
+    address = ipaddress.ip_address(text.partition("%")[0])
+    if isinstance(address, ipaddress.IPv6Address):  # judge an IPv4 address in disguise as itself
+        translated = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+        address = address.ipv4_mapped or address.sixtofour or translated or address
+    if any(address in network for network in private):
+        return True
+    if address.version == 6 and address not in _GLOBAL_UNICAST:
+        return False
+    special = address.is_multicast or any(address in network for network in _NEVER_PUBLIC)
+    return address.is_global and not special

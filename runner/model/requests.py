@@ -1,0 +1,122 @@
+"""What the API is sent."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from runner.model.base import Duration, Input, Lowered, Name, TenantName, Time
+from runner.model.catalog import Role
+from runner.model.governance import Amount, Period
+from runner.model.policy import Action
+
+Label = Annotated[str, Field(min_length=1, max_length=256)]
+Number = Annotated[int, Field(ge=1, le=2**53)]
+Secrets = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=1024)]], Field(min_length=1, max_length=8)
+]
+
+
+class Deploy(Input):
+    files: dict[str, str]
+    """One .py file, or app.toml and the modules, by relative path."""
+    force: bool = False
+
+
+class Rollback(Input):
+    version: Number | None = None
+    """By default, the one before the live one."""
+    force: bool = False
+
+
+class Install(Input):
+    iparams: dict[str, Any] | None = None
+    """Replaces them all, except that a secret which is left out stays. Null removes one."""
+    set: dict[str, str] = {}
+    """Values as a person types them, read by their declared types, on top of the rest."""
+    version: Number | Literal["live"] | None = None
+    """A version to pin to, or "live" to follow deploys again."""
+
+
+class PutSource(Input):
+    scheme: Annotated[str, Lowered]
+    secrets: Secrets
+    header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")] | None = None
+    hash: Annotated[Literal["sha1", "sha256", "sha512"], Lowered] = "sha256"
+    encoding: Annotated[Literal["hex", "base64"], Lowered] = "hex"
+    prefix: str = Field("", max_length=100)
+    type_from: Label | None = None
+    id_from: Label | None = None
+    tolerance: Duration = 300
+    rate_limit: float | None = Field(None, ge=0.001, le=1e9)
+
+
+class RotateSource(Input):
+    secret: str = Field(min_length=1, max_length=1024)
+    keep: int = Field(1, ge=0, le=7)
+    """How many of the older secrets stay valid."""
+
+
+class CreateToken(Input):
+    role: Annotated[Role, Lowered]
+    name: Label | None = None
+    tenant: TenantName | None = None
+    expires_in: Duration | None = Field(None, le=100 * 366 * 86400)
+
+
+class Replay(Input):
+    fresh: bool = False
+    """Do the finished steps again."""
+    event: str | None = None
+    """A body to use in place of the stored one."""
+
+
+class ReplayMany(Input):
+    run_ids: list[Label] | None = Field(None, max_length=1000)
+    tenant: TenantName | None = None
+    app: Name | None = None
+    status: Literal["failed", "terminated", "completed"] = "failed"
+    cause: str | None = Field(None, max_length=1000)
+    since: Time | None = None
+    until: Time | None = None
+    again: bool = False
+    """Include runs that have been replayed before."""
+    limit: int = Field(100_000, ge=1, le=100_000)
+    fresh: bool = False
+    dry_run: bool = False
+
+
+class PolicyCheck(Input):
+    action: Action
+    context: dict[str, Any] = {}
+    tenant: TenantName | None = None
+    app: Name | None = None
+
+
+class PutRules(Input):
+    text: str
+
+
+class Decide(Input):
+    note: str = Field("", max_length=2000)
+
+
+class PutBudget(Input):
+    limit: Amount
+    tenant: TenantName | None = None
+    app: Name | None = None
+    period: Period | None = None
+
+
+class Spend(Input):
+    amount: Amount
+    enforce: bool = True
+    key: Label | None = None
+
+
+class PutTenant(Input):
+    record: bool
+
+
+class StartBacktest(Input):
+    files: dict[str, str]
+    runs: int = Field(ge=1, le=10_000)

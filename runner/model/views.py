@@ -1,0 +1,182 @@
+"""What the API answers with. `runner.client` returns these."""
+
+from typing import Any, Literal
+
+from runner.model.base import Record, Time
+from runner.model.catalog import SourceOptions, Token
+from runner.model.manifest import Manifest
+from runner.model.runs import Logs, Result
+
+
+class Problem(Record):
+    """RFC 9457. Some problems add members, such as `faults`."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
+class Accepted(Record):
+    event_id: str
+    correlation_id: str
+    duplicate: bool
+
+
+class AppView(Record):
+    name: str
+    owner: str | None
+    version: int | None
+    """The live one."""
+    latest: int
+    installations: int
+    manifest: Manifest | None
+    lone_file: bool
+
+
+class VersionView(Record):
+    app: str
+    version: int
+    live: bool
+    approved: bool
+    created_at: Time
+    created_by: str
+    manifest: Manifest
+    packages: list[str]
+    files: dict[str, str] | None = None
+
+
+class Deployment(Record):
+    app: str
+    version: int
+    status: Literal["live", "awaiting_approval"]
+    approval_id: str | None = None
+    asks_for: dict[str, list[str]] = {}
+    held: list[str] = []
+    """Tenants that stay on their old version, for want of an iparam."""
+
+
+class InstallationView(Record):
+    tenant: str
+    app: str
+    version: int | None
+    pinned: bool
+    paused: bool
+    iparams: dict[str, Any]
+    """A secret shows as "***"."""
+    created_at: Time
+    updated_at: Time
+
+
+class SourceView(Record):
+    tenant: str
+    name: str
+    scheme: str
+    url: str
+    secret_count: int
+    options: SourceOptions
+    created_at: Time
+
+
+class RefusedDelivery(Record):
+    time: Time
+    tenant: str
+    source: str
+    status: int
+    reason: str
+
+
+class NewToken(Token):
+    token: str
+    """Shown this once."""
+
+
+class EventView(Record):
+    number: int
+    """Its place in the store."""
+    event_id: str
+    tenant: str
+    type: str
+    source: str
+    correlation_id: str
+    trace_id: str
+    stored_at: Time
+    size: int
+    status: Literal["waiting", "dispatched", "unsubscribed"]
+    note: str | None = None
+    run_ids: list[str]
+    replay_of: str | None = None
+    emitted_by: str | None = None
+    """The run that emitted it. Only in a trace."""
+
+
+class Trace(Record):
+    correlation_id: str
+    events: list[EventView]
+    runs: list[Result]
+    """Each run as its latest record."""
+    attempts: list[Result]
+    """Every published record, oldest first."""
+    logs: list[Logs]
+    truncated: bool = False
+
+
+class Replayed(Record):
+    run_id: str
+    replay_of: str
+    correlation_id: str
+
+
+class Replays(Record):
+    matched: list[str]
+    """Oldest first."""
+    replayed: list[Replayed]
+    skipped: dict[str, str]
+    """The reason, by run."""
+
+
+class Point(Record):
+    time: Time
+    completed: int = 0
+    failed: int = 0
+    attempts: int = 0
+    mean_duration_ms: float | None = None
+    max_duration_ms: float | None = None
+    mean_wait_ms: float | None = None
+    backlog: int = 0
+
+
+class FailureGroup(Record):
+    app: str
+    cause: str
+    count: int
+    tenants: int
+    example: str
+    """A run's ID."""
+
+
+class Overview(Record):
+    step_seconds: int
+    points: list[Point]
+    unfinished: dict[str, int]
+    failures: list[FailureGroup]
+    rebuilding: bool
+    """The index is still catching up, so the figures are low."""
+
+
+class RulesView(Record):
+    text: str
+    rules: list[str]
+
+
+class KeyRotation(Record):
+    key_id: str
+    resealed: int
+
+
+class TenantView(Record):
+    name: str
+    installations: int
+    stored_bytes: int
+    quota_bytes: int
+    record: bool

@@ -1,0 +1,87 @@
+"""The one place that decides who may do what."""
+
+import hashlib
+from dataclasses import dataclass
+
+from runner.errors import Forbidden, Unauthorized
+from runner.model.base import now
+from runner.model.catalog import Token
+from runner.store.catalog import ALL, Catalog
+from runner.store.search import Scope
+
+# What each role may do, beside the operator, who may do everything. A tenant's token is further
+# held to its tenant, and a developer's to their own apps.
+_ROLES: dict[str, tuple[str, ...]] = {
+    "read": ("viewer", "developer", "tenant"),
+    "read a tenant's set-up": ("viewer", "tenant"),
+    "read code": ("viewer", "developer"),
+    "read the service's set-up": ("viewer",),
+    "deploy": ("developer",),
+    "pull runs": ("developer",),
+    "use sandboxes": ("developer",),
+    "install": ("tenant",),
+    "send": ("tenant",),
+    "operate": (),
+}
+
+
+def token_key(secret: str) -> str:
+    """A token is long and random, so a plain hash is enough to store."""
+    return hashlib.sha256(secret.encode("utf-8", "replace")).hexdigest()
+
+
+@dataclass(frozen=True)
+class Actor:
+    token: Token
+    scope: Scope
+
+    @property
+    def name(self) -> str:
+        return self.token.name
+
+    @property
+    def role(self) -> str:
+        return self.token.role
+
+    def may(self, action: str, *, tenant: str | None = None, app: str | None = None) -> bool:
+        if self.role != "operator" and self.role not in _ROLES[action]:
+            return False
+        if tenant is not None and self.scope.tenant not in (None, tenant):
+            return False
+        return app is None or self.scope.apps is None or app in self.scope.apps
+
+    def require(self, action: str, *, tenant: str | None = None, app: str | None = None) -> None:
+        if not self.may(action):
+            roles = " or ".join(("operator", *_ROLES[action]))
+            raise Forbidden(f"A {self.role}'s token cannot do this. It takes the role {roles}.")
+        if not self.may(action, tenant=tenant, app=app):
+            raise Forbidden(
+                f"This token is not for that {'app' if self.scope.tenant is None else 'tenant'}."
+            )
+
+    def owns(self, owner: str | None) -> bool:
+        """Whether something that one person made, such as a sandbox, is theirs to see."""
+        return self.role in ("operator", "viewer") or (
+            self.role == "developer" and owner == self.owner_name
+        )
+
+    @property
+    def owner_name(self) -> str:
+        return f"{self.role}:{self.name}"
+
+
+async def authenticate(catalog: Catalog, secret: str | None) -> Actor:
+    if not secret:
+        raise Unauthorized("Send a token, as `Authorization: Bearer <token>`.")
+    await catalog.sync()
+    token = catalog.tokens.get(ALL, token_key(secret))
+    if token is None:
+        raise Unauthorized("This token is not known. Check it, or ask the operator for one.")
+    if token.revoked or (token.expires_at is not None and token.expires_at <= now()):
+        raise Unauthorized(
+            f"This token has {'been revoked' if token.revoked else 'expired'}. Ask for a new one."
+        )
+    apps = None
+    if token.role == "developer":
+        apps = tuple(app.name for app in catalog.apps.all() if app.owner == token.name)
+    return Actor(token, Scope(token.tenant, apps))

@@ -1,0 +1,206 @@
+"""Pulls a run as a fixture, and backtests a candidate over an app's last runs."""
+
+import asyncio
+import logging
+from datetime import timedelta
+
+from runner.backtest.compare import Findings, Judgement, Played, judge
+from runner.backtest.fixtures import make_fixture
+from runner.backtest.playback import Playback
+from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound
+from runner.model.base import Page, digest, dumps, loads, new_id, now
+from runner.model.bundles import Bundle
+from runner.model.events import event_seq_of
+from runner.model.fixtures import RECORDING_GAPS, Backtest, Example, Finding, Fixture
+from runner.model.masking import Masker, texts_in
+from runner.model.requests import StartBacktest
+from runner.operations.access import Actor
+from runner.operations.apps import Apps
+from runner.operations.history import History
+from runner.operations.installations import Installations
+from runner.operations.parts import Operation, Parts, page_of
+from runner.sandbox.job import Program
+from runner.store.search import Row
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 4
+_HEARTBEAT_SECONDS = 0.5
+_ABANDONED = timedelta(seconds=30)
+Side = tuple[Bundle, Program]
+
+
+class Backtests(Operation):
+    def __init__(
+        self, parts: Parts, apps: Apps, installations: Installations, history: History
+    ) -> None:
+        super().__init__(parts)
+        self._apps, self._installations, self._history = apps, installations, history
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def fixture(self, actor: Actor, run_id: str, attempt: int | None = None) -> Fixture:
+        actor.require("pull runs")
+        return await self._fixture(await self._history.find_run(actor, run_id), attempt)
+
+    async def _fixture(self, run: Row, number: int | None = None) -> Fixture:
+        store = self._store
+        attempts = [
+            x for x in await self._history.attempts_of(run) if number in (None, x.result.attempt)
+        ]
+        if not attempts:
+            raise Conflict("This run has no such attempt that has ended, or it is past retention.")
+        attempt = next((x for x in reversed(attempts) if "seed" in x.notes), attempts[-1])
+        event = await store.events.read(event_seq_of(run["id"]))
+        installation = self._catalog.installations.get(run["tenant"], run["app"])
+        if event is None or installation is None:
+            raise Conflict(
+                "This run's event is past retention, or its installation has been removed."
+            )
+        stored = store.keyring.open(installation.sealed, installation.purpose)
+        private = self._installations.private_names(installation)
+        masker = Masker(texts_in([stored.get(name) for name in private - {*installation.hidden}]))
+        return make_fixture(
+            attempt.result,
+            attempt.notes,
+            await store.results.recording_of(attempt),
+            await store.events.fetch_body(event),
+            stored,
+            private,
+            masker,
+            store.layout.hash_seed,
+        )
+
+    async def start(self, actor: Actor, request: StartBacktest) -> Backtest:
+        built = await self._apps.build(actor, request.files)
+        name, library = built.bundle.manifest.name, self._parts.library
+        if len(self._tasks) >= _AT_ONCE:
+            raise LimitReached(f"At most {_AT_ONCE} backtests run at once.", retry_after=10)
+        app = self._catalog.app(name)
+        version = app and self._catalog.versions.get(name, app.live)
+        await self._search.index.catch_up()
+        runs = (
+            await self._search.runs(actor.scope, request.runs, app=name, attempted=True)
+            if version
+            else []
+        )
+        report = Backtest(
+            id=new_id("bt"),
+            app=name,
+            status="running",
+            live_version=version and version.number,
+            created_at=now(),
+            created_by=actor.name,
+            updated_at=now(),
+            total=len(runs),
+        )
+        candidate = live = (built.bundle, built.program)
+        if version is not None:
+            live = (
+                Bundle(await library.files(version), version.manifest),
+                await library.program(version),
+            )
+        await self._save(report)
+        for tenant in {run["tenant"] for run in runs}:
+            await self._store.records.put(
+                f"backtested.{tenant}.{digest(report.id)}", 1, ttl=self._settings.retention
+            )
+        task = asyncio.create_task(self._run(report, runs, live, candidate))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return report
+
+    async def _save(self, report: Backtest, **changes: object) -> None:
+        report = report.model_copy(update={"updated_at": now(), **changes})
+        await self._store.records.put(
+            f"backtest.{digest(report.id)}", report, ttl=self._settings.retention
+        )
+
+    async def _run(self, report: Backtest, runs: list[Row], live: Side, candidate: Side) -> None:
+        findings = Findings()
+
+        async def judge_all() -> None:
+            for run in runs:  # one at a time and at the lowest priority, so live traffic goes first
+                findings.add(*await self._judge(run, live, candidate))
+
+        work = asyncio.create_task(judge_all())
+        try:
+            while not work.done():
+                await asyncio.wait([work], timeout=_HEARTBEAT_SECONDS)
+                await self._save(report, done=sum(findings.counts.values()), counts=findings.counts)
+            await work
+            kept = max(1, int(self._settings.retention))
+            await self._store.files.put(
+                f"backtests.{digest(report.id)}", dumps(findings.listed()), kept
+            )
+            await self._save(report, status="finished", done=len(runs), counts=findings.counts)
+        except HookrunnerError as error:
+            log.warning("A backtest stopped: %s", error)  # and its report goes stale, which says so
+        finally:
+            work.cancel()
+
+    async def _judge(self, run: Row, live: Side, candidate: Side) -> tuple[Example, Judgement]:
+        try:
+            fixture = await self._fixture(run)
+        except (Conflict, NotFound) as error:
+            event = await self._store.events.read(event_seq_of(run["id"]))
+            about = (event.correlation_id, event.type) if event else ("", "")
+            example = Example(correlation_id=about[0], run_id=run["id"], event_type=about[1])
+            return example, ("cannot_tell", error.message, None)
+        meta = fixture.meta
+        example = Example(
+            correlation_id=meta["correlation_id"], run_id=run["id"], event_type=meta["type"]
+        )
+        if fixture.recording in RECORDING_GAPS:
+            return example, ("cannot_tell", RECORDING_GAPS[fixture.recording], None)
+        return example, judge(
+            fixture, await self._play(fixture, live), await self._play(fixture, candidate)
+        )
+
+    async def _play(self, fixture: Fixture, side: Side) -> Played:
+        playback = Playback.of(fixture, *side)
+        return Played(
+            await playback.run(self._parts.library.executor, background=True), playback.host.made
+        )
+
+    def _current(self, report: Backtest) -> Backtest:
+        if report.status == "running" and now() - report.updated_at > _ABANDONED:
+            error = "The process that ran this backtest stopped. Start it again."
+            return report.model_copy(update={"status": "failed", "error": error})
+        return report
+
+    async def get(self, actor: Actor, id: str) -> Backtest:
+        actor.require("read code")
+        report = await self._store.records.load(Backtest, f"backtest.{digest(id)}")
+        if report is None or not actor.may("read code", app=report.app):
+            raise NotFound(f"There is no backtest {id[:80]!r}.")
+        if report.status != "finished":
+            return self._current(report)
+        findings = loads(await self._store.files.get(f"backtests.{digest(id)}"))
+        return report.model_copy(
+            update={"findings": [Finding.model_validate(each) for each in findings]}
+        )
+
+    async def page(
+        self, actor: Actor, app: str | None = None, limit: int = 100, cursor: str | None = None
+    ) -> Page[Backtest]:
+        """Without their findings."""
+        actor.require("read code", app=app)
+        every = await self._store.records.all(Backtest, "backtest.*")
+        found = (
+            self._current(x)
+            for x in every
+            if app in (None, x.app) and actor.may("read code", app=x.app)
+        )
+        return page_of(found, lambda each: each.id, limit, cursor, newest_first=True)
+
+    async def forget_tenant(self, tenant: str) -> None:
+        """A report may quote a tenant's results."""
+        async for key, _, _ in self._store.records.items(f"backtested.{tenant}.*"):
+            await self._store.records.remove(f"backtest.{key.rpartition('.')[2]}")
+            await self._store.files.remove(f"backtests.{key.rpartition('.')[2]}")
+        await self._store.records.remove(f"backtested.{tenant}.*")
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)

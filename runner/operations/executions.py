@@ -1,0 +1,182 @@
+"""What is done inside a workbench sandbox: running code, moving files, installing packages."""
+
+import asyncio
+import base64
+import mimetypes
+from collections.abc import AsyncIterator
+from typing import Any
+
+from runner.errors import Conflict, Forbidden, HookrunnerError, InvalidInput
+from runner.governance.governor import Asker
+from runner.model.base import Page, loads, new_id, show_duration
+from runner.model.events import PLATFORM, Event
+from runner.model.policy import read_rules
+from runner.model.sandboxes import Execute, FileView, SandboxView, StoredSandbox
+from runner.operations.access import Actor
+from runner.operations.history import History
+from runner.operations.parts import Operation, Parts
+from runner.operations.sandboxes import Sandboxes
+from runner.workbench.bench import TENANT, hand_over, take_over
+from runner.workbench.files import names_in
+
+_USABLE = ("ready", "running")
+_PING_SECONDS = 3
+
+
+class Executions(Operation):
+    def __init__(self, parts: Parts, sandboxes: Sandboxes, history: History) -> None:
+        super().__init__(parts)
+        self._sandboxes, self._history = sandboxes, history
+
+    async def _usable(self, actor: Actor, id: str, capability: str | None = None) -> StoredSandbox:
+        sandbox = await self._sandboxes.find(actor, id)
+        if sandbox.status not in _USABLE:
+            raise Conflict(
+                f"The sandbox is {sandbox.status}. {sandbox.error or 'Create a new one.'}"
+            )
+        if capability is not None and capability not in sandbox.policy["capabilities"]:
+            raise Forbidden(f"This sandbox's policy lacks the capability {capability!r}.")
+        return sandbox
+
+    async def _enforce(self, actor: Actor, action: str, **context: Any) -> None:
+        await self._parts.governor.enforce(action, context, Asker(actor.name, TENANT, "sandbox"))
+
+    def _code_may_delete(self, sandbox: StoredSandbox) -> bool:
+        """The kernel cannot ask about each path, so any rule against deleting stops it all."""
+        rules = read_rules(self._parts.governor.rules_text)
+        guarded = any(
+            x.action == "delete_files" and x.effect != "allow" and x.covers(TENANT, "sandbox")
+            for x in rules
+        )
+        return "delete_files" in sandbox.policy["capabilities"] and not guarded
+
+    async def _event(self, actor: Actor, request: Execute) -> dict[str, Any] | None:
+        if request.event_number is not None:
+            event = await self._history.event(actor, request.event_number)
+        elif request.event is not None:
+            event = Event(
+                TENANT,
+                "sample",
+                PLATFORM,
+                new_id("evt"),
+                "",
+                request.event.encode("utf-8", "replace"),
+            )
+        else:
+            return None
+        about = {
+            name: getattr(event, name)
+            for name in ("type", "source", "id", "content_type", "headers")
+        }
+        return about | {
+            "correlation_id": new_id("sbx"),
+            "blob": await hand_over(self._store, event.body),
+        }
+
+    async def execute(
+        self, actor: Actor, id: str, request: Execute
+    ) -> AsyncIterator[dict[str, Any]]:
+        """Checks all that it can first, and then gives the lines as they happen."""
+        sandbox = await self._usable(actor, id)
+        if request.timeout > self._settings.max_timeout:
+            raise InvalidInput(f"timeout: at most {show_duration(self._settings.max_timeout)}.")
+        await self._enforce(actor, "execute_code", command=request.code)
+        order = request.model_dump(include={"code", "timeout", "iparams"}) | {
+            "event": await self._event(actor, request),
+            "policy": sandbox.policy,
+            "wheels": sandbox.wheels,
+            "deletes": self._code_may_delete(sandbox),
+        }
+        if sandbox.status == "ready":
+            await self._sandboxes.change(sandbox, _USABLE, status="running")
+        return self._lines(sandbox, order)
+
+    async def _lines(
+        self, sandbox: StoredSandbox, order: dict[str, Any]
+    ) -> AsyncIterator[dict[str, Any]]:
+        lines: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+        call = asyncio.create_task(
+            self._sandboxes.ask(
+                sandbox, "execute", order["timeout"] + 120, lines.put_nowait, **order
+            )
+        )
+        call.add_done_callback(lambda _: lines.put_nowait(None))
+        try:
+            while line := await self._next(sandbox, lines):
+                yield line
+            ending = call.result()
+            for path in ending["pictures"]:
+                picture = base64.b64encode(await self._read(sandbox, path)).decode()
+                yield {"image": picture, "path": path, "media_type": mimetypes.guess_type(path)[0]}
+        except HookrunnerError as error:
+            ending = {"error": {"kind": "internal", "message": error.message}, "exit_code": 1}
+        finally:
+            call.cancel()
+        if ending.get("dropped"):
+            yield {
+                "text": f"[{ending['dropped']:,} more lines were dropped, past the log limits]\n"
+            }
+        fault = ending["error"]
+        if fault is not None and not fault["message"].startswith("SystemExit"):
+            yield {
+                "error": fault["message"],
+                "kind": fault["kind"],
+                "traceback": fault.get("traceback"),
+            }
+        elif fault is None and order["event"] is not None:
+            yield {"result": ending["result"]}
+        yield {
+            "exit_code": ending["exit_code"],
+            "timed_out": bool(fault and fault["kind"] == "timeout"),
+        }
+
+    async def _next(self, sandbox: StoredSandbox, lines: "asyncio.Queue[Any]") -> Any:
+        while True:
+            try:
+                async with asyncio.timeout(_PING_SECONDS):
+                    return await lines.get()
+            except TimeoutError:
+                await self._sandboxes.ask(sandbox, "ping", 10)
+
+    async def _read(self, sandbox: StoredSandbox, path: str) -> bytes:
+        return await take_over(self._store, await self._sandboxes.ask(sandbox, "read", path=path))
+
+    async def _with_files(self, actor: Actor, id: str) -> StoredSandbox:
+        sandbox = await self._sandboxes.find(actor, id, "read code")
+        if sandbox.status == "terminated" or "files are gone" in (sandbox.error or ""):
+            raise Conflict(f"The sandbox is {sandbox.status}, and its files are gone.")
+        return sandbox
+
+    async def files(self, actor: Actor, id: str) -> Page[FileView]:
+        blob = await self._sandboxes.ask(await self._with_files(actor, id), "list")
+        return Page(items=[FileView(**each) for each in loads(await take_over(self._store, blob))])
+
+    async def download(self, actor: Actor, id: str, path: str) -> bytes:
+        return await self._read(await self._with_files(actor, id), path)
+
+    async def upload(self, actor: Actor, id: str, path: str, data: bytes) -> FileView:
+        sandbox, path = await self._usable(actor, id), "/".join(names_in(path))
+        await self._sandboxes.ask(
+            sandbox, "write", path=path, blob=await hand_over(self._store, data)
+        )
+        return FileView(path=path, size=len(data))
+
+    async def delete_file(self, actor: Actor, id: str, path: str) -> None:
+        sandbox, path = await self._usable(actor, id, "delete_files"), "/".join(names_in(path))
+        inside = [
+            x.path for x in (await self.files(actor, id)).items if x.path.startswith(path + "/")
+        ]
+        paths = [path, *inside]
+        await self._enforce(
+            actor,
+            "delete_files",
+            path=paths if inside else path,
+            count=len(inside) or 1,
+            sandbox=id,
+        )
+        await self._sandboxes.ask(sandbox, "delete", path=path)
+
+    async def install(self, actor: Actor, id: str, packages: list[str]) -> SandboxView:
+        sandbox = await self._usable(actor, id, "install_packages")
+        changes = await self._sandboxes.with_packages(sandbox, packages)
+        return (await self._sandboxes.change(sandbox, _USABLE, **changes)).view()

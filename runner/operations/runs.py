@@ -1,0 +1,109 @@
+"""Replays and terminates runs."""
+
+from dataclasses import replace
+
+from runner.errors import Conflict, InvalidInput, NotFound
+from runner.ingress.intake import Intake
+from runner.model.base import loads, new_id
+from runner.model.events import event_seq_of
+from runner.model.requests import Replay, ReplayMany
+from runner.model.runs import FINAL, Result
+from runner.model.views import Replayed, Replays
+from runner.operations.access import Actor
+from runner.operations.history import History
+from runner.operations.parts import Operation, Parts
+from runner.store.search import Row
+
+
+class Runs(Operation):
+    def __init__(self, parts: Parts, history: History, intake: Intake) -> None:
+        super().__init__(parts)
+        self._history, self._intake = history, intake
+
+    async def terminate(self, actor: Actor, run_id: str) -> Result:
+        actor.require("operate")
+        run = await self._history.find_run(actor, run_id)
+        request = {"do": "terminate", "run_id": run_id}
+        if run["status"] in FINAL or not await self._store.call_partition(run["tenant"], request):
+            raise Conflict("This run has already ended.")
+        await self._audit(actor, "terminate", run["tenant"], run["app"], run_id=run_id)
+        return await self._history.run(actor, run_id)
+
+    async def replay(self, actor: Actor, run_id: str, request: Replay) -> Replayed:
+        actor.require("operate")
+        run = await self._history.find_run(actor, run_id)
+        replayed = await self._replay(run, request)
+        details = {"run_id": run_id, "fresh": request.fresh, "edited": request.event is not None}
+        await self._audit(actor, "replay", run["tenant"], run["app"], **details)
+        return replayed
+
+    async def _replay(self, run: Row, request: Replay) -> Replayed:
+        """A copy of the event is stored for this one installation, so the new run joins the end."""
+        tenant, app = run["tenant"], run["app"]
+        if run["status"] not in FINAL:
+            raise Conflict(
+                f"This run is {run['status']}. Wait for it to end, or terminate it first."
+            )
+        if self._catalog.installations.get(tenant, app) is None:
+            raise Conflict(f"{app} is no longer installed for {tenant}. Install it first.")
+        if (old := await self._store.events.read(event_seq_of(run["id"]))) is None:
+            raise NotFound("This run's event is past retention.")
+        event = replace(
+            await self._store.events.fetch_body(old),
+            replay={"app": app, "of": run["id"], "steps": new_id("replay")},
+        )
+        if request.event is not None:
+            event = replace(event, body=request.event.encode("utf-8", "replace"))
+            if problem := event.unreadable():
+                raise InvalidInput(problem)
+        self._intake.check_quota(tenant, len(event.body))
+        if not request.fresh:
+            async for key, data, _ in self._store.steps.items(
+                f"{tenant}.{old.steps_scope(run['id'])}.*"
+            ):
+                await self._store.steps.put(
+                    f"{tenant}.{event.steps_scope('')}.{key.rpartition('.')[2]}", loads(data)
+                )
+        stored, _ = await self._store.events.append(event, once=False)
+        return Replayed(
+            run_id=stored.run_id(app), replay_of=run["id"], correlation_id=event.correlation_id
+        )
+
+    async def replay_many(self, actor: Actor, request: ReplayMany) -> Replays:
+        actor.require("operate")
+        await self._search.index.catch_up()
+        rows, skipped = await self._matching(actor, request)
+        replayed = []
+        for run in () if request.dry_run else rows:
+            try:
+                replayed.append(await self._replay(run, Replay(fresh=request.fresh)))
+            except (Conflict, NotFound) as error:
+                skipped[run["id"]] = error.message
+        if replayed:
+            chosen = request.model_dump(
+                mode="json", exclude_defaults=True, exclude={"tenant", "app"}
+            )
+            await self._audit(
+                actor, "replay", request.tenant, request.app, count=len(replayed), **chosen
+            )
+        return Replays(matched=[run["id"] for run in rows], replayed=replayed, skipped=skipped)
+
+    async def _matching(
+        self, actor: Actor, request: ReplayMany
+    ) -> tuple[list[Row], dict[str, str]]:
+        if request.run_ids is not None:
+            found = {
+                id: await self._search.runs(actor.scope, 1, run_id=id)
+                for id in sorted(request.run_ids)
+            }
+            missing = {id: "There is no such run." for id, rows in found.items() if not rows}
+            return [rows[0] for rows in found.values() if rows], missing
+        rows = await self._search.runs(
+            actor.scope,
+            request.limit,
+            **request.model_dump(include={"tenant", "app", "status", "cause"}),
+            since=request.since.timestamp() if request.since else None,
+            until=request.until.timestamp() if request.until else None,
+            not_replayed=not request.again,
+        )
+        return rows[::-1], {}

@@ -1,0 +1,257 @@
+"""A workbench sandbox's record and its states. Any API process can serve any sandbox."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, get_args
+
+from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound, TooLarge, Unavailable
+from runner.model.base import Page, dumps, new_id, now, show_duration
+from runner.model.outcome import LogEntry
+from runner.model.sandboxes import (
+    ACTIVE,
+    AddLog,
+    CreateSandbox,
+    Explanation,
+    Finish,
+    PolicyRequest,
+    SandboxPolicy,
+    SandboxStats,
+    SandboxStatus,
+    SandboxView,
+    StoredSandbox,
+)
+from runner.operations.access import Actor
+from runner.operations.parts import Operation, page_of
+from runner.store.streams import FEED_LENGTH
+from runner.workbench import policy as policies
+
+_MOVES = {
+    "start": (("ready",), "running"),
+    "complete": (("running",), "completed"),
+    "fail": (ACTIVE, "failed"),
+}
+_MAX_NOTE = 64 << 10
+_KEPT_SECONDS = 8 * 86400
+
+
+def _missing(id: str) -> NotFound:
+    return NotFound(f"There is no sandbox {id[:80]!r}.")
+
+
+def _check_size(name: str, value: object) -> None:
+    if len(dumps(value)) > _MAX_NOTE:
+        raise TooLarge(f"{name} is over the limit of {_MAX_NOTE >> 10}KiB.")
+
+
+class Sandboxes(Operation):
+    def explain(self, actor: Actor, request: PolicyRequest) -> Explanation:
+        actor.require("use sandboxes")
+        return policies.resolve(self._settings, request)
+
+    async def create(self, actor: Actor, request: CreateSandbox) -> SandboxView:
+        explained = self.explain(actor, request)
+        _check_size("metadata", request.metadata)
+        sandbox = StoredSandbox(
+            **request.model_dump(include={"lang", "timeout", "task_id", "metadata"}),
+            **explained.model_dump(include={"policy", "origins"}),
+            id=new_id("sbx"),
+            status="initializing",
+            owner=actor.owner_name,
+            token_id=actor.token.id,
+            created_at=now(),
+            expires_at=now() + timedelta(seconds=request.timeout),
+        )
+        await self._count_in(actor, sandbox)
+        await self._store.records.put(f"sandbox.{sandbox.id}", sandbox, ttl=_KEPT_SECONDS)
+        try:
+            order = {"id": sandbox.id, "expires": sandbox.expires_at.timestamp()}
+            sandbox = sandbox.model_copy(
+                update={"worker": await self._store.calls.call("workbench.any", order)}
+            )
+            changes = {"worker": sandbox.worker, "status": "ready"}
+            if packages := policies.template_of(self._settings, request.template).packages:
+                changes |= await self.with_packages(sandbox, packages)
+        except HookrunnerError as error:
+            await self.change(sandbox, ACTIVE, status="failed", error=error.message)
+            raise
+        return (await self.change(sandbox, ("initializing",), **changes)).view()
+
+    async def _count_in(self, actor: Actor, sandbox: StoredSandbox) -> None:
+        """Counted first and checked after, so that racing requests cannot pass the cap together."""
+        records, live = self._store.records, f"live.{actor.token.id}"
+        async with records.lock(live):
+            await records.put(f"{live}.{sandbox.id}", 1, ttl=sandbox.timeout)
+            if await records.count(f"{live}.*") > self._settings.sandboxes_per_token:
+                await self._all(actor)  # some may have lost their worker
+            if await records.count(f"{live}.*") > self._settings.sandboxes_per_token:
+                await records.remove(f"{live}.{sandbox.id}")
+                raise LimitReached(
+                    f"This token has {self._settings.sandboxes_per_token} live sandboxes, which "
+                    "is its "
+                    "cap (`sandboxes_per_token`). Delete some."
+                )
+
+    async def with_packages(self, sandbox: StoredSandbox, packages: list[str]) -> dict[str, Any]:
+        packages = list(dict.fromkeys([*sandbox.packages, *packages]))
+        wheels = await self._parts.library.store_wheels(packages)
+        await self.ask(sandbox, "packages", 330, wheels=wheels)
+        return {"packages": packages, "wheels": wheels}
+
+    async def ask(
+        self,
+        sandbox: StoredSandbox,
+        do: str,
+        patience: float = 30,
+        on_item: Any = None,
+        **request: Any,
+    ) -> Any:
+        if not sandbox.worker:
+            raise Conflict(f"The sandbox is {sandbox.status}, and has no worker.")
+        request |= {"do": do, "id": sandbox.id}
+        return await self._store.calls.call(
+            f"workbench.{sandbox.worker}", request, patience, on_item
+        )
+
+    async def _tell(self, sandbox: StoredSandbox, do: str) -> bool:
+        try:
+            await self.ask(sandbox, do, 5)
+        except (Unavailable, NotFound, Conflict):
+            return False
+        return True
+
+    async def change(
+        self, sandbox: StoredSandbox, allowed: Sequence[str], **changes: Any
+    ) -> StoredSandbox:
+        """Of two racing moves, one finds the state changed, and gets a Conflict."""
+        ends = changes.get("status", ACTIVE[0]) not in ACTIVE
+
+        def move(old: StoredSandbox | None) -> StoredSandbox:
+            if old is None:
+                raise _missing(sandbox.id)
+            if old.status not in allowed:
+                raise Conflict(
+                    f"The sandbox is {old.status}, and this needs it {' or '.join(allowed)}."
+                )
+            return old.model_copy(
+                update=changes | ({"finished_at": old.finished_at or now()} if ends else {})
+            )
+
+        moved = await self._store.records.update(
+            StoredSandbox, f"sandbox.{sandbox.id}", move, _KEPT_SECONDS
+        )
+        if ends:
+            await self._store.records.remove(f"live.{moved.token_id}.{moved.id}")
+        return moved
+
+    async def _current(self, sandbox: StoredSandbox, alive: dict[str, bool]) -> StoredSandbox:
+        """Timeouts and dead workers are noticed by whoever looks next."""
+        if sandbox.status not in ACTIVE:
+            return sandbox
+        if sandbox.worker and sandbox.worker not in alive:
+            alive[sandbox.worker] = await self._tell(sandbox, "ping")
+        if sandbox.expires_at <= now():
+            error = f"The sandbox passed its timeout of {show_duration(sandbox.timeout)}."
+        elif not alive.get(sandbox.worker, True):
+            error = (
+                "The worker that held this sandbox stopped, and its files are gone. Create a "
+                "new one."
+            )
+        else:
+            return sandbox
+        try:
+            return await self.change(sandbox, ACTIVE, status="failed", error=error)
+        except Conflict:
+            return await self._store.records.load(StoredSandbox, f"sandbox.{sandbox.id}") or sandbox
+
+    async def find(self, actor: Actor, id: str, action: str = "use sandboxes") -> StoredSandbox:
+        actor.require(action)
+        valid = re.fullmatch(r"sbx_[0-9a-f]{25}", id)
+        sandbox = await self._store.records.load(StoredSandbox, f"sandbox.{id}") if valid else None
+        if sandbox is None or not actor.owns(sandbox.owner):
+            raise _missing(id)
+        return await self._current(sandbox, {})
+
+    async def get(self, actor: Actor, id: str) -> SandboxView:
+        return (await self.find(actor, id, "read code")).view()
+
+    async def _all(self, actor: Actor) -> list[StoredSandbox]:
+        actor.require("read code")
+        every, alive = await self._store.records.all(StoredSandbox, "sandbox.*"), dict[str, bool]()
+        return [await self._current(each, alive) for each in every if actor.owns(each.owner)]
+
+    async def page(
+        self,
+        actor: Actor,
+        status: str | None = None,
+        task_id: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page[SandboxView]:
+        found = (
+            x.view()
+            for x in await self._all(actor)
+            if status in (None, x.status) and task_id in (None, x.task_id)
+        )
+        return page_of(found, lambda each: each.id, limit, cursor, newest_first=True)
+
+    async def stats(self, actor: Actor) -> SandboxStats:
+        counts = Counter[str](each.status for each in await self._all(actor))
+        by_status = {status: counts[status] for status in get_args(SandboxStatus)}
+        return SandboxStats(
+            total=counts.total(), active=sum(counts[x] for x in ACTIVE), by_status=by_status
+        )
+
+    async def move(
+        self, actor: Actor, id: str, move: str, finish: Finish | None = None
+    ) -> SandboxView:
+        allowed, status = _MOVES[move]
+        _check_size("result", finish and finish.result)
+        ending = finish.model_dump() if finish else {}
+        sandbox = await self.change(await self.find(actor, id), allowed, status=status, **ending)
+        if status not in ACTIVE:
+            await self._tell(sandbox, "stop")
+        return sandbox.view()
+
+    async def delete(self, actor: Actor, id: str) -> SandboxView:
+        sandbox = await self.change(
+            await self.find(actor, id), get_args(SandboxStatus), status="terminated"
+        )
+        await self._tell(sandbox, "drop")
+        return sandbox.view()
+
+    async def cleanup(self, actor: Actor, older_than: float) -> int:
+        actor.require("use sandboxes")
+        every, before = await self._all(actor), now() - timedelta(seconds=older_than)
+        old = [
+            each for each in every if each.finished_at is not None and each.finished_at <= before
+        ]
+        for sandbox in old:
+            await self._tell(sandbox, "drop")
+            await self._store.feeds.remove(f"sandboxes.{sandbox.id}")
+            await self._store.records.remove(f"sandbox.{sandbox.id}")
+        return len(old)
+
+    async def add_log(self, actor: Actor, id: str, request: AddLog) -> LogEntry:
+        entry = LogEntry(time=now(), level=request.level, message=request.message, fields={})
+        await self._store.feeds.add(f"sandboxes.{(await self.find(actor, id)).id}", entry)
+        return entry
+
+    async def logs(self, actor: Actor, id: str, limit: int = FEED_LENGTH) -> Page[LogEntry]:
+        """The last ones, oldest first."""
+        sandbox = await self.find(actor, id, "read code")
+        found = await self._store.feeds.newest(f"sandboxes.{sandbox.id}", limit)
+        return Page(items=[LogEntry.model_validate(item) for _, item in reversed(found)])
+
+    async def change_policy(
+        self, actor: Actor, id: str, constraints: SandboxPolicy, apply: bool
+    ) -> Explanation:
+        """Applying stops what is running. The files stay, and the next run has the new policy."""
+        sandbox = await self.find(actor, id)
+        current = Explanation(policy=sandbox.policy, origins=sandbox.origins)
+        new = policies.change(self._settings, current, constraints)
+        if apply:
+            await self.change(sandbox, ACTIVE, policy=new.policy, origins=new.origins)
+            await self._tell(sandbox, "stop")
+        return new

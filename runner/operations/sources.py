@@ -1,0 +1,118 @@
+"""A tenant's signed webhook URLs."""
+
+from runner.errors import InvalidInput, NotFound
+from runner.ingress.schemes import SCHEMES
+from runner.model.base import Page, check_name, check_tenant, now
+from runner.model.catalog import Source, SourceOptions
+from runner.model.documents import suggestion
+from runner.model.events import PLATFORM, TENANT_SOURCE
+from runner.model.requests import PutSource, RotateSource
+from runner.model.views import RefusedDelivery, SourceView
+from runner.operations.access import Actor
+from runner.operations.parts import Operation, number_in, page_of
+
+
+class Sources(Operation):
+    """`base` is the URL that the caller reached us at; `public_url` takes its place if set."""
+
+    def _view(self, source: Source, base: str) -> SourceView:
+        url = (
+            f"{(self._settings.public_url or base).rstrip('/')}/hooks/{source.tenant}/{source.name}"
+        )
+        return SourceView(**source.model_dump(), url=url)
+
+    def page(
+        self,
+        actor: Actor,
+        base: str,
+        tenant: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page[SourceView]:
+        actor.require("read a tenant's set-up", tenant=tenant)
+        found = (
+            x
+            for x in self._catalog.sources.all()
+            if tenant in (None, x.tenant) and actor.scope.covers(x.tenant, None)
+        )
+        page = page_of(found, lambda each: f"{each.tenant} {each.name}", limit, cursor)
+        return Page(items=[self._view(each, base) for each in page.items], next=page.next)
+
+    def _with_secrets(self, source: Source, secrets: list[str]) -> Source:
+        secrets = list(dict.fromkeys(secret.strip() for secret in secrets))
+        if not all(secrets):
+            raise InvalidInput("A secret cannot be blank.")
+        for secret in secrets if (check := SCHEMES[source.scheme].check_secret) else ():
+            check(secret)  # type: ignore[misc]
+        sealed = self._store.keyring.seal(secrets, source.purpose)
+        return source.model_copy(update={"sealed": sealed, "secret_count": len(secrets)})
+
+    async def put(
+        self, actor: Actor, base: str, tenant: str, name: str, request: PutSource
+    ) -> SourceView:
+        actor.require("install", tenant=tenant)
+        if check_name(name, "source") in (PLATFORM, TENANT_SOURCE):
+            raise InvalidInput(f"The source name {name!r} is reserved. Choose another.")
+        if request.scheme not in SCHEMES:
+            raise InvalidInput(
+                f"scheme: {request.scheme[:40]!r} is not one. "
+                f"{suggestion(request.scheme, list(SCHEMES))}"
+            )
+        if (request.rate_limit or 0) > self._settings.source_rate_limit and not actor.may(
+            "operate"
+        ):
+            raise InvalidInput(f"rate_limit: at most {self._settings.source_rate_limit:g}.")
+        source = Source(
+            tenant=check_tenant(tenant),
+            name=name,
+            scheme=request.scheme,
+            sealed="",
+            secret_count=0,
+            options=SourceOptions(**request.model_dump()),
+            created_at=now(),
+        )
+        source = await self._catalog.sources.put(
+            tenant, name, self._with_secrets(source, request.secrets)
+        )
+        await self._audit(actor, "put_source", tenant, source=name, scheme=request.scheme)
+        return self._view(source, base)
+
+    def _find(self, actor: Actor, action: str, tenant: str, name: str) -> Source:
+        actor.require(action, tenant=tenant)
+        if (source := self._catalog.sources.get(tenant, name)) is None:
+            raise NotFound(f"{tenant[:140]!r} has no source {name[:80]!r}.")
+        return source
+
+    async def rotate(
+        self, actor: Actor, base: str, tenant: str, name: str, request: RotateSource
+    ) -> SourceView:
+        found = self._find(actor, "install", tenant, name)
+
+        def change(old: Source | None) -> Source:
+            old = old or found
+            older = self._store.keyring.open(old.sealed, old.purpose)
+            return self._with_secrets(old, [request.secret, *older[: request.keep]])
+
+        source = await self._catalog.sources.update(tenant, name, change)
+        await self._audit(actor, "rotate_source", tenant, source=name)
+        return self._view(source, base)
+
+    async def remove(self, actor: Actor, tenant: str, name: str) -> None:
+        self._find(actor, "install", tenant, name)
+        await self._catalog.sources.delete(tenant, name)
+        await self._store.feeds.remove(f"refusals.{tenant}.{name}")
+        await self._audit(actor, "remove_source", tenant, source=name)
+
+    async def refusals(
+        self,
+        actor: Actor,
+        tenant: str,
+        name: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page[RefusedDelivery]:
+        actor.require("read a tenant's set-up", tenant=tenant)
+        pattern = f"refusals.{check_tenant(tenant)}.{check_name(name, 'source') if name else '*'}"
+        found = await self._store.feeds.newest(pattern, limit, number_in(cursor))
+        items = [RefusedDelivery.model_validate(item) for _, item in found]
+        return Page(items=items, next=str(found[-1][0]) if len(found) == limit else None)

@@ -1,0 +1,284 @@
+"""The service, from start to stop. Parts stop in the reverse of the order that they start in."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+import uvloop
+from pydantic import SecretStr
+
+from runner.api.app import build_app
+from runner.capabilities.context import Services
+from runner.capabilities.tools import load_tools
+from runner.capabilities.transport import PooledTransport
+from runner.console.site import add_console
+from runner.errors import HookrunnerError, SetupError, Unavailable
+from runner.governance.governor import Governor
+from runner.model.documents import read_text
+from runner.model.events import Event
+from runner.operations.everything import Operations
+from runner.operations.parts import Parts
+from runner.operations.retention import Janitor
+from runner.programs.library import Library
+from runner.sandbox.allowlist import allowed_modules
+from runner.sandbox.executor import Executor
+from runner.sandbox.layers import missing_layers
+from runner.service import folder, web
+from runner.service.children import worker_processes
+from runner.settings import Settings, cores
+from runner.store import binary
+from runner.store.connection import connect
+from runner.store.embedded import EmbeddedNats
+from runner.store.index import Index
+from runner.store.search import Search
+from runner.telemetry.export import Export
+from runner.telemetry.logs import configure_logging
+from runner.telemetry.metrics import Metrics
+from runner.workbench.bench import Bench
+from runner.worker.attempts import Attempts
+from runner.worker.worker import Worker
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PORT = 8080
+
+
+def _check(settings: Settings) -> None:
+    if sys.platform != "linux":
+        raise SetupError(
+            "The service needs Linux. `run`, `check` and the client commands work here."
+        )
+    if settings.role != "all" and settings.nats_url is None:
+        raise SetupError(
+            f"--role {settings.role} needs --nats-url, so that the processes share a store."
+        )
+    for layer, why in missing_layers().items():
+        if layer not in settings.allow_missing_layers:
+            raise SetupError(
+                f"The sandbox's {layer} layer does not work here: {why}. To run handlers without "
+                f"it, and trust them, use --allow-missing-layers {layer}."
+            )
+        log.warning("Running without the sandbox's %s layer.", layer)
+
+
+class Service:
+    """`seat` is given only to a further worker process, whose parent holds the data folder."""
+
+    def __init__(self, settings: Settings, seat: str | None = None) -> None:
+        self.settings, self._seat, self._is_child = settings, seat or "", seat is not None
+        self.connection: dict[str, str | None] = {"api_url": None, "token": None}
+        self.stopping = asyncio.Event()
+        self.failure: BaseException | None = None
+        self._stack = AsyncExitStack()
+        self._janitor: Janitor | None = None
+        self._children: list[str] = []
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start()
+        except BaseException:
+            await self._stack.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stopping.set()
+        await self._stack.aclose()
+
+    async def _start(self) -> None:
+        settings, stack = self.settings, self._stack
+        _check(settings)
+        self._tools = load_tools(settings.tools)
+        lock, listener, previous_token = -1, None, None
+        if not self._is_child:
+            lock = stack.enter_context(folder.locked(settings.data))
+            port = (
+                DEFAULT_PORT
+                if settings.port is None and settings.role != "worker"
+                else settings.port
+            )
+            listener = None if port is None else stack.enter_context(web.bind(settings.host, port))
+            self._seat, previous_token = (
+                folder.seat_of(settings.data),
+                folder.take_previous_token(settings.data),
+            )
+        self._export = Export()
+        stack.callback(self._export.close)
+        self._metrics = Metrics(self._export.meter)
+        await self._open_store(lock)
+        operations = None if settings.role == "worker" else await self._start_api(previous_token)
+        if settings.role != "api":
+            await self._start_workers()
+        if listener is not None:
+            app = build_app(
+                operations, self._metrics, self._check_ready, self._scrape, self.stopping
+            )
+            if operations is not None:
+                add_console(app)
+            await stack.enter_async_context(web.serving(app, listener))
+            self.connection["api_url"] = web.url_of(listener)
+        if not self._is_child:
+            folder.write_connection(settings.data, self.connection)
+
+    async def _open_store(self, lock: int) -> None:
+        settings, stack = self.settings, self._stack
+        if settings.nats_url is not None:
+            self.connection["nats_url"] = url = settings.nats_url.get_secret_value()
+        else:
+            nats = EmbeddedNats(
+                await asyncio.to_thread(binary.find_or_fetch, settings), settings, lock
+            )
+            stack.push_async_callback(nats.stop)
+            await nats.start()
+            self.connection["nats_url"] = url = nats.url()
+            self.connection |= {
+                f"nats_{user}_url": nats.url(user) for user in ("publisher", "reader")
+            }
+        self._store = store = await connect(settings, url)
+        stack.push_async_callback(store.close)
+        allowed = allowed_modules(settings.allow_modules, settings.deny_modules)
+        executor = Executor(
+            allowed, hash_seed=store.layout.hash_seed, idle_seconds=settings.snapshot_idle
+        )
+        self._library = Library(
+            store, executor, settings.data / "packages", settings.allow_packages
+        )
+        stack.push_async_callback(self._library.close)
+        self._governor = Governor(store.records, settings.approval_expiry, store.catalog)
+
+    def _keep_running(self, work: Coroutine[Any, Any, None]) -> None:
+        """If it ever ends, the service stops rather than run without it."""
+
+        def ended(task: "asyncio.Task[None]") -> None:
+            if not task.cancelled():
+                self.failure = task.exception()
+                self.stopping.set()
+
+        async def stop() -> None:
+            task.cancel()
+            await asyncio.wait([task])
+
+        task = asyncio.create_task(work)
+        task.add_done_callback(ended)
+        self._stack.push_async_callback(stop)
+
+    async def _start_api(self, previous_token: str | None) -> Operations:
+        settings = self.settings
+        index = Index(self._store, settings.data / "index" / "index.sqlite")
+        self._stack.callback(index.close)
+        parts = Parts(
+            self._store,
+            Search(index),
+            self._library,
+            self._governor,
+            settings,
+            frozenset(self._tools),
+        )
+        operations, self._janitor = Operations(parts), Janitor(parts, self._metrics)
+        self._stack.push_async_callback(operations.backtests.close)
+        self.connection["token"] = await operations.tokens.ensure_operator(previous_token)
+        if (file := settings.policy_file) is not None:
+            if not file.is_file():
+                raise SetupError(f"The `policy_file` {file} does not exist.")
+            await operations.governance.load_rules(
+                read_text(file.read_bytes(), str(file)), str(file)
+            )
+        await index.check_against_store()
+        self._keep_running(index.follow())
+        self._keep_running(self._janitor.run())
+        return operations
+
+    async def _start_workers(self) -> None:
+        settings, store, stack = self.settings, self._store, self._stack
+        transport = PooledTransport(settings.allow_private_networks)
+        stack.push_async_callback(transport.close)
+
+        async def send_event(event: Event, delay: float) -> None:
+            await (store.events.schedule(event, delay) if delay else store.events.append(event))
+
+        services = Services(
+            transport,
+            store.state,
+            store.steps,
+            self._tools,
+            self._governor,
+            send_event,
+            store.keyring,
+        )
+        bench = Bench(
+            store, self._library, services, settings, settings.data / "sandboxes" / self._seat
+        )
+        stack.callback(bench.stop)
+        await bench.start()
+        count = 1 if self._is_child else settings.workers or max(1, cores() // 3)
+        self._children = [
+            f"{self._seat}-{number}" for number in range(1, min(count, store.layout.partitions))
+        ]
+        for_children = {"role": "worker", "nats_url": SecretStr(self.connection["nats_url"] or "")}
+        attempts = Attempts(store, self._library, services, settings, self._metrics, self._export)
+        worker = Worker(self._seat, store, self._library, attempts, settings, self._metrics)
+        children = await stack.enter_async_context(AsyncExitStack())
+        await children.enter_async_context(
+            worker_processes(settings.model_copy(update=for_children), self._children)
+        )
+
+        async def drain() -> None:
+            await asyncio.gather(worker.stop(), children.aclose())
+
+        async def own_metrics(*_: object) -> str:
+            return self._metrics.render().decode()
+
+        await store.calls.offer(f"metrics.{self._seat}", own_metrics)
+        await worker.start()
+        stack.push_async_callback(drain)
+
+    async def _check_ready(self) -> None:
+        if self.stopping.is_set():
+            raise Unavailable("The service is stopping.")
+        await self._store.catalog.sync()
+
+    async def _scrape(self) -> bytes:
+        others = {}
+        try:
+            if self._janitor is not None:
+                await self._janitor.measure()
+            for seat in self._children:
+                others[seat.rpartition("-")[2]] = await self._store.calls.call(
+                    f"metrics.{seat}", {}, 2
+                )
+        except HookrunnerError as error:
+            log.debug("Some metrics are out of date: %s", error)
+        return self._metrics.render(others)
+
+
+def run_until_signalled(service: Service, on_ready: Callable[[Service], object] = id) -> None:
+    """The first SIGINT or SIGTERM drains the runs in flight. A second ends the process."""
+    configure_logging(service.settings.log_level)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    async def run() -> None:
+        def stop() -> None:
+            log.info("Stopping, once the runs in flight have ended.")
+            service.stopping.set()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        async with service:
+            gc.freeze()  # all that was loaded stays, so later collections need not walk it
+            gc.set_threshold(10_000)
+            on_ready(service)
+            await service.stopping.wait()
+        if service.failure is not None:
+            raise service.failure
+
+    uvloop.run(run())

@@ -1,0 +1,1 @@
+"""JetStream, the only source of truth, and the disposable index that is built from it."""

@@ -1,0 +1,82 @@
+"""Requests from one process to another, over NATS, with errors carried across."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from runner.errors import HookrunnerError, Unavailable, error_named
+from runner.model.base import dumps, loads
+from runner.store.wire import Wire
+
+log = logging.getLogger(__name__)
+
+Progress = Callable[[Any], None]
+Procedure = Callable[[dict[str, Any], Callable[[Any], Awaitable[None]]], Awaitable[Any]]
+"""Takes the request, and a function that sends the caller an item before the answer."""
+
+
+class Calls:
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def call(
+        self,
+        name: str,
+        request: dict[str, Any],
+        timeout: float = 15,
+        on_item: Progress | None = None,
+    ) -> Any:
+        def collect(reply: Msg) -> bool:
+            is_item = reply.data.startswith(b'{"item":')
+            if is_item and on_item is not None:
+                on_item(loads(reply.data)["item"])
+            return is_item
+
+        try:
+            reply = await self._wire.ask(
+                f"hookrunner.calls.{name}", dumps(request), timeout=timeout, collect=collect
+            )
+        except Unavailable:
+            raise Unavailable(
+                "No worker answered. Check that one is running, and try again."
+            ) from None
+        answer = loads(reply.data)
+        if "error" in answer:
+            raise error_named(answer["error"])(answer["message"], **answer["details"])
+        return answer["value"]
+
+    async def offer(self, name: str, procedure: Procedure) -> Subscription:
+        """If several processes offer one name, one of them gets each call."""
+
+        async def begin(request: Msg) -> None:
+            task = asyncio.create_task(self._answer(procedure, request))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+        return await self._wire.client.subscribe(f"hookrunner.calls.{name}", "workers", begin)
+
+    async def _answer(self, procedure: Procedure, request: Msg) -> None:
+        async def send_item(item: Any) -> None:
+            await self._wire.tell(request.reply, dumps({"item": item}))
+
+        try:
+            answer = {"value": await procedure(loads(request.data), send_item)}
+        except HookrunnerError as error:
+            answer = {"error": error.code, "message": error.message, "details": error.details}
+        except Exception:
+            log.exception("A call from another process failed.")
+            answer = {"error": "internal", "message": "The worker failed.", "details": {}}
+        try:
+            await self._wire.tell(request.reply, dumps(answer))
+        except HookrunnerError as error:
+            log.warning("An answer could not be sent: %s", error)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)

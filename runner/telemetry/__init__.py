@@ -1,0 +1,1 @@
+"""Correlation IDs, spans, metrics and the service log."""

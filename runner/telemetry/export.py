@@ -1,0 +1,136 @@
+"""Sends spans, metrics and handlers' logs by OTLP, as the standard OTEL_* variables say."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+from runner import __version__
+from runner.errors import SetupError
+from runner.model.base import dumps, printable
+from runner.model.outcome import LogEntry
+from runner.telemetry.spans import wanted_trace_id
+
+_FLUSH_SECONDS = 3
+_EXPORTERS = {
+    "traces": ("trace_exporter", "OTLPSpanExporter", "trace", "ConsoleSpanExporter"),
+    "metrics": ("metric_exporter", "OTLPMetricExporter", "metrics", "ConsoleMetricExporter"),
+    "logs": ("_log_exporter", "OTLPLogExporter", "_logs", "ConsoleLogRecordExporter"),
+}
+_SEVERITIES = {"debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
+
+
+def _option(signal: str, name: str) -> str | None:
+    prefix = "OTEL_EXPORTER_OTLP"
+    return os.environ.get(f"{prefix}_{signal.upper()}_{name}") or os.environ.get(f"{prefix}_{name}")
+
+
+def _exporter(signal: str) -> Any:
+    """Nothing is exported, or even loaded, unless an endpoint or an exporter is named."""
+    choice = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").lower()
+    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or choice == "none":
+        return None
+    module, name, sdk, console = _EXPORTERS[signal]
+    if choice == "console":
+        return getattr(import_module(f"opentelemetry.sdk.{sdk}.export"), console)()
+    if choice != "otlp" and not _option(signal, "ENDPOINT"):
+        return None
+    protocol = "grpc" if _option(signal, "PROTOCOL") == "grpc" else "http"
+    try:
+        return getattr(
+            import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.{module}"), name
+        )()
+    except ImportError:
+        raise SetupError(
+            "OTLP over gRPC needs the package opentelemetry-exporter-otlp-proto-grpc. Install it, "
+            "or set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf."
+        ) from None
+
+
+def _resource() -> Any:
+    from opentelemetry.sdk.resources import Resource
+
+    ours = {"service.version": __version__, "service.instance.id": os.urandom(8).hex()}
+    if "service.name=" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
+        ours["service.name"] = os.environ.get("OTEL_SERVICE_NAME") or "hookrunner"
+    return Resource.create(ours)
+
+
+class Export:
+    """Exporters have bounded queues and their own threads, so a dead collector slows nothing."""
+
+    def __init__(self) -> None:
+        self.meter: Any = None
+        self._logger: Any = None
+        self._providers: list[Any] = []
+        for signal, start in (
+            ("traces", self._traces),
+            ("metrics", self._metrics),
+            ("logs", self._logs),
+        ):
+            if (exporter := _exporter(signal)) is not None:
+                self._providers.append(start(exporter))
+
+    def _traces(self, exporter: Any) -> Any:
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+
+        class EventIds(RandomIdGenerator):
+            def generate_trace_id(self) -> int:
+                return int(wanted_trace_id.get() or "0", 16) or super().generate_trace_id()
+
+        provider = TracerProvider(
+            resource=_resource(), id_generator=EventIds(), shutdown_on_exit=False
+        )
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+        trace.set_tracer_provider(provider)
+        return provider
+
+    def _metrics(self, exporter: Any) -> Any:
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+
+        readers = [PeriodicExportingMetricReader(exporter)]
+        provider = MeterProvider(readers, _resource(), shutdown_on_exit=False)
+        self.meter = provider.get_meter("hookrunner")
+        return provider
+
+    def _logs(self, exporter: Any) -> Any:
+        from opentelemetry.sdk._logs import LoggerProvider
+        from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
+
+        provider = LoggerProvider(_resource(), shutdown_on_exit=False)
+        provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
+        self._logger = provider.get_logger("hookrunner.handlers")
+        return provider
+
+    def handler_logs(self, entries: Iterable[LogEntry], about: dict[str, Any]) -> None:
+        if self._logger is None:
+            return
+        from opentelemetry._logs import SeverityNumber
+
+        for entry in entries:
+            fields = {f"field.{name}": value for name, value in entry.fields.items()} | about
+            self._logger.emit(
+                timestamp=int(entry.time.timestamp() * 1e9),
+                severity_text=printable(entry.level.upper()),
+                severity_number=SeverityNumber(_SEVERITIES.get(entry.level, 9)),
+                body=printable(entry.message),
+                attributes={
+                    printable(name): printable(x if isinstance(x, str) else dumps(x).decode())
+                    for name, x in fields.items()
+                },
+            )
+
+    def close(self) -> None:
+        threads = [threading.Thread(target=each.shutdown, daemon=True) for each in self._providers]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(_FLUSH_SECONDS / len(threads))
+        if any(thread.is_alive() for thread in threads):
+            logging.getLogger(__name__).warning("The collector did not take the last telemetry.")

@@ -1,0 +1,1 @@
+"""Sandboxes that callers create over HTTP, and that live on a worker."""

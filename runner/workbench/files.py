@@ -1,0 +1,83 @@
+"""A sandbox's own files. Paths are walked one name at a time, and no link is followed."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from runner.errors import InvalidInput, LimitReached, NotFound, TooLarge
+from runner.model.base import show_size
+from runner.sandbox import folders
+
+MAX_FILE = 25 << 20
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def names_in(path: str) -> list[str]:
+    names = [name for name in path.split("/") if name not in ("", ".")]
+    if not names or path.startswith("/") or ".." in names or "\0" in path or len(path) > 1024:
+        raise InvalidInput(f"path: {path[:200]!r} is not a relative path inside the sandbox.")
+    return names
+
+
+@contextmanager
+def _parent(folder: str, path: str, make: bool = False) -> Iterator[tuple[int, str]]:
+    *parents, name = names_in(path)
+    fd = os.open(folder, _FOLDER)
+    try:
+        for parent in parents:
+            try:
+                if make:
+                    os.mkdir(parent, dir_fd=fd)
+            except FileExistsError:
+                pass
+            fd, outer = os.open(parent, _FOLDER, dir_fd=fd), fd
+            os.close(outer)
+        yield fd, name
+    except FileNotFoundError:
+        raise NotFound(f"The sandbox has no file {path[:200]!r}.") from None
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or "not valid text"
+        raise InvalidInput(
+            f"path: {path[:200]!r} is not a plain file of the sandbox ({cause})."
+        ) from None
+    finally:
+        os.close(fd)
+
+
+def _opener(parent: int) -> Callable[[str, int], int]:
+    return lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o600, dir_fd=parent)
+
+
+def read(folder: str, path: str) -> bytes:
+    with _parent(folder, path) as (fd, name), open(name, "rb", opener=_opener(fd)) as file:
+        data = file.read(MAX_FILE + 1)
+    if len(data) > MAX_FILE:
+        raise TooLarge(f"The file is over the limit of {show_size(MAX_FILE)} for a download.")
+    return data
+
+
+def write(folder: str, path: str, data: bytes, quota: int) -> None:
+    size, count = folders.usage([folder])
+    replaced = folders.regular_files(folder).get("/".join(names_in(path)))
+    if (
+        size + len(data) - (replaced.st_size if replaced else 0) > quota
+        or count >= folders.MAX_FILES
+    ):
+        raise LimitReached(
+            f"The sandbox's files would be over the quota of {show_size(quota)} or "
+            f"{folders.MAX_FILES:,} files. Delete some."
+        )
+    with (
+        _parent(folder, path, make=True) as (fd, name),
+        open(name, "wb", opener=_opener(fd)) as file,
+    ):
+        file.write(data)
+
+
+def delete(folder: str, path: str) -> None:
+    with _parent(folder, path) as (fd, name):
+        try:
+            os.unlink(name, dir_fd=fd)
+        except IsADirectoryError:
+            shutil.rmtree(name, dir_fd=fd)

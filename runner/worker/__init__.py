@@ -1,0 +1,1 @@
+"""Takes stored events to their final outcomes. docs/architecture.md tells how."""

@@ -1,0 +1,251 @@
+"""Decides which run starts next, so that no tenant holds up another.
+
+Tenants take turns, and so do the installations of one tenant. A *quiet* tenant, with only a few
+runs in hand, has a queue, slots and CPU priority of its own. A *busy* one always gets one run,
+and more only while the CPU has room: hundreds of spinning handlers would all just time out.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.model.runs import AWAITING, PendingRun
+from runner.sandbox.attempt import Attempt
+from runner.worker.backlog import Backlog, lane_of
+
+QUIET_RUNS = 4
+_BUSY_SHARE, _EXTRA_SHARE = 7 / 8, 5 / 8  # of the slots: for busy tenants, and past their first run
+_STARTING_PER_CORE = 4
+_STARTING_SECONDS = 0.25
+_LOOK_SECONDS = 0.01
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """A run in the worker's hands."""
+
+    run: PendingRun
+    quiet: bool
+    began: float
+    task: "asyncio.Task[None] | None" = None
+    attempt: Attempt | None = None
+    executing: bool = False
+    """Whether cancelling the task only stops the handler, and cuts no publish short."""
+    terminate: bool = False
+
+    def wants_cpu(self) -> bool:
+        return self.attempt is None or self.attempt.wants_cpu()
+
+
+@dataclass(slots=True, eq=False)
+class _Lane:
+    name: str
+    tenant: "_Tenant"
+    app: str
+    ready: int = 0
+    running: int = 0
+    listed: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class _Tenant:
+    name: str
+    turns: deque[_Lane] = field(default_factory=deque)
+    ready: int = 0
+    running: int = 0
+    listed: bool = False
+
+    @property
+    def quiet(self) -> bool:
+        return self.ready + self.running <= QUIET_RUNS
+
+
+class Scheduler:
+    """`room(tenant, app)` is how many runs that installation may have now; `work` does one."""
+
+    def __init__(
+        self,
+        slots: int,
+        cores: int,
+        room: Callable[[str, str], int],
+        work: Callable[[Slot], Coroutine[Any, Any, None]],
+    ) -> None:
+        self.backlog = Backlog(self._on_ready)
+        self.active: dict[str, Slot] = {}
+        self._slots, self._gate = slots, _STARTING_PER_CORE * cores
+        self._room, self._work = room, work
+        self._lanes: dict[str, _Lane] = {}
+        self._tenants: dict[str, _Tenant] = {}
+        # Each of these has an entry for the quiet tenants (True) and one for the busy.
+        self._queues: dict[bool, deque[_Tenant]] = {True: deque(), False: deque()}
+        self._starting: dict[bool, set[Slot]] = {True: set(), False: set()}
+        self._spinning: set[Slot] = set()
+        self._loop = asyncio.get_running_loop()
+        self._pump_due = False
+        self._look: asyncio.TimerHandle | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = float("inf")
+
+    def current(self, run_id: str) -> PendingRun | None:
+        return self.active[run_id].run if run_id in self.active else self.backlog.get(run_id)
+
+    def waiting(self, tenant: str) -> int:
+        return self._tenants[tenant].ready if tenant in self._tenants else 0
+
+    def _lane(self, name: str) -> _Lane:
+        if name not in self._lanes:
+            tenant, _, app = name.partition("/")
+            if tenant not in self._tenants:
+                self._tenants[tenant] = _Tenant(tenant)
+            self._lanes[name] = _Lane(name, self._tenants[tenant], app)
+        return self._lanes[name]
+
+    def _on_ready(self, name: str, change: int) -> None:
+        lane = self._lane(name)
+        lane.ready += change
+        lane.tenant.ready += change
+        if change > 0:
+            self._list(lane)
+
+    def reconsider(self, name: str | None = None) -> None:
+        """A lane's room may have changed; with no name, any lane's."""
+        for lane in self._lanes.values() if name is None else filter(None, [self._lanes.get(name)]):
+            self._list(lane)
+
+    def _list(self, lane: _Lane) -> None:
+        tenant = lane.tenant
+        if not lane.listed:
+            lane.listed = True
+            tenant.turns.append(lane)
+        if not tenant.listed:
+            tenant.listed = True
+            self._queues[tenant.quiet].append(tenant)
+        self._pump_soon()
+
+    def _pump_soon(self) -> None:
+        if not self._pump_due:
+            self._pump_due = True
+            self._loop.call_soon(self._pump)
+
+    def _pump(self) -> None:
+        self._pump_due = False
+        for quiet in (True, False):
+            queue, passed = self._queues[quiet], []
+            limit = self._slots if quiet else max(1, int(self._slots * _BUSY_SHARE))
+            while queue and len(self.active) < limit and len(self._starting[quiet]) < self._gate:
+                tenant = queue.popleft()
+                if quiet and not tenant.quiet:
+                    self._queues[False].append(tenant)
+                elif not quiet and tenant.running and not self._has_room_for_extra():
+                    passed.append(tenant)
+                elif lane := self._next_lane(tenant):
+                    self._start(self.backlog.take_next(lane.name), quiet)
+                    self._queues[quiet].append(tenant)
+            queue.extendleft(reversed(passed))
+        if self._look is None and (self._queues[True] or self._queues[False]):
+            self._look = self._loop.call_later(
+                _LOOK_SECONDS * (1 + len(self.active) / 16), self._look_at_cpu
+            )
+
+    def _has_room_for_extra(self) -> bool:
+        hot = len(self._starting[False]) + len(self._spinning)
+        return hot < self._gate and len(self.active) < self._slots * _EXTRA_SHARE
+
+    def _next_lane(self, tenant: _Tenant) -> _Lane | None:
+        """A lane that cannot start a run leaves the turns, until something lists it again."""
+        while tenant.turns:
+            lane = tenant.turns.popleft()
+            if lane.ready and lane.running < self._room(tenant.name, lane.app):
+                tenant.turns.append(lane)
+                return lane
+            lane.listed = False
+            if not lane.ready and not lane.running:
+                del self._lanes[lane.name]
+        tenant.listed = False
+        if not tenant.ready and not tenant.running:
+            del self._tenants[tenant.name]
+        return None
+
+    def _look_at_cpu(self) -> None:
+        """While runs wait: stop counting those that sleep, or wait for a call, as CPU load."""
+        self._look, now = None, time.monotonic()
+        self._spinning.clear()
+        for slot in self.active.values():
+            age = now - slot.began
+            if age < 2 * _LOOK_SECONDS:
+                continue
+            hot = slot.wants_cpu()
+            if not hot or age > _STARTING_SECONDS:
+                self._starting[slot.quiet].discard(slot)
+                if hot and slot.attempt is not None:
+                    self._spinning.add(slot)
+        self._pump()
+
+    def _start(self, run: PendingRun, quiet: bool, terminate: bool = False) -> Slot:
+        lane = self._lane(lane_of(run.tenant, run.app))
+        lane.running += 1
+        lane.tenant.running += 1
+        slot = self.active[run.id] = Slot(run, quiet, time.monotonic(), terminate=terminate)
+        self._starting[quiet].add(slot)
+        slot.task = self._loop.create_task(self._work(slot))
+        slot.task.add_done_callback(lambda _: self._free(slot, lane))
+        return slot
+
+    def _free(self, slot: Slot, lane: _Lane) -> None:
+        """However the task ended, so that no failure leaks a slot."""
+        if self.active.get(slot.run.id) is slot:
+            del self.active[slot.run.id]
+        self._starting[slot.quiet].discard(slot)
+        self._spinning.discard(slot)
+        lane.running -= 1
+        lane.tenant.running -= 1
+        self._list(lane)
+
+    def wake_at(self, due: float | None) -> None:
+        if due is not None and due < self._alarm_at:
+            if self._alarm is not None:
+                self._alarm.cancel()
+            self._alarm_at = due
+            # At least once a minute, in case the clock is set.
+            self._alarm = self._loop.call_later(min(max(due - time.time(), 0.001), 60), self._wake)
+
+    def _wake(self) -> None:
+        self._alarm, self._alarm_at = None, float("inf")
+        self.wake_at(self.backlog.wake_due())
+
+    async def wake(self, run_id: str) -> None:
+        """Have a run that awaits approval look again now."""
+        slot = self.active.get(run_id)
+        if slot is not None and slot.task is not None:
+            await asyncio.wait([slot.task], timeout=2)
+        if (run := self.backlog.get(run_id)) and run.status == AWAITING:
+            self.backlog.hasten(run_id)
+            self.wake_at(0)
+
+    async def terminate(self, run_id: str) -> bool:
+        """False if there is no such unfinished run."""
+        found = False
+        while True:
+            slot = self.active.get(run_id)
+            if slot is None:
+                if (run := self.backlog.take(run_id)) is None:
+                    return found
+                slot = self._start(run, quiet=True, terminate=True)
+            assert slot.task is not None
+            found = True
+            if slot.executing and not slot.terminate:
+                slot.task.cancel()
+            slot.terminate = True
+            await asyncio.wait([slot.task])
+            await asyncio.sleep(0)
+
+    def close(self) -> None:
+        for timer in (self._look, self._alarm):
+            if timer is not None:
+                timer.cancel()
+        self._slots = 0
+        self._queues = {True: deque(), False: deque()}
+        self.backlog.close()

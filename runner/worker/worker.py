@@ -1,0 +1,254 @@
+"""A worker: it takes its share of the partitions, and answers for them."""
+
+import asyncio
+import logging
+import time
+from typing import Any
+
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from runner.errors import HookrunnerError, Outdated, Unavailable
+from runner.programs.library import Library
+from runner.settings import Settings, cores
+from runner.store.connection import Store
+from runner.store.journal import Journal
+from runner.telemetry.metrics import Metrics
+from runner.worker.attempts import Attempts
+from runner.worker.backlog import lane_of
+from runner.worker.consumer import follow_delayed
+from runner.worker.ledger import LEASE_SECONDS
+from runner.worker.partition import Partition, ResultsMark
+from runner.worker.scheduler import Scheduler, Slot
+
+log = logging.getLogger(__name__)
+
+_PRESENCE = "hookrunner.notices.workers"
+_BEAT_SECONDS = 1.0
+_SILENCE_SECONDS = 4.0
+
+
+class Worker:
+    """`seat` names this worker, and is the same after a restart."""
+
+    def __init__(
+        self,
+        seat: str,
+        store: Store,
+        library: Library,
+        attempts: Attempts,
+        settings: Settings,
+        metrics: Metrics,
+    ) -> None:
+        self._seat, self._store, self._library, self._attempts = seat, store, library, attempts
+        self._settings, self._metrics = settings, metrics
+        self._scheduler = Scheduler(settings.max_processes, cores(), self._room, self._work)
+        self._mark = ResultsMark()
+        self._partitions: dict[int, Partition] = {}
+        self._offers: dict[int, Subscription] = {}
+        self._leaving: dict[int, asyncio.Task[None]] = {}
+        self._peers: dict[str, float] = {}
+        self._standing: dict[int, tuple[int, float]] = {}
+        self._changed = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        catalog = self._store.catalog
+        catalog.installations.watchers.append(self._on_installation)
+        catalog.apps.watchers.append(self._on_app)
+        self._presence = await self._store.wire.client.subscribe(_PRESENCE, cb=self._on_peer)
+        self._warm_offer = await self._store.calls.offer("warm", self._warm)
+        await self._store.wire.tell(_PRESENCE, f"joins {self._seat}".encode())
+        await self._store.wire.client.flush()
+        await asyncio.sleep(0.02)  # for the others' answers
+        await self._balance()
+        self._tasks = [
+            asyncio.create_task(self._keep_balance()),
+            asyncio.create_task(self._delayed()),
+        ]
+
+    async def _delayed(self) -> None:
+        while True:
+            try:
+                await follow_delayed(self._store)
+            except Exception as error:
+                log.debug("Delayed events cannot be read yet: %r", error)
+                await asyncio.sleep(1)
+
+    def _partition_of(self, tenant: str) -> Partition | None:
+        return self._partitions.get(self._store.layout.partition_of(tenant))
+
+    def _room(self, tenant: str, app: str) -> int:
+        partition, catalog = self._partition_of(tenant), self._store.catalog
+        if partition is None or not partition.open:
+            return 0
+        installation = catalog.installations.get(tenant, app)
+        version = installation and catalog.version_for(installation)
+        if installation is None or version is None:
+            return self._settings.max_concurrency  # its runs only have to be ended
+        if installation.paused:
+            return 0
+        return min(version.manifest.limits.concurrency, self._settings.max_concurrency)
+
+    async def _work(self, slot: Slot) -> None:
+        if partition := self._partition_of(slot.run.tenant):
+            await self._attempts.make(slot, partition)
+
+    def _on_installation(self, tenant: str, app: str) -> None:
+        if self._partition_of(tenant) is not None:
+            installation = self._store.catalog.installations.get(tenant, app)
+            self._scheduler.backlog.hasten_lane(
+                lane_of(tenant, app), installation and installation.id
+            )
+            self._scheduler.reconsider(lane_of(tenant, app))
+            self._scheduler.wake_at(0)
+
+    def _on_app(self, _: str, name: str) -> None:
+        catalog = self._store.catalog
+        if (app := catalog.app(name)) and (version := catalog.versions.get(name, app.live)):
+            self._library.warm_soon(version)
+        self._scheduler.reconsider()
+
+    async def _warm(self, request: dict[str, Any], _: object) -> None:
+        await self._store.catalog.sync()
+        if version := self._store.catalog.versions.get(request["app"], request["version"]):
+            await self._library.warm(version)
+
+    async def _on_peer(self, message: Msg) -> None:
+        news, _, seat = message.data.decode().partition(" ")
+        if seat == self._seat:
+            return
+        if news != "beats" or seat not in self._peers:
+            self._changed.set()
+        if news == "leaves":
+            self._peers.pop(seat, None)
+        else:
+            self._peers[seat] = time.monotonic()
+        if news == "joins":
+            await self._say("beats")
+
+    async def _say(self, news: str) -> None:
+        try:
+            await self._store.wire.tell(_PRESENCE, f"{news} {self._seat}".encode())
+        except Unavailable:
+            pass
+
+    async def _keep_balance(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(_BEAT_SECONDS):
+                    await self._changed.wait()
+            except TimeoutError:
+                pass
+            self._changed.clear()
+            await self._say("beats")
+            try:
+                await self._balance()
+            except HookrunnerError as error:
+                self._standing.clear()  # the others could not have renewed their leases either
+                log.debug("The partitions cannot be looked at: %s", error)
+
+    def _share(self) -> int:
+        heard = time.monotonic() - _SILENCE_SECONDS
+        self._peers = {seat: at for seat, at in self._peers.items() if at > heard}
+        seats = sorted([self._seat, *self._peers])
+        each, extra = divmod(self._store.layout.partitions, len(seats))
+        return each + (seats.index(self._seat) < extra)
+
+    async def _balance(self) -> None:
+        """Who holds what is only a matter of load. The journal alone keeps two workers apart."""
+        for number, partition in list(self._partitions.items()):
+            if partition.task is not None and partition.task.done() and number not in self._leaving:
+                await self._forget(number)
+        self._mark.seq = max(self._mark.seq, await self._store.results.last_seq())
+        await self._store.catalog.sync()
+        kept = [each for number, each in self._partitions.items() if number not in self._leaving]
+        share = self._share()
+        for partition in sorted(kept, key=lambda each: len(each.slots))[
+            : max(0, len(kept) - share)
+        ]:
+            self._leaving[partition.number] = asyncio.create_task(self._leave(partition))
+        if len(kept) < share:
+            others = [x for x in range(self._store.layout.partitions) if x not in self._partitions]
+            free = [x for x in await asyncio.gather(*map(self._if_free, others)) if x is not None]
+            free.sort(key=lambda each: each[1].seat != self._seat)
+            claims = (self._claim(*each) for each in free[: share - len(kept)])
+            await asyncio.gather(*claims)
+        self._metrics.record("partitions", len(self._partitions))
+        self._metrics.record("running", len(self._scheduler.active))
+
+    async def _if_free(self, number: int) -> tuple[int, Any, int] | None:
+        checkpoint, seq = await Journal(self._store.wire, number).last()
+        if self._standing.get(number, (None,))[0] != seq:
+            self._standing[number] = (seq, time.monotonic())
+        lapsed = time.monotonic() - self._standing[number][1] > LEASE_SECONDS
+        if not checkpoint.owner or checkpoint.seat == self._seat or lapsed:
+            return number, checkpoint, seq
+        return None
+
+    async def _claim(self, number: int, previous: Any, seq: int) -> None:
+        if not seq:
+            previous.results = self._mark.seq
+        partition = Partition(number, self._store, self._scheduler, self._mark, self._metrics)
+        try:
+            await partition.claim(previous, seq, self._seat)
+        except (Outdated, Unavailable):
+            self._changed.set()
+            await asyncio.sleep(0.05)
+            return
+
+        async def answer(request: dict[str, Any], _: object) -> Any:
+            return await self._answer(partition, request)
+
+        self._partitions[number] = partition
+        self._offers[number] = await self._store.calls.offer(f"partition.{number}", answer)
+
+    async def _answer(self, partition: Partition, request: dict[str, Any]) -> Any:
+        if not partition.open or not partition.ledger.held:
+            raise Unavailable("This tenant is moving to another worker. Try again shortly.")
+        match request["do"]:
+            case "terminate":
+                return await self._scheduler.terminate(request["run_id"])
+            case "wake":
+                return await self._scheduler.wake(request["run_id"])
+            case "erase":
+                return await partition.erase(request["tenant"])
+            case "floors":
+                return partition.floors()
+        raise Unavailable("This worker is of an older release. Upgrade it.")
+
+    async def _leave(self, partition: Partition, patience: float | None = None) -> None:
+        await partition.hand_back(patience or self._settings.max_timeout)
+        await self._forget(partition.number)
+        self._leaving.pop(partition.number, None)
+        if patience is None:
+            await self._say("frees")
+
+    async def _forget(self, number: int) -> None:
+        self._partitions.pop(number, None)
+        try:
+            await self._offers.pop(number).unsubscribe()
+        except Exception as error:  # the connection may be gone
+            log.debug("A subscription did not end cleanly: %r", error)
+
+    async def stop(self) -> None:
+        """Drain the runs in flight, and hand every partition back."""
+        tasks = [*self._tasks, *self._leaving.values()]
+        for partition in self._partitions.values():
+            partition.open = False
+        for task in self._tasks:
+            task.cancel()
+        await self._say("leaves")
+        if leaving := list(self._leaving.values()):
+            await asyncio.wait(leaving, timeout=self._settings.drain_timeout)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        patience = self._settings.drain_timeout
+        await asyncio.gather(
+            *(self._leave(each, patience) for each in list(self._partitions.values()))
+        )
+        await self._say("leaves")
+        self._store.catalog.installations.watchers.clear()
+        self._store.catalog.apps.watchers.clear()
+        self._scheduler.close()
