@@ -1,5 +1,6 @@
 """Lists the commands, and turns errors into exit codes."""
 
+import gc
 import os
 import sys
 
@@ -71,6 +72,7 @@ def build() -> App:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # most of a command's time is imports, which leave little garbage
     try:
         code = build()(exit_on_error=False)
     except CycloptsError:
@@ -85,4 +87,5 @@ def main() -> None:
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 0
+    gc.freeze()  # or exiting would walk every object
     sys.exit(code or 0)

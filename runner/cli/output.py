@@ -43,16 +43,16 @@ def styled(word: str) -> Piece:
     return word, _STYLES.get(word, "")
 
 
-def _text(*pieces: Piece) -> Any:
-    from rich.text import Text
-
-    return Text.assemble(
-        *((printable(x), "") if isinstance(x, str) else (printable(x[0]), x[1]) for x in pieces)
-    )
-
-
 def say(*pieces: Piece, errors: bool = False) -> None:
-    console(errors).print(_text(*pieces), soft_wrap=True)
+    parts = [(printable(x), "") if isinstance(x, str) else (printable(x[0]), x[1]) for x in pieces]
+    stream = sys.stderr if errors else sys.stdout
+    if stream.isatty():
+        from rich.text import Text
+
+        console(errors).print(Text.assemble(*parts), soft_wrap=True)
+    else:
+        stream.buffer.write("".join(text for text, _ in parts).encode() + b"\n")
+        stream.buffer.flush()
 
 
 def show_json(value: object, indent: int | None = 2) -> None:
