@@ -56,8 +56,10 @@ class Route(APIRoute):
                 return value
             return Response(status_code=status) if status == 204 else reply(value, status)
 
-        if body := endpoint.__annotations__.get("body"):  # FastAPI needs it built in advance
-            next(iter(get_args(body)), body).model_rebuild()
+        if body := endpoint.__annotations__.get("body"):  # FastAPI warns of a model built late
+            model = next(iter(get_args(body)), body)
+            model.model_config["defer_build"] = False
+            model.model_rebuild()
         super().__init__(path, replying, **options)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
