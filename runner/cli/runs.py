@@ -16,9 +16,15 @@ from runner.model.base import dumps
 from runner.model.documents import read_text
 from runner.model.fixtures import RECORDING_GAPS
 from runner.model.runs import Result
-from runner.model.views import Accepted, Replays, Trace
+from runner.model.views import Accepted, EventView, Replays, Trace
 
 _BATCH = 100
+
+
+def _own_event(found: Trace, accepted: Accepted) -> EventView:
+    """Other events may share its correlation ID."""
+    ours = (x for x in reversed(found.events) if x.event_id == accepted.event_id)
+    return next(ours, found.events[0])
 
 
 def _first_attempts(
@@ -30,10 +36,7 @@ def _first_attempts(
         late = time.monotonic() > deadline
         try:
             found = client.trace(accepted.correlation_id)
-            event = next(
-                (x for x in reversed(found.events) if x.event_id == accepted.event_id),
-                found.events[0],
-            )
+            event = _own_event(found, accepted)
             runs = [run for run in found.runs if run.run_id in event.run_ids]
             if late or (
                 event.status != "waiting"
@@ -96,7 +99,8 @@ def send(
             return 0
         found, runs = _first_attempts(client, accepted, timeout)
     show_json(accepted.model_dump() | {"runs": runs}) if as_json else show_trace(found)
-    return 0 if all(run.success for run in runs) and found.events[0].status != "waiting" else 1
+    read = _own_event(found, accepted).status != "waiting"
+    return 0 if read and all(run.success for run in runs) else 1
 
 
 def replay(
@@ -153,6 +157,8 @@ def replay(
         found = client.replay_many(
             dry_run=True, again=again, run_ids=[run_id] if run_id else None, **filters
         )
+        if run_id in found.skipped:
+            raise NotFound(f"There is no run {run_id!r}. It may be past retention.")
         if dry_run or not found.matched:
             report(
                 found,

@@ -87,9 +87,9 @@ class Janitor(Operation):
         installation = self._catalog.installations.get(row["tenant"], row["app"])
         return installation is not None and installation.paused
 
-    async def _cut(self, by_age: bool) -> int:
-        """The place before which every tenant's finished events should go."""
-        wire, cuts, fullest = self._store.wire, [0], 0.0
+    async def _excess(self) -> dict[str, float]:
+        """The bytes that should go from each stream that is nearly full."""
+        wire, excess, fullest = self._store.wire, {}, 0.0
         for stream in (streams.EVENTS, streams.BODIES):
             used, limit = (
                 (await wire.state(stream))["bytes"],
@@ -97,34 +97,33 @@ class Janitor(Operation):
             )
             fullest = max(fullest, used / limit)
             if used > limit * _HIGH:
-                cuts.append(await self._search.seq_freeing(used - limit * _LOW, stream))
+                excess[stream] = used - limit * _LOW
         self._metrics.record("store_used_ratio", fullest)
-        if by_age:
-            since, results = (
-                time.time() - self._settings.retention,
-                await wire.state(streams.RESULTS),
-            )
-            if results["bytes"] > streams.share_of(self._settings, streams.RESULTS) * 0.95:
-                oldest = await wire.first(
-                    streams.RESULTS, ">"
-                )  # an event is no use without its results
-                since = max(since, oldest.time if oldest else 0)
-            cuts.append(await self._search.seq_at(since))
-        return max(cuts)
+        return excess
+
+    async def _cut_by_age(self) -> int:
+        """The place before which every tenant's finished events are too old."""
+        wire, since = self._store.wire, time.time() - self._settings.retention
+        used = (await wire.state(streams.RESULTS))["bytes"]
+        if used > streams.share_of(self._settings, streams.RESULTS) * 0.95:
+            oldest = await wire.first(streams.RESULTS, ">")  # an event is no use without results
+            since = max(since, oldest.time if oldest else 0)
+        return await self._search.seq_at(since)
 
     async def sweep(self, by_age: bool = True) -> None:
         quota, index = self._settings.tenant_quota, self._search.index
-        cut = await self._cut(by_age)
+        excess, cut = await self._excess(), await self._cut_by_age() if by_age else 0
         cuts = {
             tenant: await self._search.seq_freeing(used - quota * _LOW, "quota", tenant)
             for tenant, used in list(index.usage.items())
             if used > quota * _HIGH
         }
-        if not cuts and not (
-            cut and await self._search.rows("SELECT 1 FROM events WHERE seq < ? LIMIT 1", [cut])
-        ):
+        aged = "SELECT 1 FROM events WHERE seq < ? LIMIT 1"
+        if not (cuts or excess or (cut and await self._search.rows(aged, [cut]))):
             return
         unread, floors = await self._needed()
+        for stream, size in excess.items():
+            cut = max(cut, await self._search.seq_freeing(size, stream, floors=floors))
         everyone = min(cut, *unread, *floors.values())
         await self._trim(None, everyone)
         sql = "SELECT tenant, min(seq) FROM events WHERE seq >= ? AND seq < ? GROUP BY +tenant"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from runner.errors import Conflict, InvalidInput, NotFound
+from runner.errors import Conflict, InvalidInput, LimitReached, NotFound, StoreFull, TooLarge
 from runner.ingress.intake import Intake
 from runner.model.base import loads, new_id
 from runner.model.events import event_seq_of
@@ -77,7 +77,7 @@ class Runs(Operation):
         for run in () if request.dry_run else rows:
             try:
                 replayed.append(await self._replay(run, Replay(fresh=request.fresh)))
-            except (Conflict, NotFound) as error:
+            except (Conflict, NotFound, TooLarge, LimitReached, StoreFull) as error:
                 skipped[run["id"]] = error.message
         if replayed:
             chosen = request.model_dump(

@@ -6,10 +6,12 @@ import re
 import sqlite3
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from runner.errors import HookrunnerError
+from runner.errors import HookrunnerError, Unavailable
 from runner.model.base import loads, printable
 from runner.model.events import run_id_prefix
 from runner.model.runs import PendingRun
@@ -85,6 +87,12 @@ def cause_of(error: dict[str, str]) -> str:
     return printable(f"{error['kind']}: " + re.sub(r"\b[\w-]*\d[\w-]{3,}\b|\b\d{4,}\b", "…", line))
 
 
+def _is_damage(error: sqlite3.DatabaseError) -> bool:
+    name = getattr(error, "sqlite_errorname", "")
+    damage = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR_SHORT_READ")
+    return name.startswith(damage) or "no such table" in str(error)
+
+
 class Index:
     """Writes happen on the event loop, a small page at a time: a thread would fight for the GIL."""
 
@@ -99,7 +107,9 @@ class Index:
         ]
         self._turn = asyncio.Lock()
         self._read_cursors: dict[str, int] = {}
+        self.marks: dict[str, Any] = {}
         self.rebuilding = False
+        self._generation, self._damaged = 0, False
         self._open()
 
     def _open(self, fresh: bool = False) -> None:
@@ -114,14 +124,14 @@ class Index:
             self.db.execute("PRAGMA cache_size = -16000")
             if not self.db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 self.db.executescript(f"{_SCHEMA} INSERT INTO marks VALUES ('id', '{identity}');")
-            self.marks = dict(self.db.execute("SELECT * FROM marks"))
-            self.usage = Counter[str](dict(self.db.execute("SELECT * FROM usage")))
+            self._load()
         except sqlite3.DatabaseError:
             if fresh:
                 raise
             self.marks = {}
         self._read_cursors = {}
-        self._inode = self.path.stat().st_ino
+        self._inode, self._damaged = self.path.stat().st_ino, False
+        self._generation += 1
         if self.marks.get("id") != identity:
             self.rebuild()
 
@@ -129,6 +139,17 @@ class Index:
         log.warning("The index is missing, damaged or another store's. Rebuilding it.")
         self.db.close()
         self._open(fresh=True)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Damage, unlike a full disk, calls for a rebuild: one, however many readers saw it."""
+        generation = self._generation
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if generation == self._generation and _is_damage(error):
+                self._damaged = True
+            raise Unavailable(f"The index cannot be used ({error}). Try again shortly.") from None
 
     def cursor(self, partition: int) -> int:
         """The last event of this partition that a worker is known to have read."""
@@ -158,14 +179,19 @@ class Index:
 
     async def _advance(self, thorough: bool) -> bool:
         async with self._turn:
-            if not self.path.exists() or self.path.stat().st_ino != self._inode:
-                self.rebuild()
-            try:
-                return await self._read_feeds(thorough)
-            except sqlite3.DatabaseError as error:
-                if not isinstance(error, sqlite3.OperationalError):  # damage, not a full disk
+            while True:
+                try:
+                    if self._damaged or self.path.stat().st_ino != self._inode:
+                        self.rebuild()
+                except FileNotFoundError:
                     self.rebuild()
-                raise HookrunnerError(f"The index cannot be written: {error}.") from None
+                fresh = len(self.marks) == 1
+                try:
+                    with self.guarded():
+                        return await self._read_feeds(thorough)
+                except Unavailable:
+                    if fresh or not self._damaged:
+                        raise
 
     async def _read_feeds(self, thorough: bool) -> bool:
         wire, busy = self._store.wire, False
@@ -188,9 +214,17 @@ class Index:
     def _commit(
         self, stream: str, add: Callable[[list[Message]], None], page: list[Message]
     ) -> None:
-        with self.db:
-            add(page)
-            self._mark({stream: page[-1].seq})
+        try:
+            with self.db:
+                add(page)
+                self._mark({stream: page[-1].seq})
+        except sqlite3.OperationalError:  # rolled back, as on a full disk
+            self._load()
+            raise
+
+    def _load(self) -> None:
+        self.marks = dict(self.db.execute("SELECT * FROM marks"))
+        self.usage = Counter[str](dict(self.db.execute("SELECT * FROM usage")))
 
     def _mark(self, marks: dict[str, int]) -> None:
         self.db.executemany("REPLACE INTO marks VALUES (?, ?)", marks.items())
@@ -277,7 +311,7 @@ class Index:
         minute, sums = int(time.time() // 60), Counter[str]()
         for tenant, app, count in waiting:
             sums.update(dict.fromkeys(scopes(tenant, app), count))
-        with self.db:
+        with self.guarded(), self.db:
             rows = [(scope, minute, 0, 0, 0, 0, 0, 0, count) for scope, count in sums.items()]
             self.db.executemany(_ADD_MINUTE, rows)
             if minute // 60 != self.marks.get("hour"):

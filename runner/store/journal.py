@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.errors import Outdated
+from runner.errors import Outdated, Unavailable
 from runner.model.base import FORMAT, dumps, loads
 from runner.store.streams import JOURNAL, prefix
 from runner.store.wire import Message, Wire
@@ -59,6 +59,8 @@ class Journal:
                 checkpoint.number,
             ):
                 return seq  # an earlier try landed, and its answer was lost
+            if seq == after:
+                raise Unavailable("An earlier write is still in flight.") from None
             raise
 
     async def read(self) -> AsyncIterator[tuple[Checkpoint, int]]:

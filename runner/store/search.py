@@ -1,6 +1,7 @@
 """Questions put to the index. Each runs in a thread, on a connection of its own."""
 
 import asyncio
+import json
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
@@ -76,20 +77,24 @@ class Search:
                 return db.execute(sql, values).fetchall()
 
         try:
+            with self.index.guarded():
+                return await asyncio.to_thread(query)
+        except Unavailable:
+            await self.index.catch_up()  # which rebuilds it, if need be
+        with self.index.guarded():
             return await asyncio.to_thread(query)
-        except sqlite3.DatabaseError as error:
-            raise Unavailable(f"The index is being rebuilt ({error}). Try again shortly.") from None
 
     async def seq_at(self, time: float) -> int:
         """The first event stored at or after `time`. Times rise with places, so halve the range."""
-        low, high = 0, self.index.db.execute("SELECT max(seq) + 1 FROM events").fetchone()[0] or 0
-        while low < high:
-            middle = (low + high) // 2
-            sql = "SELECT time FROM events WHERE seq >= ? ORDER BY seq LIMIT 1"
-            if self.index.db.execute(sql, [middle]).fetchone()[0] >= time:
-                high = middle
-            else:
-                low = middle + 1
+        db, sql = self.index.db, "SELECT time FROM events WHERE seq >= ? ORDER BY seq LIMIT 1"
+        with self.index.guarded():
+            low, high = 0, db.execute("SELECT max(seq) + 1 FROM events").fetchone()[0] or 0
+            while low < high:
+                middle = (low + high) // 2
+                if db.execute(sql, [middle]).fetchone()[0] >= time:
+                    high = middle
+                else:
+                    low = middle + 1
         return low
 
     async def runs(
@@ -193,9 +198,24 @@ class Search:
         rows = await self.rows("SELECT time FROM events WHERE seq = ?", [seq])
         return rows[0]["time"] if rows else None
 
-    async def seq_freeing(self, size: float, where: str, tenant: str | None = None) -> int:
-        """The place before which the events take at least `size` of a stream or of a quota."""
+    async def seq_freeing(
+        self,
+        size: float,
+        where: str,
+        tenant: str | None = None,
+        floors: dict[str, int] | None = None,
+    ) -> int:
+        """The place before which the events take at least `size` of a stream or of a quota.
+
+        A tenant's events from its floor on cannot be removed, so they do not count.
+        """
         whose = _Where().add("tenant = ?", tenant)
+        if floors:
+            whose.add(
+                "seq NOT IN (SELECT seq FROM json_each(?) AS floors CROSS JOIN events "
+                "ON tenant = floors.key AND seq >= floors.value)",
+                json.dumps(floors),
+            )
         sql = (
             f"SELECT seq + 1 FROM (SELECT seq, sum({_ROOM_TAKEN[where]}) OVER (ORDER BY seq) AS "
             "total "

@@ -14,12 +14,14 @@ from nats.aio.msg import Msg
 
 from runner.errors import NotFound, Outdated, StoreFull, TooLarge, Unavailable
 from runner.model.base import dumps, loads
+from runner.store.framing import read_headers, tolerate_odd_messages, without_status
 
 INBOX = "_HOOKRUNNER"
 """Not the usual prefix, which a platform's own credentials may subscribe to."""
 TIMEOUT = 5.0
 _WRONG_SEQUENCE = {10071, 10164}  # the second: a rival write is in flight
-_NOT_FOUND = {10037, 10059, 10014}
+_NO_MESSAGE = 10037
+_NOT_FOUND = {_NO_MESSAGE, 10059, 10014}
 
 
 @dataclass(slots=True)
@@ -57,24 +59,6 @@ def from_delivery(message: Msg) -> tuple[Message, int]:
     )
 
 
-def _tolerate_odd_messages(client: Client) -> None:
-    """A publisher must not be able to wedge a consumer.
-
-    The client stops reading at a subject that is not UTF-8, and takes any message with a
-    `Status` header for the server's own.
-    """
-    build: Any = client._build_message
-
-    def build_message(sid: int, subject: bytes, reply: bytes, data: bytes, headers: Any) -> Any:
-        if not subject.isascii():
-            subject = subject.decode(errors="replace").encode()
-        if headers and "Status" in headers and reply.startswith(b"$JS.ACK."):
-            headers["status"] = headers.pop("Status")
-        return build(sid, subject, reply, data, headers)
-
-    client._build_message = build_message  # type: ignore[method-assign]
-
-
 class Wire:
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -82,7 +66,7 @@ class Wire:
         self._count = 0
         self._listeners: dict[str, Callable[[Msg], None]] = {}
         self._loop = asyncio.get_running_loop()
-        _tolerate_odd_messages(client)
+        tolerate_odd_messages(client)
 
     async def open(self) -> None:
         async def route(reply: Msg) -> None:
@@ -135,9 +119,7 @@ class Wire:
         finally:
             timer.cancel()
             del self._listeners[inbox]
-        if reply is None or (
-            reply.headers and reply.headers.get("Status") == "503" and len(reply.headers) < 4
-        ):
+        if reply is None or (reply.headers and reply.headers.get("Status") == "503"):
             raise Unavailable("NATS did not answer. Try again shortly.")
         return reply
 
@@ -150,7 +132,7 @@ class Wire:
         if code in _WRONG_SEQUENCE:
             raise Outdated("Something else changed this at the same moment. Try again.")
         if code in _NOT_FOUND:
-            raise NotFound(description)
+            raise NotFound(description, err_code=code)
         if "maximum" in description and "exceeded" in description:
             raise StoreFull(
                 f"The store is full ({description}). It takes more once waiting runs have "
@@ -178,10 +160,12 @@ class Wire:
     async def _from_leader(self, stream: str, request: dict[str, Any]) -> Message | None:
         try:
             found = (await self.api(f"STREAM.MSG.GET.{stream}", request))["message"]
-        except NotFound:
-            return None
-        lines = base64.b64decode(found.get("hdrs", "")).decode(errors="replace").split("\r\n")[1:]
-        headers = {name: value.strip() for name, _, value in (x.partition(":") for x in lines if x)}
+        except NotFound as error:
+            if error.details["err_code"] == _NO_MESSAGE:
+                return None
+            # A server that is starting or stopping may lack the stream. That is not an empty one.
+            raise Unavailable(f"JetStream refused: {error}.") from None
+        headers = without_status(read_headers(base64.b64decode(found.get("hdrs", ""))))
         data = base64.b64decode(found.get("data", ""))
         return Message(found["subject"], found["seq"], _time(found["time"]), headers, data)
 

@@ -77,7 +77,8 @@ class Attempts:
         run = slot.run
         partition.slots.add(slot)
         try:
-            event = partition.recent.take(run.id) or await self._store.events.read(
+            await partition.ledger.hold()  # in an outage, wait here rather than try every run
+            event = partition.spool.take(run.id) or await self._store.events.read(
                 event_seq_of(run.id)
             )
             if event is None:
@@ -140,6 +141,9 @@ class Attempts:
             raise
         except HookrunnerError as error:
             return Outcome.failure("internal", error.message)
+        except Exception:  # it uses up an attempt, or the run could never end
+            log.exception("An attempt of %s failed in the worker.", slot.run.id)
+            return Outcome.failure("internal", "The worker failed. See the service's log.")
         except asyncio.CancelledError:
             if not slot.terminate or slot.task is None or slot.task.uncancel():
                 raise
@@ -169,7 +173,7 @@ class Attempts:
         event.forget_parsed()
         if subscription is None:
             raise Interruption(TERMINATED, f"Version {version.number} does not take this event.")
-        if problem := event.unreadable():
+        if problem := event.too_deep():
             raise Interruption("event", problem)
         iparams = open_iparams(self._store.keyring, installation, version.declared)
         if iparams.faults:

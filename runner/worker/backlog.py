@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 
 from runner.model.events import event_seq_of
 from runner.model.runs import PendingRun
+from runner.worker.spool import Spool
 
 BLOCKED, READY, TIMED, TAKEN = range(4)
 """Behind an earlier run with its key; free to start; waiting for a time; in the worker's hands."""
@@ -45,6 +46,7 @@ class Backlog:
         self._db = sqlite3.connect("", isolation_level=None)
         self._db.executescript(_SCHEMA)
         self._sql = self._db.execute
+        self.spool = Spool(self._db)
 
     def add(self, partition: int, run: PendingRun) -> None:
         lane, state = lane_of(run.tenant, run.app), READY
@@ -184,7 +186,8 @@ class Backlog:
         sql = f"SELECT lane, count(*) FROM runs WHERE {where} AND state = {READY} GROUP BY lane"
         for lane, ready in self._sql(sql, values).fetchall():
             self._on_ready(lane, -ready)
-        self._sql(f"DELETE FROM runs WHERE {where}", values)
+        if self._sql(f"DELETE FROM runs WHERE {where}", values).rowcount:
+            self.spool.drop_orphans()
 
     def close(self) -> None:
         self._db.close()

@@ -22,12 +22,18 @@ log = logging.getLogger(__name__)
 _BATCH = 64
 _MAX_UNACKNOWLEDGED = 4096
 _WATCH_SECONDS = 5
+_BULK_FROM, _BULK_SECONDS = 500, 0.05
 _NANOSECONDS = 10**9
 
 
 async def _subscribe(
-    store: Store, stream: str, config: dict[str, Any], receive: Callable[[Msg], Awaitable[None]]
+    store: Store,
+    stream: str,
+    config: dict[str, Any],
+    receive: Callable[[Any], Awaitable[None]],
+    bulk: bool = False,
 ) -> Any:
+    """In bulk, `receive` gets lists. That is cheaper, but FastStream waits for each to fill."""
     name = config["durable_name"]
     await store.wire.api(
         f"CONSUMER.CREATE.{stream}.{name}", {"stream_name": stream, "config": config}
@@ -40,7 +46,7 @@ async def _subscribe(
         config["filter_subject"],
         stream=JStream(stream, declare=False),
         durable=name,
-        pull_sub=PullSub(_BATCH, _WATCH_SECONDS),
+        pull_sub=PullSub(_BATCH, _BULK_SECONDS if bulk else _WATCH_SECONDS, batch=bulk),
         inbox_prefix=f"{INBOX}.".encode(),
         ack_policy=AckPolicy.MANUAL,
         no_reply=True,
@@ -73,21 +79,24 @@ class EventFeed:
         self._receipts: deque[tuple[int, str]] = deque()
 
     async def follow(self, cursor: Callable[[], int]) -> None:
+        bulk = False
         while True:
             name = f"worker-{self._partition}-{secrets.token_hex(4)}"
             try:
-                await self._consume(name, cursor())
+                await self._consume(name, cursor(), bulk)
+                bulk = not bulk
             except Exception as error:
                 level = logging.DEBUG if isinstance(error, HookrunnerError) else logging.WARNING
                 log.log(level, "Reading partition %d again: %r", self._partition, error)
                 await asyncio.sleep(0.5)
 
-    async def _consume(self, name: str, after: int) -> None:
+    async def _consume(self, name: str, after: int, bulk: bool) -> None:
+        """Returns when it has fallen far behind or, in bulk, once it has caught up."""
         arrived: list[Msg] = []
         has_arrived, has_room = asyncio.Event(), asyncio.Event()
 
-        async def receive(message: Msg) -> None:
-            arrived.append(message)
+        async def receive(delivery: Any) -> None:
+            arrived.extend(delivery if bulk else [delivery])
             has_arrived.set()
             if len(arrived) > _BATCH:
                 has_room.clear()
@@ -104,7 +113,7 @@ class EventFeed:
             "inactive_threshold": 30 * _NANOSECONDS,
             "mem_storage": True,
         }
-        subscriber = await _subscribe(self._store, EVENTS, config, receive)
+        subscriber = await _subscribe(self._store, EVENTS, config, receive, bulk)
         self._receipts.clear()
         delivered = 0
         try:
@@ -121,6 +130,9 @@ class EventFeed:
                     messages.append(message)
                 await self._take(messages)
                 self._receipts.append((messages[-1].seq, batch[-1].reply))
+                behind = batch[-1].metadata.num_pending
+                if (behind == 0) if bulk else (behind > _BULK_FROM):
+                    return
         finally:
             arrived.clear()
             has_room.set()

@@ -75,6 +75,9 @@ class Ledger:
     def held(self) -> bool:
         return _clock() < self._trusted_until
 
+    def let_go(self) -> None:
+        self._trusted_until = 0
+
     async def hold(self) -> None:
         """Wait while the lease is in doubt, as after an outage or a freeze."""
         while not self.held:
@@ -168,6 +171,8 @@ class Ledger:
         return len(oldest)
 
     async def _forget_old(self) -> None:
+        if not self.held:
+            return  # the backlog may no longer hold this partition's runs
         first = self._backlog.written_first(self._number, 1)
         # A run that ended since the last checkpoint has a result past its mark, so it is safe too.
         try:
@@ -185,7 +190,7 @@ class Ledger:
 
     async def hand_back(self) -> None:
         """After `flush`, with `keep` stopped. Lets another worker take the partition at once."""
-        self._trusted_until = 0
+        self.let_go()
         last, seq = await self._journal.last()
         if last.owner == self.last.owner:
             free = Checkpoint("", last.seat, last.number + 1, last.cursor, last.results)

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import time
+from dataclasses import replace
 from typing import Any
 
 from runner.errors import HookrunnerError, NotFound, Outdated, Unavailable
@@ -14,14 +16,13 @@ from runner.store.streams import EVENTS, RESULT_WINDOW
 from runner.store.wire import Message
 from runner.telemetry.metrics import Metrics
 from runner.worker.consumer import EventFeed
-from runner.worker.dispatch import RecentEvents, runs_for
+from runner.worker.dispatch import runs_for
 from runner.worker.ledger import Ledger
 from runner.worker.scheduler import Scheduler, Slot
 
 log = logging.getLogger(__name__)
 
 _CAREFUL_STARTS = 500
-_KEEP_EVENT_WITHIN = 128  # runs ahead of it
 
 
 class ResultsMark:
@@ -39,7 +40,7 @@ class Partition:
         self._journal = Journal(store.wire, number)
         self._feed = EventFeed(store, number, self._dispatch)
         self.ledger = Ledger(number, self._journal, scheduler, self._marks, self._feed.acknowledge)
-        self.recent = RecentEvents()
+        self.spool = scheduler.backlog.spool
         self.open = False
         """Whether runs may start."""
         self.careful_starts = 0
@@ -73,6 +74,8 @@ class Partition:
             log.exception("Partition %d failed, and will be taken up again.", self.number)
         finally:
             self.open = False
+            self.ledger.let_go()
+            self._backlog.drop(self.number)  # first, so that a `terminate` starts no more tasks
             await self._cancel([*tasks, *self._tasks_of(None)])
             self._backlog.drop(self.number)
 
@@ -154,20 +157,18 @@ class Partition:
         try:
             return await runs_for(self._store, event)
         except NotFound:  # its large body is gone: match on the rest, and let the runs say so
-            event.blob, event.body = "", b"?"
-            return await runs_for(self._store, event)
+            unreadable = replace(event, blob="", body=b"?", content_type="")
+            return await runs_for(self._store, unreadable)
 
     async def _dispatch(self, messages: list[Message]) -> None:
         await self._store.catalog.sync()
-        self.recent.age()
         for message in messages:
             if message.seq <= self._cursor:
                 continue
             event = events.decode(message)
             runs = await self._runs_for(event)
             for run in runs:
-                if self._scheduler.waiting(run.tenant) < _KEEP_EVENT_WITHIN:
-                    self.recent.keep(run.id, event)
+                self.spool.keep(run.id, event)
                 self._backlog.add(self.number, run)
                 self.ledger.note(run)
             self._cursor = message.seq
@@ -196,8 +197,10 @@ class Partition:
                     seq = seq or await self._store.results.publish(result, notes, traceparent)
                 except Unavailable:
                     await asyncio.sleep(0.25)
-        finally:
+        except Exception:  # a cancelled publish may have landed, so it goes on holding the mark
             del self._publishing[run.id]
+            raise
+        del self._publishing[run.id]
         self._mark.seq = max(self._mark.seq, seq)
         if result.status in FINAL:
             self.finish(run)
@@ -217,8 +220,11 @@ class Partition:
         """End a tenant's runs with no result. Its installations are already gone."""
         await self._store.catalog.sync()
         while tasks := self._tasks_of(tenant):
+            ids = [slot.run.id for slot in self.slots if slot.run.tenant == tenant]
             self._backlog.drop(self.number, tenant)
             await self._cancel(tasks)
+            for id in ids:
+                self._publishing.pop(id, None)
             await asyncio.sleep(0)
         self._backlog.drop(self.number, tenant)
         await self.ledger.erase(tenant)
@@ -230,6 +236,22 @@ class Partition:
             "floors": self._backlog.oldest_events(self.number),
         }
 
+    @property
+    def longest_run(self) -> float:
+        """Seconds that the oldest run in flight has taken."""
+        return max((time.monotonic() - slot.began for slot in self.slots), default=0)
+
+    async def drain(self, patience: float) -> bool:
+        """Start no more runs, and say whether those in flight have ended."""
+        self.open = False
+        if tasks := self._tasks_of(None):
+            return not (await asyncio.wait(tasks, timeout=patience))[1]
+        return True
+
+    def reopen(self) -> None:
+        self.open = self.task is not None and not self.task.done() and not self.ledger.recovering
+        self._scheduler.reconsider()
+
     async def hand_back(self, patience: float) -> None:
         """Let the runs in flight end, write everything down, and free the lease."""
         assert self.task is not None
@@ -237,8 +259,7 @@ class Partition:
         try:
             if self._reading is not None:
                 await self._cancel([self._reading])
-            if tasks := self._tasks_of(None):
-                await asyncio.wait(tasks, timeout=patience)
+            if not await self.drain(patience):
                 await self._cancel(self._tasks_of(None))
             async with asyncio.timeout(3):
                 if not self.ledger.recovering and not self.task.done():

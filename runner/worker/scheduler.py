@@ -92,9 +92,6 @@ class Scheduler:
     def current(self, run_id: str) -> PendingRun | None:
         return self.active[run_id].run if run_id in self.active else self.backlog.get(run_id)
 
-    def waiting(self, tenant: str) -> int:
-        return self._tenants[tenant].ready if tenant in self._tenants else 0
-
     def _lane(self, name: str) -> _Lane:
         if name not in self._lanes:
             tenant, _, app = name.partition("/")
@@ -107,7 +104,7 @@ class Scheduler:
         lane = self._lane(name)
         lane.ready += change
         lane.tenant.ready += change
-        if change > 0:
+        if change > 0 or not lane.listed:  # an emptied lane is forgotten when its turn comes
             self._list(lane)
 
     def reconsider(self, name: str | None = None) -> None:
@@ -240,7 +237,7 @@ class Scheduler:
                 slot.task.cancel()
             slot.terminate = True
             await asyncio.wait([slot.task])
-            await asyncio.sleep(0)
+            await asyncio.sleep(0.01)
 
     def close(self) -> None:
         for timer in (self._look, self._alarm):

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _PRESENCE = "hookrunner.notices.workers"
 _BEAT_SECONDS = 1.0
-_SILENCE_SECONDS = 4.0
+_DOUBT_SECONDS, _SILENCE_SECONDS = 1.5, 4.0
 
 
 class Worker:
@@ -50,6 +50,7 @@ class Worker:
         self._peers: dict[str, float] = {}
         self._standing: dict[int, tuple[int, float]] = {}
         self._changed = asyncio.Event()
+        self._stopping = False
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
@@ -147,6 +148,8 @@ class Worker:
             except HookrunnerError as error:
                 self._standing.clear()  # the others could not have renewed their leases either
                 log.debug("The partitions cannot be looked at: %s", error)
+            except Exception:
+                log.exception("The partitions could not be shared out.")
 
     def _share(self) -> int:
         heard = time.monotonic() - _SILENCE_SECONDS
@@ -164,15 +167,17 @@ class Worker:
         await self._store.catalog.sync()
         kept = [each for number, each in self._partitions.items() if number not in self._leaving]
         share = self._share()
-        for partition in sorted(kept, key=lambda each: len(each.slots))[
-            : max(0, len(kept) - share)
-        ]:
-            self._leaving[partition.number] = asyncio.create_task(self._leave(partition))
-        if len(kept) < share:
+        movable = [each for each in kept if each.longest_run < self._settings.drain_timeout]
+        movable.sort(key=lambda each: (each.longest_run, len(each.slots)))
+        for partition in movable[: max(0, len(kept) - share)]:
+            self._leaving[partition.number] = asyncio.create_task(self._move(partition))
+        # A peer that has missed a beat may be dead, so start timing its leases.
+        doubt = any(time.monotonic() - at > _DOUBT_SECONDS for at in self._peers.values())
+        if len(kept) < share or doubt:
             others = [x for x in range(self._store.layout.partitions) if x not in self._partitions]
             free = [x for x in await asyncio.gather(*map(self._if_free, others)) if x is not None]
             free.sort(key=lambda each: each[1].seat != self._seat)
-            claims = (self._claim(*each) for each in free[: share - len(kept)])
+            claims = (self._claim(*each) for each in free[: max(0, share - len(kept))])
             await asyncio.gather(*claims)
         self._metrics.record("partitions", len(self._partitions))
         self._metrics.record("running", len(self._scheduler.active))
@@ -217,12 +222,20 @@ class Worker:
                 return partition.floors()
         raise Unavailable("This worker is of an older release. Upgrade it.")
 
-    async def _leave(self, partition: Partition, patience: float | None = None) -> None:
-        await partition.hand_back(patience or self._settings.max_timeout)
+    async def _move(self, partition: Partition) -> None:
+        """No run is cut short for the sake of balance, and none holds its partition up for long."""
+        try:
+            if await partition.drain(self._settings.drain_timeout):
+                await self._leave(partition, self._settings.drain_timeout)
+                await self._say("frees")
+            elif not self._stopping:
+                partition.reopen()
+        finally:
+            del self._leaving[partition.number]
+
+    async def _leave(self, partition: Partition, patience: float) -> None:
+        await partition.hand_back(patience)
         await self._forget(partition.number)
-        self._leaving.pop(partition.number, None)
-        if patience is None:
-            await self._say("frees")
 
     async def _forget(self, number: int) -> None:
         self._partitions.pop(number, None)
@@ -233,21 +246,22 @@ class Worker:
 
     async def stop(self) -> None:
         """Drain the runs in flight, and hand every partition back."""
-        tasks = [*self._tasks, *self._leaving.values()]
+        self._stopping = True
         for partition in self._partitions.values():
             partition.open = False
         for task in self._tasks:
             task.cancel()
         await self._say("leaves")
-        if leaving := list(self._leaving.values()):
-            await asyncio.wait(leaving, timeout=self._settings.drain_timeout)
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        patience = self._settings.drain_timeout
-        await asyncio.gather(
-            *(self._leave(each, patience) for each in list(self._partitions.values()))
-        )
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        deadline = time.monotonic() + self._settings.drain_timeout
+
+        async def leave(partition: Partition) -> None:
+            if moving := self._leaving.get(partition.number):
+                await asyncio.wait([moving])
+            if partition.number in self._partitions:
+                await self._leave(partition, max(0, deadline - time.monotonic()))
+
+        await asyncio.gather(*map(leave, list(self._partitions.values())))
         await self._say("leaves")
         self._store.catalog.installations.watchers.clear()
         self._store.catalog.apps.watchers.clear()

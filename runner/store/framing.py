@@ -1,0 +1,55 @@
+"""Makes the NATS client read whatever a publisher can store, so that none can wedge a consumer.
+
+As it comes, the client stops reading at a subject that is not UTF-8 or that holds a form feed,
+loses headers that are oddly written, and takes any message with a status for the server's own.
+"""
+
+import re
+from typing import Any
+
+from nats.aio.client import Client
+from nats.protocol import parser
+
+_START = rb" ([^ \t\r\n]+) (\d+) +(([^ \t\r\n]+) )?"
+_STATUS_LINE = re.compile(r"NATS/1\.0 (\d{3}) ?(.*)")
+
+
+def read_headers(block: bytes) -> dict[str, str]:
+    """The same headers however a message is read, since a run's ID follows from them."""
+    first, *lines = block.decode(errors="replace").split("\r\n")
+    headers = {}
+    for line in lines:
+        name, colon, value = line.partition(":")
+        if colon:
+            headers["status" if name == "Status" else name] = value.strip(" \t")
+    if "Nats-Sequence" not in headers and (status := _STATUS_LINE.match(first)):
+        headers["Status"], headers["Description"] = status.groups()
+    return headers
+
+
+def without_status(headers: dict[str, str]) -> dict[str, str]:
+    """For a stored message, whose status line can only be its publisher's."""
+    if headers.pop("Status", None):
+        del headers["Description"]
+    return headers
+
+
+def tolerate_odd_messages(client: Client) -> None:
+    build: Any = client._build_message
+
+    async def process_headers(block: bytes | None) -> dict[str, str] | None:
+        return read_headers(block) if block else None
+
+    def build_message(sid: int, subject: bytes, reply: bytes, data: bytes, headers: Any) -> Any:
+        if not subject.isascii():
+            subject = subject.decode(errors="replace").encode()
+        if not reply.isascii():
+            reply = b""
+        if headers and reply.startswith(b"$JS.ACK."):
+            without_status(headers)
+        return build(sid, subject, reply, data, headers)
+
+    parser.MSG_RE = re.compile(rb"\AMSG" + _START + rb"(\d+)\r\n")
+    parser.HMSG_RE = re.compile(rb"\AHMSG" + _START + rb"(\d+) (\d+)\r\n")
+    client._process_headers = process_headers  # type: ignore[method-assign, assignment]
+    client._build_message = build_message  # type: ignore[method-assign]
