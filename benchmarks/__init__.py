@@ -1,0 +1,1 @@
+"""Measures Hookrunner against its targets and its peers. Run `python -m benchmarks`."""

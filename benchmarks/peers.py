@@ -1,0 +1,154 @@
+"""Throughput beside Celery, Dramatiq and RQ, which take turns with Hookrunner in each round.
+
+Each starts with a new store and a filled queue. The rate runs from the first stored result to the
+last, and every result's value is then checked. Both stores sync to disk once a second.
+
+Hookrunner's queue is filled while only its API runs, which also indexes the events. Then the whole
+service starts, so reading, dispatching, running and indexing the results are all timed.
+"""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from redis import asyncio as redis
+
+from benchmarks import billing
+from benchmarks.queues import REDIS_URL
+from benchmarks.report import Plan, Report, ratios
+from benchmarks.service import indexed, lone_nats, scratch, server_in
+from benchmarks.timing import require, require_same, steady_rate
+from benchmarks.traffic import connect, invoices
+from benchmarks.usage import KINDS, Usage
+from tests.harness import ROOT
+
+EVENTS = 8000
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    module: str
+    workers: list[str]
+    """Arguments to `python -m`, for each process to start."""
+    events: int = EVENTS
+    counter: tuple[str, ...] = ("DBSIZE",)
+    """A Redis command that counts the stored results, in constant time."""
+    database: int = 1
+    target: float | None = None
+
+
+_CELERY, _DRAMATIQ, _RQ = (f"benchmarks.queues.on_{x}" for x in ("celery", "dramatiq", "rq"))
+_LEAN = "--without-gossip --without-mingle --without-heartbeat"
+PEERS = (
+    Peer("Celery", _CELERY, [f"celery -A {_CELERY} worker -P prefork -c 2 {_LEAN}"], target=1),
+    Peer("Dramatiq", _DRAMATIQ, [f"dramatiq {_DRAMATIQ} --processes 2"]),
+    Peer("RQ", _RQ, [_RQ, _RQ], 1000, ("ZCARD", "rq:finished:default"), database=0, target=7),
+)
+
+
+@contextmanager
+def _process(command: list[str], log: Path, env: dict[str, str] | None = None) -> Iterator[None]:
+    with log.open("ab") as file:
+        process = subprocess.Popen(
+            command, cwd=ROOT, env=env, stdout=file, stderr=file, start_new_session=True
+        )
+    try:
+        yield
+    except Exception as error:
+        error.add_note(log.read_text()[-2000:])
+        raise
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@asynccontextmanager
+async def _redis(folder: Path) -> AsyncIterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder)]
+    command += ["--appendonly", "yes", "--appendfsync", "everysec", "--save", ""]
+    log = folder / "redis.log"
+    with _process(command, log):
+        async with asyncio.timeout(30):
+            while "Ready to accept" not in log.read_text():
+                await asyncio.sleep(0.02)
+        yield f"redis://127.0.0.1:{port}"
+
+
+def _call(peer: Peer, call: str, env: dict[str, str]) -> str:
+    code = f"import json, {peer.module} as peer; print(json.dumps(peer.{call}))"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT, env=env, capture_output=True, text=True, timeout=600
+    )
+    require(done.returncode == 0, f"{peer.name}'s {call} failed.\n{done.stderr}")
+    return done.stdout
+
+
+async def drain_peer(peer: Peer, count: int) -> float:
+    with scratch() as folder:
+        async with _redis(folder) as url, redis.from_url(f"{url}/{peer.database}") as client:
+            env = os.environ | {REDIS_URL: url}
+            _call(peer, f"fill({count})", env)
+            with ExitStack() as workers:
+                for arguments in peer.workers:
+                    command = [sys.executable, "-m", *arguments.split()]
+                    workers.enter_context(_process(command, folder / "workers.log", env))
+                rate = await steady_rate(lambda: client.execute_command(*peer.counter), count)
+            results = json.loads(_call(peer, "results()", env))
+    require_same(results, billing.answers(count), peer.name)
+    return rate
+
+
+async def drain_hookrunner(count: int) -> tuple[float, dict[str, float]]:
+    """The rate, and the milliseconds of CPU that an event takes in each kind of process."""
+    marks: list[tuple[int, dict[str, float]]] = []
+    with scratch() as folder:
+        async with lone_nats(folder) as url, connect(url) as traffic:
+            with server_in(folder, nats_url=url, role="api") as server:
+                server.setup("billing", billing.HANDLER)
+                await traffic.fill(invoices(["billing"], count))
+                require(not await indexed(server), "Runs were dispatched before the clock started.")
+            with server_in(folder, nats_url=url) as server:
+                usage = Usage(server.process.pid)
+                rate = await steady_rate(
+                    traffic.last_seq, count, lambda done: marks.append((done, usage.cpu_seconds()))
+                )
+            await traffic.verify(0, billing.answers(count))
+    (first, before), (last, after) = marks
+    return rate, {kind: (after[kind] - before[kind]) * 1000 / (last - first) for kind in KINDS}
+
+
+async def measure(plan: Plan, report: Report) -> None:
+    peers = PEERS if shutil.which("redis-server") else ()
+    if not peers:
+        report.note("The peers", "skipped: redis-server is not installed")
+    rates, costs = defaultdict(list), []
+    for number in range(1, plan.rounds + 1):
+        rate, cost = await drain_hookrunner(plan.size(EVENTS, 300))
+        rates["Hookrunner"].append(rate)
+        costs.append(cost)
+        for peer in peers:
+            count = plan.size(peer.events, peer.events // 20)
+            rates[peer.name].append(await drain_peer(peer, count))
+        so_far = ", ".join(f"{name} {each[-1]:,.0f}/s" for name, each in rates.items())
+        print(f"round {number}: {so_far}", file=sys.stderr)
+    for name, each in rates.items():
+        report.figure(name, each, "events/s")
+    for peer in peers:
+        times = ratios(rates["Hookrunner"], rates[peer.name])
+        report.figure(f"Hookrunner against {peer.name}", times, "times", at_least=peer.target)
+    for kind in KINDS:
+        report.figure(f"CPU an event: {kind}", [cost[kind] for cost in costs], "ms")
+    report.figure("CPU an event: in all", [sum(cost.values()) for cost in costs], "ms")
