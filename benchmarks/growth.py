@@ -1,0 +1,67 @@
+"""Throughput as one service grows to 10,000 installations, each in its own tenant, of 1,000 apps.
+
+A burst of billing events is dealt out across all the installations. Every app has run once before,
+and that first pass is reported apart. A second service, which keeps one installation, takes turns
+with the growing one at the last step, and is what every step is compared with.
+"""
+
+import statistics
+import time
+
+from benchmarks import billing, fleet
+from benchmarks.report import Plan, Report, ratios
+from benchmarks.service import indexed, running
+from benchmarks.traffic import Traffic, invoices
+from benchmarks.usage import SERVICE, Usage
+from tests.harness import Server
+
+_STEPS = (100, 1000, 10_000)
+_APPS = 1000
+_EVENTS = 4000  # or one for each installation, if that is more
+
+
+def _tenants(count: int) -> list[str]:
+    return [f"tenant-{number}" for number in range(count)]
+
+
+async def _grow(server: Server, had: int, wanted: int, apps: int) -> None:
+    await fleet.deploy(server, (f"app-{n}" for n in range(had, min(wanted, apps))), billing.HANDLER)
+    await fleet.install(server, ((f"tenant-{n}", f"app-{n % apps}") for n in range(had, wanted)))
+
+
+async def _rate(server: Server, traffic: Traffic, tenants: list[str], events: int) -> float:
+    rate = await traffic.burst(invoices(tenants, events), billing.answers(events))
+    await indexed(server)  # so that no work is left over for the next turn
+    return rate
+
+
+async def measure(plan: Plan, report: Report) -> None:
+    steps = sorted({plan.size(step, 2) for step in _STEPS})
+    apps, events = plan.size(_APPS), plan.size(_EVENTS, 100)
+    rates: dict[int, list[float]] = {step: [] for step in (1, *steps)}
+    async with running() as (server, traffic), running() as (single, single_traffic):
+        await _grow(single, 0, 1, apps)
+        await single_traffic.lone_events("tenant-0", 1)
+        for had, step in zip((0, *steps), steps, strict=False):
+            began, tenants = time.perf_counter(), _tenants(step)
+            await _grow(server, had, step, apps)
+            report.figure(f"Growing to {step:,} installations", [time.perf_counter() - began], "s")
+            if new := tenants[had:apps]:
+                first_pass = await _rate(server, traffic, new, max(len(new), 100))
+                report.figure(f"The first runs of {len(new):,} apps", [first_pass], "events/s")
+            for _ in range(plan.rounds):
+                rates[step].append(await _rate(server, traffic, tenants, max(events, step)))
+                if step == steps[-1]:
+                    rates[1].append(await _rate(single, single_traffic, _tenants(1), events))
+            name = f"{step:,} installations of {min(step, apps):,} apps"
+            report.figure(name, rates[step], "events/s")
+        memory = Usage(server.process.pid).rss()[SERVICE]
+    report.figure("1 installation", rates[1], "events/s")
+    for step in steps:
+        last = step == steps[-1]
+        shares = ratios(
+            rates[step], rates[1] if last else [statistics.median(rates[1])] * plan.rounds
+        )
+        name = f"{step:,} installations against one"
+        report.figure(name, [100 * x for x in shares], "%", at_least=80 if last else None)
+    report.figure(f"The service process with {steps[-1]:,} installations, RSS", [memory], "MB")
