@@ -17,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_PARSED_AT_ONCE = 1 << 20
 _MAX_TRACEBACK = 96 << 10
 _RESERVE = 4 << 20
 """Memory past the limit, in which a run that has used all of its own can still say so."""
@@ -46,7 +47,7 @@ def run(job: dict[str, Any], snapshot: dict[str, Any]) -> None:
 def _confine(job: dict[str, Any], snapshot: dict[str, Any]) -> tuple[int, int] | None:
     """Gives the limit that opens the reserve, made now since there may be no room later."""
     if job["background"]:
-        os.setpriority(os.PRIO_PROCESS, 0, 19)
+        os.setpriority(os.PRIO_PROCESS, 0, job["background"])
     if "folder" in job:
         os.chdir(job["folder"])
         guards.has_files = True
@@ -74,6 +75,8 @@ def execute(job: dict[str, Any]) -> Any:
         app.load(module, as_main=True)
         return None
     payload = Payload(job["body"], job["content_type"], job["iparams"], job["meta"])
+    if len(payload.body) <= _PARSED_AT_ONCE:
+        _ = payload.event  # an unreadable event fails before the handler has any effect
     result = getattr(app.load(module), function)(payload)
     if hasattr(type(result), "__await__"):
         import asyncio

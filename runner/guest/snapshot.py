@@ -15,6 +15,7 @@ import time
 
 from runner.guest import attempt, chance, channel, guards, http, kernel, output
 from runner.guest.modules import Adapters, Granted
+from runner.guest.rehearsal import rehearse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -84,6 +85,7 @@ def _prepare(config: dict[str, Any]) -> None:
         except Exception:
             if name.startswith("runner."):
                 raise  # any other fails again in the fork, on the author's own line
+    rehearse()
     guards.allowed = config["allowed"]
     sys.stdout, sys.stderr = output.Stream("stdout"), output.Stream("stderr")
     config["size"] = 0

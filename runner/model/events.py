@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import accumulate
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
+from runner.errors import InvalidInput
 from runner.guest import body as bodies
 from runner.guest.exceptions import EventError
-from runner.model.base import loads
 
 MAX_BODY = 25 << 20
 MAX_NESTING = 200
@@ -20,6 +21,7 @@ PLATFORM, TENANT_SOURCE = "platform", "tenant"
 _CREDENTIAL = re.compile(r"auth|cookie|secret|token|passw|signature|hmac|credential|api-?_?key")
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_STRUCTURE_ESCAPES = b"%22 %5B %5C %5D %7B %7D %5b %5c %5d %7b %7d".split()
 _DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _UNPARSED: Any = object()
 
@@ -58,24 +60,20 @@ class Event:
     def forget_parsed(self) -> None:
         self._parsed = _UNPARSED
 
-    def unreadable(self) -> str | None:
-        """Why the body cannot be read. Parsing a large one is left to the sandbox."""
+    def too_deep(self) -> str | None:
+        """All that is checked of a body before it reaches the sandbox, which parses it."""
         try:
             check_nesting(self.body, self.content_type)
-            if len(self.body) <= 1 << 20 and not self._is_plain_json():
-                bodies.parse(self.body, self.content_type)
         except EventError as error:
             return str(error)
         return None
 
-    def _is_plain_json(self) -> bool:
-        if self.content_type not in ("", "application/json"):
-            return False
+    def unreadable(self) -> str | None:
         try:
-            loads(self.body)
-        except ValueError:
-            return False
-        return True
+            self.parsed()
+        except EventError as error:
+            return str(error)
+        return None
 
     def run_id(self, app: str) -> str:
         """The same however often the event is delivered, and sorted in stored order."""
@@ -108,9 +106,33 @@ def event_seq_of(run_id: str) -> int:
     return int(run_id[4:14], 16)
 
 
+def check_labels(type: str | None, id: str | None, correlation_id: str | None = None) -> None:
+    for name, text in (("type", type), ("ID", id), ("correlation ID", correlation_id)):
+        if len(text or "") > MAX_LABEL:
+            raise InvalidInput(f"The event's {name} is over the limit of {MAX_LABEL} characters.")
+
+
+def _json_in(body: bytes, content_type: str) -> bytes:
+    """The part of a body that will be parsed as JSON, with its ASCII as single bytes."""
+    if bodies.is_json(content_type):
+        if b"\0" not in body[:4]:
+            return body
+        try:
+            return bodies.decode(body, content_type).encode(errors="replace")
+        except ValueError:
+            return b""
+    if bodies.media_type(content_type) == bodies.FORM and body.startswith(b"payload="):
+        # Only the escapes that matter here, since undoing them all takes many times the memory.
+        for escape in _STRUCTURE_ESCAPES:
+            body = body.replace(escape, unquote_to_bytes(escape))
+        return body
+    return b""
+
+
 def check_nesting(body: bytes, content_type: str = "", limit: int = MAX_NESTING) -> None:
     """Judges JSON by its brackets alone, so that a hostile body is never parsed."""
-    if body.count(b"[") + body.count(b"{") <= limit or not bodies.is_json(content_type):
+    body = _json_in(body, content_type)
+    if body.count(b"[") + body.count(b"{") <= limit:
         return
     marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     marks = marks.replace(b'""', b"")

@@ -9,7 +9,7 @@ from typing import Any
 from runner.model.base import dumps, loads, show_duration, show_size
 from runner.model.outcome import MAX_LOG_BYTES, MAX_LOG_ENTRIES, MAX_RESULT_BYTES, Fault, Outcome
 from runner.sandbox import folders
-from runner.sandbox.fork import Fork
+from runner.sandbox.fork import LOW_PRIORITY, Fork
 from runner.sandbox.job import Host, Interruption, Job, Refusal
 from runner.sandbox.transcript import Transcript
 
@@ -40,7 +40,7 @@ def describe(job: Job) -> dict[str, Any]:
         "seed": job.seed,
         "memory": job.memory + PARSED_EVENT_FACTOR * len(job.body),
         "cpu": math.ceil(job.cpu or job.timeout + 1),
-        "background": job.background,
+        "background": LOW_PRIORITY if job.background else 0,
         "log_entries": MAX_LOG_ENTRIES,
         "log_bytes": MAX_LOG_BYTES,
         "result_bytes": MAX_RESULT_BYTES,

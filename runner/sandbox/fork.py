@@ -11,6 +11,9 @@ from typing import Protocol
 
 from runner.guest.channel import MAX_ATTACHMENT, MAX_JSON
 
+LOW_PRIORITY = 12
+"""Fifty such runs still leave the worker its share, and other programs do not starve them."""
+
 
 class Listener(Protocol):
     def on_frame(self, text: bytes, attachment: bytes) -> None: ...
@@ -134,7 +137,7 @@ class Fork:
     def lower_priority(self) -> None:
         try:
             if self.pid:
-                os.setpriority(os.PRIO_PROCESS, self.pid, 19)
+                os.setpriority(os.PRIO_PROCESS, self.pid, LOW_PRIORITY)
         except OSError:
             pass
 

@@ -57,7 +57,7 @@ class Job:
     clock: float | None = None
     """For playback: the time at which the clock stands."""
     background: bool = False
-    """Run at the lowest priority from the start."""
+    """Run at a low priority from the start."""
     files: Files | None = None
 
     @classmethod
