@@ -47,6 +47,8 @@ async def reach(count: Callable[[], Awaitable[int]], goal: int, poll: float = _P
         if now > before:  # look sooner near the end, so as not to overshoot it
             pause = min(poll, max(0.003, (goal - now) * (at - rose) / (now - before) / 2))
             before, rose = now, at
+        else:
+            pause = min(poll, pause * 1.5)
     return before
 
 

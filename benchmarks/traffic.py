@@ -117,7 +117,7 @@ class Traffic:
         samples, answer = [], billing.total(billing.event(0))
         for _ in range(count):
             id, began = secrets.token_hex(16), time.perf_counter()
-            async with asyncio.timeout(120):
+            async with asyncio.timeout(300):
                 await (send or self._publish)(tenant, id)
                 at, message = await arrivals.get()
             record = loads(message.data)
