@@ -68,6 +68,7 @@ class Tenants(Operation):
             (streams.LATER, f"{prefix(streams.LATER)}.waiting.{name}.*"),
             (streams.LATER, f"{events.DUE}.{name}"),
             (streams.EVENTS, events.tenant_subject(name)),
+            (streams.EVENTS, f"hooks.events.{name}.>"),  # those in no partition
             (streams.RESULTS, f"hooks.results.{name}.>"),
             (streams.LOGS, f"hooks.logs.{name}.*"),
             (streams.FEEDS, f"{prefix(streams.FEEDS)}.refusals.{name}.*"),

@@ -42,6 +42,7 @@ from runner.telemetry.logs import configure_logging
 from runner.telemetry.metrics import Metrics
 from runner.workbench.bench import Bench
 from runner.worker.attempts import Attempts
+from runner.worker.tasks import cancel
 from runner.worker.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -160,13 +161,9 @@ class Service:
                 self.failure = task.exception()
                 self.stopping.set()
 
-        async def stop() -> None:
-            task.cancel()
-            await asyncio.wait([task])
-
         task = asyncio.create_task(work)
         task.add_done_callback(ended)
-        self._stack.push_async_callback(stop)
+        self._stack.push_async_callback(cancel, [task])
 
     async def _start_api(self, previous_token: str | None) -> Operations:
         settings = self.settings

@@ -11,6 +11,7 @@ import sys
 import tarfile
 import tempfile
 import urllib.request
+from http.client import HTTPException
 from pathlib import Path
 
 from runner.errors import SetupError
@@ -58,7 +59,7 @@ def find_or_fetch(settings: Settings) -> Path:
                 if version_of(binary) < OLDEST:
                     raise OSError("what was fetched does not run here")
                 return Path(shutil.move(binary, target))
-        except (OSError, subprocess.SubprocessError, tarfile.TarError) as error:
+        except (OSError, HTTPException, subprocess.SubprocessError, tarfile.TarError) as error:
             problems.append(str(error))
     raise SetupError(f"nats-server could not be fetched ({'; '.join(problems)}). {_ADVICE}")
 
@@ -109,7 +110,7 @@ def from_release(folder: Path, releases: str = RELEASES) -> Path:
         with urllib.request.urlopen(f"{releases}/{RELEASE}/{file}", timeout=60) as response:
             return bytes(response.read())
 
-    sums = [line.split() for line in download("SHA256SUMS").decode().splitlines()]
+    sums = [line.split() for line in download("SHA256SUMS").decode("latin-1").splitlines()]
     archive = download(f"{name}.tar.gz")
     if [hashlib.sha256(archive).hexdigest(), f"{name}.tar.gz"] not in sums:
         raise OSError(f"{name}.tar.gz does not match its published checksum")

@@ -19,6 +19,7 @@ from runner.store.wire import Message, Wire
 
 DUE = f"{prefix(LATER)}.due"
 MAX_ENVELOPE = 48 << 10
+NO_PARTITION = -1
 _ENVELOPE = "Hookrunner-Event"
 _CARRIED = ("type", "source", "id", "correlation_id", "content_type", "headers", "traceparent")
 _CARRIED_IF_SET = ("trace_id", "size", "blob", "lineage", "replay")
@@ -32,8 +33,17 @@ def tenant_subject(tenant: str) -> str:
     return f"events.*.{tenant}.>"
 
 
+def partition_in(subject: str) -> int:
+    """The stream takes a subject with a wildcard in it, but leaves it as it is, in no partition."""
+    first, second, _ = subject.split(".", 2)
+    return int(second) if first == "events" else NO_PARTITION
+
+
 def decode(message: Message) -> Event:
-    _, _, tenant, origin, rest = message.subject.split(".", 4)
+    if message.subject.startswith("events."):
+        _, _, tenant, origin, rest = message.subject.split(".", 4)
+    else:
+        origin, _, tenant, rest = message.subject.split(".", 3)
     if origin == "hookrunner" and _ENVELOPE in message.headers:
         event = _from_envelope(tenant, message)
     else:

@@ -153,6 +153,8 @@ class Index:
 
     def cursor(self, partition: int) -> int:
         """The last event of this partition that a worker is known to have read."""
+        if partition == events.NO_PARTITION:
+            return 1 << 62  # no worker ever will, so nothing waits there
         return int(self.marks.get(f"cursor.{partition}", 0))
 
     async def check_against_store(self) -> None:
@@ -275,7 +277,7 @@ class Index:
             texts = (event.tenant, event.type, event.source, event.id, event.correlation_id)
             replay_of = event.replay["of"] if event.replay else None
             rows.append((
-                event.seq, event.stored_at, int(message.subject.split(".", 2)[1]),
+                event.seq, event.stored_at, events.partition_in(message.subject),
                 *map(printable, texts), event.trace_id, event.size, event.blob or None, replay_of,
             ))  # fmt: skip
             added[printable(event.tenant)] += event.size + EVENT_OVERHEAD

@@ -112,6 +112,7 @@ class EventFeed:
             "max_ack_pending": _MAX_UNACKNOWLEDGED,
             "inactive_threshold": 30 * _NANOSECONDS,
             "mem_storage": True,
+            "num_replicas": 1,
         }
         subscriber = await _subscribe(self._store, EVENTS, config, receive, bulk)
         self._receipts.clear()

@@ -19,6 +19,7 @@ from runner.worker.consumer import EventFeed
 from runner.worker.dispatch import runs_for
 from runner.worker.ledger import Ledger
 from runner.worker.scheduler import Scheduler, Slot
+from runner.worker.tasks import cancel
 
 log = logging.getLogger(__name__)
 
@@ -92,9 +93,7 @@ class Partition:
     async def _cancel(self, tasks: list["asyncio.Task[None]"]) -> None:
         for slot in self.slots:
             slot.terminate = slot.terminate and slot.task not in tasks
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel(tasks)
 
     async def _read(self) -> None:
         await self._recover()

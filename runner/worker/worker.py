@@ -20,6 +20,7 @@ from runner.worker.consumer import follow_delayed
 from runner.worker.ledger import LEASE_SECONDS
 from runner.worker.partition import Partition, ResultsMark
 from runner.worker.scheduler import Scheduler, Slot
+from runner.worker.tasks import cancel
 
 log = logging.getLogger(__name__)
 
@@ -249,10 +250,8 @@ class Worker:
         self._stopping = True
         for partition in self._partitions.values():
             partition.open = False
-        for task in self._tasks:
-            task.cancel()
+        await cancel(self._tasks)
         await self._say("leaves")
-        await asyncio.gather(*self._tasks, return_exceptions=True)
         deadline = time.monotonic() + self._settings.drain_timeout
 
         async def leave(partition: Partition) -> None:
