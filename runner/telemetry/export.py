@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
@@ -130,7 +131,8 @@ class Export:
         threads = [threading.Thread(target=each.shutdown, daemon=True) for each in self._providers]
         for thread in threads:
             thread.start()
+        deadline = time.monotonic() + _FLUSH_SECONDS
         for thread in threads:
-            thread.join(_FLUSH_SECONDS / len(threads))
+            thread.join(max(0, deadline - time.monotonic()))
         if any(thread.is_alive() for thread in threads):
             logging.getLogger(__name__).warning("The collector did not take the last telemetry.")

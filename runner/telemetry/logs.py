@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from typing import Any
 
 from runner.model.base import dumps, printable, stamp
 from runner.telemetry.context import current_correlation
@@ -15,7 +16,11 @@ class Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        fields = {name: str(value) for name, value in vars(record).items() if name not in _STANDARD}
+        fields: dict[str, Any] = {
+            name: value if isinstance(value, int) else str(value)
+            for name, value in vars(record).items()
+            if name not in _STANDARD
+        }
         if correlation_id := current_correlation.get():
             fields.setdefault("correlation_id", correlation_id)
         if record.exc_info:

@@ -47,7 +47,8 @@ class _Recorded(Span):
         )
         self._token = context.attach(trace.set_span_in_context(self._span))
         ids = self._span.get_span_context()
-        self.traceparent = f"00-{ids.trace_id:032x}-{ids.span_id:016x}-{ids.trace_flags:02x}"
+        if ids.is_valid:  # the SDK may be loaded with no provider set
+            self.traceparent = f"00-{ids.trace_id:032x}-{ids.span_id:016x}-{ids.trace_flags:02x}"
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         from opentelemetry import context
