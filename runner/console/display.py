@@ -1,0 +1,86 @@
+"""How times, sizes, statuses and links are written on a page."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from runner.model.base import dumps, show_duration, show_size
+
+_TONES = {
+    "good": ("completed", "approved", "live", "active", "passed", "fixed", "dispatched"),
+    "bad": ("failed", "denied", "exceeded", "newly_failing", "error", "critical"),
+    "warn": (
+        *("retrying", "awaiting_approval", "pending", "paused", "warning"),
+        *("result_changed", "calls_changed", "cannot_tell"),
+    ),
+    "busy": ("queued", "running", "waiting", "initializing", "ready"),
+}
+
+
+def link(path: str, /, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, errors='backslashreplace')}" if given else path
+
+
+def tone(status: str) -> str:
+    return next((name for name, statuses in _TONES.items() if status in statuses), "plain")
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def moment(time: datetime) -> str:
+    time = time.astimezone(UTC)
+    return f"{time:%b} {time.day}, {time:%H:%M:%S}"
+
+
+def clock(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%H:%M:%S.%f}"[:-3]
+
+
+def elapsed(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "–"
+    for unit, length in (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000)):
+        if milliseconds >= length:
+            return f"{round(milliseconds / length, 1 if unit != 's' else 2):g} {unit}"
+    return f"{round(milliseconds, 1 if milliseconds < 10 else 0):g} ms"
+
+
+def size(count: int) -> str:
+    for unit, length in (("MB", 10**6), ("kB", 10**3)):
+        if count >= length:
+            return f"{count / length:.1f} {unit}"
+    return f"{count} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def clip(text: str, length: int) -> str:
+    return text if len(text) <= length else text[:length] + "…"
+
+
+def plain(value: object) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else dumps(value).decode()
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "tone": tone,
+    "words": words,
+    "moment": moment,
+    "clock": clock,
+    "elapsed": elapsed,
+    "size": size,
+    "counted": counted,
+    "clip": clip,
+    "plain": plain,
+    "grouped": "{:,}".format,
+    "amount": "{:,f}".format,
+    "duration_setting": show_duration,
+    "size_setting": show_size,
+}
