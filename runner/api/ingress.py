@@ -9,7 +9,7 @@ from fastapi import APIRouter, Header, Path, Request, Response
 from runner.api.problems import problem
 from runner.api.routing import PROBLEMS, RAW_BODY, operations_of, read_body, reply, router
 from runner.errors import HookrunnerError
-from runner.ingress.schemes import Delivery, Handshake
+from runner.ingress.schemes import SCHEMES, Delivery, Handshake
 from runner.model.events import valid_traceparent
 from runner.model.views import Accepted
 from runner.telemetry.spans import span
@@ -64,13 +64,20 @@ def _public_url(request: Request) -> str:
     return base.rstrip("/") + quote(scope["path"]) + (f"?{query}" if query else "")
 
 
-@hooks.options("/hooks/{tenant}/{source}", name="greet_sender")
+@hooks.options("/hooks/{tenant}/{source}", name="greet_sender", response_class=Response)
 @hooks.get("/hooks/{tenant}/{source}", include_in_schema=False)
 @hooks.post(
-    "/hooks/{tenant}/{source}", status_code=202, response_model=Accepted, openapi_extra=RAW_BODY
+    "/hooks/{tenant}/{source}",
+    status_code=202,
+    response_model=Accepted,
+    responses={200: {"description": "The answer to a handshake."}},
+    openapi_extra=RAW_BODY,
 )
 async def receive_webhook(request: Request, tenant: str, source: str) -> Response:
-    """Take a signed webhook, or answer its sender's handshake. 202 means that it is stored."""
+    """Take a signed webhook, or answer its sender's handshake. 202 means that it is stored.
+
+    The answer to a batch of CloudEvents also has `items`, with one such answer for each.
+    """
     intake = operations_of(request).intake
 
     async def answer() -> Response:
@@ -82,7 +89,7 @@ async def receive_webhook(request: Request, tenant: str, source: str) -> Respons
                 taken = await intake.deliver(found, delivery)
         except HookrunnerError as error:
             await intake.note_refusal(found, error)
-            raise
+            return problem(error, SCHEMES[found.scheme].challenge)
         if isinstance(taken, Handshake):
             return Response(
                 taken.body, headers={k: quote(v, " ,/+=*:") for k, v in taken.headers.items()}
@@ -93,7 +100,7 @@ async def receive_webhook(request: Request, tenant: str, source: str) -> Respons
 
 
 @routes.post(
-    "/tenants/{tenant}/events/{type:path}",
+    "/tenants/{tenant}/events/{type:text}",
     status_code=202,
     response_model=Accepted,
     openapi_extra=RAW_BODY,

@@ -20,12 +20,12 @@ def _problem(status: int, code: str, detail: str, headers: dict[str, str], **mor
     )
 
 
-def problem(error: HookrunnerError) -> Response:
+def problem(error: HookrunnerError, challenge: str = "Bearer") -> Response:
     headers = {}
     if error.status in (429, 503):
         headers["Retry-After"] = str(error.details.get("retry_after", 5))
     if error.status == 401:
-        headers["WWW-Authenticate"] = "Bearer"
+        headers["WWW-Authenticate"] = challenge
     return _problem(error.status, error.code, error.message, headers, **error.details)
 
 
@@ -45,8 +45,6 @@ async def _on_error(_: Request, error: Exception) -> Response:
 
 
 def _fault(error: dict[str, Any]) -> str:
-    if error["type"] == "json_invalid":
-        return f"The body is not valid JSON: {error['ctx']['error']}."
     if len(error["loc"]) == 1:
         return "The body must be a JSON object, sent as application/json."
     return explain(error | {"loc": error["loc"][1:]})

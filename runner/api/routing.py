@@ -7,8 +7,10 @@ from typing import Annotated, Any, get_args
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from runner.errors import InvalidInput
+from runner.guest.body import decode, parse_json
 from runner.guest.exceptions import EventError
 from runner.model.base import dumps
 from runner.model.events import MAX_BODY, check_nesting
@@ -27,6 +29,15 @@ RAW_BODY = {"requestBody": {"content": {"*/*": {"schema": {"type": "string", "fo
 MAX_REQUEST_NESTING = 64
 
 
+class _AnyText(PathConvertor):
+    """`{name:text}` is the rest of the path. Unlike `{name:path}`, it keeps line breaks."""
+
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("text", _AnyText())
+
+
 def reply(value: object, status: int = 200) -> Response:
     return Response(dumps(value), status, media_type="application/json")
 
@@ -43,6 +54,17 @@ def operations_of(request: Request) -> Operations:
 
 def read_body(request: Request, limit: int = MAX_BODY) -> Any:
     return request.app.state.bodies.read(request.stream(), request.headers, limit)
+
+
+def _json_of(body: bytes) -> Any:
+    """Stricter than FastAPI, which takes NaN, and would have it stored as null."""
+    try:
+        check_nesting(body, limit=MAX_REQUEST_NESTING)
+        return parse_json(decode(body)) if body else None
+    except EventError as error:
+        raise InvalidInput(str(error).replace("event", "request")) from None
+    except ValueError as error:
+        raise InvalidInput(f"The body is not valid JSON: {error}.") from None
 
 
 class Route(APIRoute):
@@ -70,11 +92,7 @@ class Route(APIRoute):
             if self.body_field is None:
                 return await handle(request)
             async with read_body(request) as (body, _):
-                try:
-                    check_nesting(body, limit=MAX_REQUEST_NESTING)
-                except EventError as error:
-                    raise InvalidInput(str(error).replace("event", "request")) from None
-                request._body = body
+                request._body, request._json = body, _json_of(body)
                 return await handle(request)
 
         return guarded

@@ -40,10 +40,16 @@ def is_json(content_type: str) -> bool:
 
 
 def _charset(content_type: str) -> str:
-    for parameter in content_type.split(";")[1:]:
+    """The stated one if it is known, else UTF-8."""
+    for parameter in content_type.lower().split(";")[1:]:
         name, _, value = parameter.partition("=")
-        if name.strip().lower() == "charset":
-            return value.strip(" \"'") or "utf-8"
+        # Punycode and IDNA are not charsets, and take quadratic time.
+        if name.strip() == "charset" and "puny" not in value and "idna" not in value:
+            try:
+                "".encode(charset := value.strip(" \t\"'"))
+            except (LookupError, ValueError):
+                break
+            return charset
     return "utf-8"
 
 
@@ -52,13 +58,7 @@ def decode(body: bytes, content_type: str = "") -> str:
     for mark, encoding in _MARKS:
         if body.startswith(mark):
             return body.decode(encoding)
-    charset = _charset(content_type)
-    if "puny" in charset.lower() or "idna" in charset.lower():  # not charsets, and quadratic
-        charset = "utf-8"
-    try:
-        return body.decode(charset)
-    except LookupError:
-        return body.decode()
+    return body.decode(_charset(content_type))
 
 
 def parse_json(text: str) -> Any:
@@ -77,11 +77,10 @@ def parse_json(text: str) -> Any:
 def form_fields(body: bytes, content_type: str) -> list[tuple[str, str]]:
     from urllib.parse import parse_qsl
 
-    charset = _charset(content_type)
     return parse_qsl(
         decode(body, content_type),
         keep_blank_values=True,
-        encoding=charset if charset.lower().startswith(("iso-", "windows-")) else "utf-8",
+        encoding=_charset(content_type),
         max_num_fields=MAX_FORM_FIELDS,
     )
 

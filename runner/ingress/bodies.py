@@ -13,6 +13,8 @@ PATIENCE = 120
 _SILENCE = 20
 _MAX_HELD = 512 << 20
 _ALWAYS_ROOM = 256 << 10
+_MAX_RATIO = 1032
+"""The most that deflate can shrink anything by."""
 
 
 class BodyReader:
@@ -59,9 +61,10 @@ class BodyReader:
             parts.clear()
             encoding = headers.get("content-encoding", "identity").strip().lower()
             if sent and encoding not in ("identity", ""):
-                hold(limit)
+                room = min(limit, len(sent) * _MAX_RATIO)
+                hold(room)
                 body = await asyncio.to_thread(_inflate, sent, encoding, limit + 1)
-                hold(len(body) - limit)
+                hold(len(body) - room)
                 if len(body) > limit:
                     raise too_large
             yield body, sent

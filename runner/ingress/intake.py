@@ -12,8 +12,8 @@ from runner.ingress.schemes import SCHEMES, Delivery, Handshake, Item
 from runner.model.base import FORMAT, new_id, show_size, stamp
 from runner.model.catalog import Source
 from runner.model.events import (
-    MAX_LABEL,
     Event,
+    check_labels,
     check_nesting,
     valid_traceparent,
     without_credentials,
@@ -119,15 +119,7 @@ class Intake:
             )
 
     async def _store_event(self, event: Event, duplicate_key: str | None) -> Accepted:
-        for name, text in (
-            ("type", event.type),
-            ("ID", event.id),
-            ("correlation ID", event.correlation_id),
-        ):
-            if len(text) > MAX_LABEL:
-                raise InvalidInput(
-                    f"The event's {name} is over the limit of {MAX_LABEL} characters."
-                )
+        check_labels(event.type, event.id, event.correlation_id)
         self.check_quota(event.tenant, len(event.body))
         with (
             correlation(event.correlation_id) as id,
@@ -194,5 +186,7 @@ def _open(source: Source, secrets: list[str], delivery: Delivery) -> Handshake |
         items[0].type = delivery.find(options.type_from)
     if len(items) == 1 and options.id_from:
         items[0].id, items[0].duplicate_key = delivery.find(options.id_from), None
+    for item in items:  # so that a batch is refused whole
+        check_labels(item.type, item.id)
     vars(delivery).pop("parsed", None)
     return items

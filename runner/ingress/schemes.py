@@ -6,7 +6,7 @@ import hashlib
 import hmac
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -93,6 +93,13 @@ class Scheme:
     greeting: Callable[[Delivery, list[str]], Handshake | None] | None = None
     """Before it is: these requests carry no signature."""
     check_secret: Callable[[str], object] | None = None
+    takes: tuple[str, ...] = ()
+    """Which of SIGNING_OPTIONS it reads."""
+    challenge: str = "Bearer"
+    """A 401's WWW-Authenticate. Some senders hold back their password until they see it."""
+
+
+SIGNING_OPTIONS = ("header", "hash", "encoding", "prefix")
 
 
 def _raw(text: str) -> bytes:
@@ -151,10 +158,10 @@ def _standard_items(delivery: Delivery) -> list[Item]:
 def _standard_challenge(delivery: Delivery, secrets: list[str]) -> Handshake | None:
     if not (challenge := delivery.headers.get("webhook-challenge")):
         return None
-    # The answer uses a derived key, so it is no use for forging a delivery.
-    answers = (_sign(_sign(_standard_key(each), b"wev-v1"), _raw(challenge)) for each in secrets)
-    text = " ".join(f"v1,{base64.b64encode(answer).decode()}" for answer in answers)
-    return Handshake(headers={"webhook-challenge-response": text})
+    # The answer uses a derived key, so it is no use for forging a delivery. The sender compares
+    # the whole header, so only the newest secret can answer.
+    answer = base64.b64encode(_sign(_sign(_standard_key(secrets[0]), b"wev-v1"), _raw(challenge)))
+    return Handshake(headers={"webhook-challenge-response": f"v1,{answer.decode()}"})
 
 
 def _stripe(delivery: Delivery, body: bytes, secret: str, options: SourceOptions) -> bool:
@@ -209,9 +216,10 @@ def _twilio(delivery: Delivery, body: bytes, secret: str, _: SourceOptions) -> b
     # Twilio signs the URL with its port or without, as it sees fit.
     places = {host, url.netloc, f"{host}:{url.port or (443 if url.scheme == 'https' else 80)}"}
     text = _raw("".join(name + value for name, value in fields))
+    settings = delivery.headers.get("x-twilio-webhooks-signature-settings", "")
+    hash = "sha256" if "algorithm=hmac_sha256" in settings.lower().replace(" ", "") else "sha1"
     signed = (
-        _sign(_raw(secret), _raw(url._replace(netloc=x).geturl()), text, hash="sha1")
-        for x in places
+        _sign(_raw(secret), _raw(url._replace(netloc=x).geturl()), text, hash=hash) for x in places
     )
     return any(_any_equal(base64.b64encode(each), [given]) for each in signed)
 
@@ -242,7 +250,7 @@ def _credentials(delivery: Delivery, kind: str, options: SourceOptions) -> str:
     word, _, rest = given.partition(" ")
     if word.lower() == kind:
         return rest
-    return given.removeprefix(options.prefix) if options.header else ""
+    return given.removeprefix(options.prefix) if options.header or options.prefix else ""
 
 
 def _basic(delivery: Delivery, _: bytes, secret: str, options: SourceOptions) -> bool:
@@ -287,6 +295,13 @@ def _cloudevents_options(delivery: Delivery, _: list[str]) -> Handshake | None:
     return Handshake(headers=allowed)
 
 
+_BASIC = Scheme(
+    _basic,
+    "type",
+    check_secret=_check_basic_secret,
+    takes=("header", "prefix"),
+    challenge='Basic realm="hookrunner"',
+)
 SCHEMES: dict[str, Scheme] = {
     "standard": Scheme(
         _standard,
@@ -305,9 +320,11 @@ SCHEMES: dict[str, Scheme] = {
         _slack, items=_slack_items, handshake=_slack_verification, greeting=_slack_ssl_check
     ),
     "twilio": Scheme(_twilio, None, "header:i-twilio-idempotency-token"),
-    "chargebee": Scheme(_basic, "event_type", "id", check_secret=_check_basic_secret),
-    "cloudevents": Scheme(_bearer, items=_cloudevents_items, greeting=_cloudevents_options),
-    "hmac": Scheme(_hmac, "type"),
-    "basic": Scheme(_basic, "type", check_secret=_check_basic_secret),
-    "bearer": Scheme(_bearer, "type"),
+    "chargebee": replace(_BASIC, type_from="event_type", id_from="id", takes=()),
+    "cloudevents": Scheme(
+        _bearer, items=_cloudevents_items, greeting=_cloudevents_options, takes=("header", "prefix")
+    ),
+    "hmac": Scheme(_hmac, "type", takes=SIGNING_OPTIONS),
+    "basic": _BASIC,
+    "bearer": Scheme(_bearer, "type", takes=("header", "prefix")),
 }

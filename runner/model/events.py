@@ -22,6 +22,7 @@ _CREDENTIAL = re.compile(r"auth|cookie|secret|token|passw|signature|hmac|credent
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STRUCTURE_ESCAPES = b"%22 %5B %5C %5D %7B %7D %5b %5c %5d %7b %7d".split()
+_JSON_PAYLOAD = re.compile(rb"payload=(?:[\s+]|%20|%0[9AaDd])*+[\[{]")
 _DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _UNPARSED: Any = object()
 
@@ -125,7 +126,7 @@ def _json_in(body: bytes, content_type: str) -> bytes:
         # Only the escapes that matter here, since undoing them all takes many times the memory.
         for escape in _STRUCTURE_ESCAPES:
             body = body.replace(escape, unquote_to_bytes(escape))
-        return body
+        return body if _JSON_PAYLOAD.match(body) else b""
     return b""
 
 

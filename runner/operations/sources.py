@@ -1,7 +1,7 @@
 """A tenant's signed webhook URLs."""
 
 from runner.errors import InvalidInput, NotFound
-from runner.ingress.schemes import SCHEMES
+from runner.ingress.schemes import SCHEMES, SIGNING_OPTIONS
 from runner.model.base import Page, check_name, check_tenant, now
 from runner.model.catalog import Source, SourceOptions
 from runner.model.documents import suggestion
@@ -58,6 +58,12 @@ class Sources(Operation):
                 f"scheme: {request.scheme[:40]!r} is not one. "
                 f"{suggestion(request.scheme, list(SCHEMES))}"
             )
+        for option in SIGNING_OPTIONS:
+            given = getattr(request, option) != PutSource.model_fields[option].default
+            if given and option not in SCHEMES[request.scheme].takes:
+                raise InvalidInput(
+                    f"{option}: the scheme {request.scheme} has its own. Leave it out, or use hmac."
+                )
         if (request.rate_limit or 0) > self._settings.source_rate_limit and not actor.may(
             "operate"
         ):
@@ -79,17 +85,15 @@ class Sources(Operation):
 
     def _find(self, actor: Actor, action: str, tenant: str, name: str) -> Source:
         actor.require(action, tenant=tenant)
-        if (source := self._catalog.sources.get(tenant, name)) is None:
-            raise NotFound(f"{tenant[:140]!r} has no source {name[:80]!r}.")
-        return source
+        return _existing(self._catalog.sources.get(tenant, name), tenant, name)
 
     async def rotate(
         self, actor: Actor, base: str, tenant: str, name: str, request: RotateSource
     ) -> SourceView:
-        found = self._find(actor, "install", tenant, name)
+        self._find(actor, "install", tenant, name)
 
         def change(old: Source | None) -> Source:
-            old = old or found
+            old = _existing(old, tenant, name)
             older = self._store.keyring.open(old.sealed, old.purpose)
             return self._with_secrets(old, [request.secret, *older[: request.keep]])
 
@@ -116,3 +120,9 @@ class Sources(Operation):
         found = await self._store.feeds.newest(pattern, limit, number_in(cursor))
         items = [RefusedDelivery.model_validate(item) for _, item in found]
         return Page(items=items, next=str(found[-1][0]) if len(found) == limit else None)
+
+
+def _existing(source: Source | None, tenant: str, name: str) -> Source:
+    if source is None:
+        raise NotFound(f"{tenant[:140]!r} has no source {name[:80]!r}.")
+    return source
