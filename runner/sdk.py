@@ -102,6 +102,8 @@ def step(name: str, fn: Callable[[], T]) -> T:
 
     With an async `fn`, await the result. A crash inside `fn` repeats it.
     """
+    if not callable(fn):
+        raise Fail(f"step({name!r}, fn) takes a function, not its result. Write `lambda: ...`.")
     if name in _steps_seen:
         raise Fail(f"The step name {name!r} was used twice. Give each step its own name.")
     _steps_seen.add(name)

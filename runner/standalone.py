@@ -108,8 +108,9 @@ class Sandbox:
         secrets: Iterable[str] = (),
     ) -> Outcome:
         """Call `handler(payload)`. `event` is JSON values or bytes; `secrets` are masked."""
-        body = event if isinstance(event, bytes) else dumps(event)
-        return await self._with_folders(code, "handler:handler", body, iparams or {}, secrets)
+        body = event if isinstance(event, bytes) else _as_json(event, "event")
+        values = loads(_as_json(dict(iparams or {}), "iparams"))
+        return await self._with_folders(code, "handler:handler", body, values, secrets)
 
     async def run_script(self, code: str, *, secrets: Iterable[str] = ()) -> Outcome:
         """Run the code from top to bottom."""
@@ -118,9 +119,11 @@ class Sandbox:
     async def _with_folders(
         self, code: str, call: str, body: bytes, iparams: Mapping[str, Any], secrets: Iterable[str]
     ) -> Outcome:
-        policy = self.policy
+        policy, secrets = self.policy, [secrets] if isinstance(secrets, str) else secrets
         with correlation(current_correlation.get()) as id, self._folder(policy) as files:
             event = Event("local", "test", PLATFORM, new_id("evt"), id, body)
+            if event.unreadable():
+                event.content_type = "application/octet-stream"
             outcome = await self._run(policy, code, call, event, iparams, secrets, Extras(files))
             if files is not None and policy.output_folder:
                 outcome.files = _read_files(os.path.join(files.folder, "output"), files.limit)
@@ -186,6 +189,7 @@ class Sandbox:
         context = Context(
             services, event, "sandbox", "local", run_id, values, policy.network, tools, transcript
         )
+        context.has_manifest = False
         with span("execute") as execution:
             try:
                 job = Job(
@@ -210,6 +214,13 @@ class Sandbox:
                     outcome.stderr += outcome.error.traceback or f"{outcome.error.message}\n"
         outcome.correlation_id = event.correlation_id
         return outcome
+
+
+def _as_json(value: object, name: str) -> bytes:
+    try:
+        return dumps(value)
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"`{name}` must be JSON values: {error}.") from None
 
 
 def _read_files(folder: str, limit: int) -> dict[str, bytes]:

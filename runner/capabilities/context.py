@@ -66,6 +66,10 @@ class Context:
     steps_begun: dict[str, float] = field(default_factory=dict)
     approval: str | None = None
     """Set if the attempt stopped to wait for this approval."""
+    has_manifest: bool = True
+    """If not, `network` comes from a sandbox's policy."""
+    local: bool = False
+    """The app's author runs the host too, so nothing of the host is kept from them."""
 
     @property
     def tenant(self) -> str:

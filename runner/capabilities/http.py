@@ -49,6 +49,8 @@ async def request(context: Context, arguments: Request, body: bytes) -> dict[str
     method, mask = arguments.method.upper(), context.transcript.masker.text
     url, host, port, path = destination(arguments.url)
     if problem := call_refusal(context.network, context.iparams, method, host, port):
+        if not context.has_manifest:
+            problem = f"{method} to {host} is not allowed. Add it to the policy's `network`."
         raise Refusal("security", problem)
     if len(body) > MAX_BODY:
         raise Refusal("policy", f"The request's body is over the limit of {show_size(MAX_BODY)}.")

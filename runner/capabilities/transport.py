@@ -26,6 +26,14 @@ def framed_reply(
     return {"status": status, "reason": reason, "headers": kept + length, "body": body}
 
 
+def _as_text(value: str) -> str:
+    """A header comes with one character for each byte, and aiohttp writes text as UTF-8."""
+    try:
+        return value.encode("latin-1").decode()
+    except UnicodeError:
+        return value
+
+
 class PooledTransport:
     def __init__(self, private: Sequence[Network] = ()) -> None:
         self._private = private
@@ -58,7 +66,10 @@ class PooledTransport:
             async with self._session.request(
                 method,
                 URL(url, encoded=True),
-                headers=[*headers, ("Accept-Encoding", "gzip, deflate")],
+                headers=[
+                    *((name, _as_text(value)) for name, value in headers),
+                    ("Accept-Encoding", "gzip, deflate"),
+                ],
                 data=body or None,
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(MAX_SECONDS, timeout, timeout),

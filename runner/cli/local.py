@@ -1,9 +1,12 @@
 """The commands that need no server: `init`, `check` and `run`."""
 
 import asyncio
+import shlex
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from runner.capabilities.memory import in_memory
 from runner.capabilities.tools import load_tools
@@ -18,7 +21,6 @@ from runner.model.documents import read_text
 from runner.model.events import Event
 from runner.model.fixtures import RECORDING_GAPS
 from runner.model.manifest import matches_any
-from runner.programs.packages import check_requirements
 from runner.sandbox.executor import Executor
 from runner.sandbox.layers import missing_layers_warning
 from runner.settings import Settings, load_settings
@@ -33,7 +35,8 @@ def init(path: Path = Path("my-app"), /, *, as_json: Json = False) -> None:
         The folder to make. The app is named after it.
     """
     name, made = scaffold(path)
-    advice = f"Next:\n  hookrunner run {path}\n  pytest {path}\n  hookrunner deploy {path}"
+    commands = ("hookrunner run", "pytest", "hookrunner deploy")
+    advice = "\n  ".join(["Next:", *(f"{each} {shlex.quote(str(path))}" for each in commands)])
     report({"name": name, "files": made}, as_json, f"Made {name}: {', '.join(made)}\n{advice}")
 
 
@@ -58,8 +61,6 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
     async def checked() -> str:
         async with local_executor(settings) as executor:
             app = LocalApp.read(path, executor)
-            if app.bundle.manifest.dependencies and settings.allow_packages:
-                check_requirements(app.bundle.manifest.dependencies, settings.allow_packages)
             await app.program()
             for sample in files.samples(path).values():
                 files.read_event(sample)
@@ -133,7 +134,7 @@ def run(
     path: Path = Path(),
     /,
     *,
-    event: Path | None = None,
+    event: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
     type: str | None = None,
     iparams: Path | None = None,
     set: Assignments = None,
@@ -151,7 +152,7 @@ def run(
     path
         A .py file, or a folder with app.toml.
     event
-        The event's body. By default, a sample from the app's events folder.
+        The event's body; "-" is standard input. By default, a sample from the app's events folder.
     type
         The event's type. By default, the file's name.
     iparams
@@ -222,10 +223,10 @@ async def _watch(
 
     def wanted(change: Any, changed: str) -> bool:
         inside = any(Path(changed).is_relative_to(each) for each in paths)
-        return (
+        return Path(changed) in paths or (
             inside
             and usual(change, changed)
-            and changed.lower().endswith((".py", ".toml", ".json", ".xml", ".txt"))
+            and changed.lower().endswith((".py", ".toml", *files.SAMPLE_ENDINGS))
         )
 
     # Folders are watched, since editors save by replacing a file. The first round is a timeout.
@@ -234,7 +235,12 @@ async def _watch(
         raise InvalidInput(f"{missing[0]} does not exist.")
     first = True
     async for changes in awatch(
-        *folders, watch_filter=wanted, rust_timeout=200, yield_on_timeout=True
+        *folders,
+        watch_filter=wanted,
+        rust_timeout=200,
+        yield_on_timeout=True,
+        recursive=any(each.is_dir() for each in paths),  # a lone file may lie in a home folder
+        ignore_permission_denied=True,
     ):
         if first or changes:
             first = False

@@ -26,7 +26,7 @@ from runner.sandbox.allowlist import allowed_modules
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Host, Job, Packages, Program
 from runner.sandbox.transcript import Transcript
-from runner.settings import Settings, cache_folder
+from runner.settings import Settings, cache_folder, load_settings
 
 
 class LocalResult(Result):
@@ -57,9 +57,10 @@ class LocalApp:
         wanted = self.bundle.manifest.dependencies
         if not wanted:
             return None
-        check_requirements(wanted, None)
+        allowed = load_settings().allow_packages or None  # a developer need not have the list
+        bounds = check_requirements(wanted, allowed)
         return await PackageFolders(cache_folder() / "packages").get(
-            wanted, lambda: resolve(wanted, None)
+            (wanted, bounds), lambda: resolve(wanted, allowed)
         )
 
     async def program(self) -> Program:
@@ -135,6 +136,7 @@ class LocalApp:
             manifest.network,
             manifest.tools,
             transcript,
+            local=True,
         )
         try:
             job = Job.for_event(

@@ -28,6 +28,7 @@ _CONTENT_TYPES = {
     ".csv": "text/csv",
     ".form": FORM,
 }
+SAMPLE_ENDINGS = (".json", *_CONTENT_TYPES)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -94,7 +95,7 @@ def samples(path: Path) -> dict[str, Path]:
     """An app's sample events, by type."""
     folder = named(app_root(path), "events")
     files = sorted(folder.iterdir()) if folder is not None and folder.is_dir() else []
-    return {file.stem: file for file in files if file.suffix.lower() in (".json", *_CONTENT_TYPES)}
+    return {file.stem: file for file in files if file.suffix.lower() in SAMPLE_ENDINGS}
 
 
 def read_event(path: Path, content_type: str | None = None) -> tuple[bytes, str]:
@@ -103,6 +104,8 @@ def read_event(path: Path, content_type: str | None = None) -> tuple[bytes, str]
     content_type = content_type or _CONTENT_TYPES.get(path.suffix.lower())
     if content_type is None and data.strip():
         read_json(data, str(path))
+    if content_type == FORM:  # an editor's last newline would join the last value
+        data = data.rstrip(b"\r\n")
     return data, content_type or "application/json"
 
 

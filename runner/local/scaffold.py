@@ -43,7 +43,7 @@ def handler(payload: Payload) -> dict:
   "invoice": {"id": "inv_1001", "customer": "Acme Ltd", "total": 4900, "currency": "EUR"}
 }
 """,
-    "test_handler.py": """\
+    "test_{module}.py": """\
 URL = "https://chat.example.com/hook"
 
 
@@ -71,12 +71,14 @@ def scaffold(folder: Path) -> tuple[str, list[str]]:
     name = check_name(
         re.sub(r"[^a-z0-9_-]+", "-", folder.resolve().name.lower()).strip("-_")[:63], "app"
     )
-    if taken := [file for file in _FILES if (folder / file).exists()]:
+    # pytest cannot take two test files of one name, so each app's has its own.
+    files = {file.format(module=name.replace("-", "_")): text for file, text in _FILES.items()}
+    if taken := [file for file in files if (folder / file).exists()]:
         raise InvalidInput(f"{folder / taken[0]} already exists. Choose another folder.")
     try:
-        for file, text in _FILES.items():
+        for file, text in files.items():
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             (folder / file).write_text(text.replace("{name}", name))
     except OSError as error:
         raise InvalidInput(f"{folder} cannot be written: {error.strerror}.") from None
-    return name, list(_FILES)
+    return name, list(files)
