@@ -1,0 +1,62 @@
+"""Runs the examples of the handler author's guide and of the library's page."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import ROOT, Server, clean_environment
+
+MODULES = {"hookrunner": "runner", "pytest": "pytest"}
+
+
+def blocks(page):
+    """Each fenced block's language, the file that it is (if any), and its text."""
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(r"^```(\w*)(?: file=(\S+))?\n(.*?)^```$", text, re.S | re.M)
+
+
+def python(*arguments, cwd, env=None):
+    process = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=cwd,
+        env=clean_environment() | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process
+
+
+def test_the_guide_works_from_top_to_bottom(tmp_path):
+    commands = []
+    for language, file, text in blocks("handlers.md"):
+        assert file or language == "sh", f"nothing runs this example:\n{text}"
+        if file:
+            (tmp_path / file).parent.mkdir(exist_ok=True)
+            (tmp_path / file).write_text(text)
+        else:
+            commands += map(shlex.split, text.splitlines())
+
+    with Server(tmp_path, tools="platform_tools.py") as server:
+        for program, *arguments in commands:
+            env = {"HOOKRUNNER_DATA": str(server.data)}
+            python("-m", MODULES[program], *arguments, cwd=tmp_path, env=env)
+        [run] = server.client.runs(app="my-app").items
+        assert run.status == "completed"
+
+        server.client.deploy(tmp_path / "orders")
+        server.client.install("other", "orders", {"api_key": "test-key"})
+        order = {"order": {"status": "paid", "customer_id": "cus_7"}}
+        refused = server.run("other", order, "order_updated", statuses=["retrying"])
+        assert refused.error.message == "ToolError: There is no customer cus_7."
+
+
+@pytest.mark.parametrize("number", range(len(blocks("library.md"))))
+def test_an_example_of_the_library_runs_with_no_warning(tmp_path, number):
+    _, _, code = blocks("library.md")[number]
+
+    assert python("-W", "error", "-c", code, cwd=tmp_path).stderr == ""
