@@ -8,7 +8,7 @@ from fastapi import FastAPI, Response
 from runner import __version__
 from runner.api import apps, governance, ingress, runs, sandboxes, tenants
 from runner.api.problems import handle_errors
-from runner.api.routing import PROBLEMS, reply
+from runner.api.routing import PROBLEMS
 from runner.ingress.bodies import BodyReader
 from runner.operations.everything import Operations
 from runner.telemetry.metrics import CONTENT_TYPE, Metrics
@@ -39,15 +39,15 @@ def build_app(
             app.include_router(module.routes)
 
     @app.get("/healthz", tags=["probes"])
-    async def check_health() -> Response:
+    async def check_health() -> dict[str, str]:
         """The process is alive."""
-        return reply({"status": "ok"})
+        return {"status": "ok"}
 
     @app.get("/readyz", tags=["probes"], responses=PROBLEMS)
-    async def check_readiness() -> Response:
+    async def check_readiness() -> dict[str, str]:
         """It can reach the store, and is not stopping."""
         await check_ready()
-        return reply({"status": "ok"})
+        return {"status": "ok"}
 
     @app.get(
         "/metrics", tags=["probes"], response_class=Response, responses=runs.content("text/plain")

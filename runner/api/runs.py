@@ -133,10 +133,12 @@ async def stream(
             async for batch in batches:
                 if request.app.state.stopping.is_set():
                     return
-                if time.monotonic() - checked > _RECHECK_SECONDS:  # the token may have been revoked
+                # The token may have been revoked since.
+                if batch or time.monotonic() - checked > _RECHECK_SECONDS:
                     await do.authenticate(bearer_token(request))
                     checked = time.monotonic()
-                    yield b": alive\n\n"
+                    if not batch:
+                        yield b": alive\n\n"
                 for kind, position, record in batch:
                     yield (
                         f"event: {kind}\nid: {position}\ndata: ".encode() + dumps(record) + b"\n\n"
