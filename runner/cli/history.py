@@ -107,6 +107,8 @@ def logs(
         Go on showing them as they come. With --json, one record a line.
     """
     with Client() as client:
+        # Listen first, so that nothing falls between the list and the stream.
+        live = client.stream(tenant=tenant, app=app) if follow else ()
         page = gather(client.logs, limit, tenant=tenant, app=app, run_id=run_id)
         if as_json and not follow:
             return show_json(page)
@@ -117,8 +119,8 @@ def logs(
             show(record)
         if not follow:
             return None
-        for item in client.stream(tenant=tenant, app=app):
-            if isinstance(item, Logs) and run_id in (None, item.run_id):
+        for item in live:
+            if isinstance(item, Logs) and run_id in (None, item.run_id) and item not in page.items:
                 show(item)
     raise Unavailable("The server ended the stream.")
 

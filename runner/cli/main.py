@@ -7,7 +7,7 @@ import sys
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from runner import __version__
-from runner.errors import HookrunnerError
+from runner.errors import HookrunnerError, InvalidInput
 
 # A command's module loads only when it is used, so that each starts quickly.
 _COMMANDS = {
@@ -74,9 +74,13 @@ def build() -> App:
 def main() -> None:
     gc.set_threshold(50_000)  # most of a command's time is imports, which leave little garbage
     try:
-        code = build()(exit_on_error=False)
-    except CycloptsError:
-        code = 2
+        code = build()(sys.argv[1:], exit_on_error=False)
+    except CycloptsError as error:  # which it has shown already
+        if "--json" in sys.argv:
+            from runner.cli.output import error_as_json, show_json
+
+            show_json(error_as_json(InvalidInput(str(error))))
+        code = InvalidInput.exit_code
     except HookrunnerError as error:
         from runner.cli.output import show_error
 

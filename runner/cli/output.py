@@ -70,12 +70,14 @@ def report(value: object, as_json: bool, *pieces: Piece) -> None:
         say(*pieces)
 
 
+def error_as_json(error: HookrunnerError) -> dict[str, Any]:
+    return {"type": f"urn:hookrunner:{error.code}", "detail": error.message, **error.details}
+
+
 def show_error(error: HookrunnerError, as_json: bool) -> None:
     say(("error: ", "bold red"), error.message, errors=True)
     if as_json:
-        show_json(
-            {"type": f"urn:hookrunner:{error.code}", "detail": error.message, **error.details}
-        )
+        show_json(error_as_json(error))
 
 
 def brief(value: object, most: int = 80) -> str:

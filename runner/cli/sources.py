@@ -24,8 +24,7 @@ def _secret(given: str | None, scheme: str) -> str:
     if scheme in _SENDER_CHOOSES:
         raise InvalidInput(
             f"{scheme.title()} chooses the secret: give it with --secret. If it wants the URL "
-            "first, "
-            "add the source with any secret, then `hookrunner source rotate --keep 0`."
+            "first, add the source with any secret, then `hookrunner source rotate --keep 0`."
         )
     if scheme == "standard":
         return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()

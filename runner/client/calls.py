@@ -60,6 +60,12 @@ class Call(Generic[T]):
             self, content=content, headers={"content-type": content_type.encode(), **given}
         )
 
+    def answer(self, response: httpx.Response) -> T:
+        try:
+            return self.read(check(response))
+        except ValueError as error:
+            raise _not_ours(response) from error
+
     def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
         return http.build_request(
             self.method,
@@ -90,6 +96,13 @@ def delete(template: str, *parts: object) -> Call[None]:
     return Call("DELETE", path_of(template, *parts), lambda _: None)
 
 
+def _not_ours(response: httpx.Response) -> Unavailable:
+    server = response.url.copy_with(path="", query=None, userinfo=b"")
+    return Unavailable(
+        f"{server} answered {response.status_code}, and not as Hookrunner does. Check the URL."
+    )
+
+
 def check(response: httpx.Response) -> bytes:
     """The body, or the server's error raised again."""
     if response.is_success:
@@ -98,11 +111,7 @@ def check(response: httpx.Response) -> bytes:
         problem = loads(response.content)
         kind, detail = error_named(problem["type"].rpartition(":")[2]), problem["detail"]
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise Unavailable(
-            f"{response.url.copy_with(path='', query=None, userinfo=b'')} answered "
-            f"{response.status_code}, and not as "
-            "Hookrunner does. Check the URL."
-        ) from None
+        raise _not_ours(response) from None
     error: HookrunnerError = kind(
         detail, **{k: v for k, v in problem.items() if k not in ("type", "title", "detail")}
     )

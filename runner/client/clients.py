@@ -31,20 +31,18 @@ def _find(url: str | None, token: str | None) -> tuple[str, str]:
     )
     file = settings.data / "connection.json"
     try:
-        connection = {} if url and token else json.loads(file.read_bytes())
-    except (OSError, ValueError):
+        connection = {} if url and token else dict(json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError):
         connection = {}
     url = url or connection.get("api_url")
     if not url:
         raise Unavailable(
             f"No server was found: {file} cannot be read. Start one with `hookrunner serve`, or "
-            "set "
-            "HOOKRUNNER_URL and HOOKRUNNER_TOKEN."
+            "set HOOKRUNNER_URL and HOOKRUNNER_TOKEN."
         )
     # The local token is never sent to another server.
-    return url, token or (
-        connection["token"] if connection.get("api_url") == url.rstrip("/") else ""
-    )
+    is_local = connection.get("api_url") == url.rstrip("/")
+    return url, token or (is_local and connection.get("token")) or ""
 
 
 def _options(url: str | None, token: str | None, timeout: float) -> dict[str, Any]:
@@ -64,9 +62,8 @@ def _options(url: str | None, token: str | None, timeout: float) -> dict[str, An
         "base_url": url,
         "headers": {"authorization": f"Bearer {token}"} if token else {},
         "timeout": httpx.Timeout(timeout, connect=5),
-        "verify": url.startswith(
-            "https"
-        ),  # loading certificates is slow, and HTTP has none to check
+        # Loading certificates is slow, and HTTP has none to check.
+        "verify": httpx.URL(url).scheme == "https",
         "trust_env": httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
     }
 
@@ -82,7 +79,7 @@ def _reaching(url: httpx.URL) -> Iterator[None]:
     except httpx.TransportError as error:
         raise Unavailable(
             f"The server at {url.copy_with(userinfo=b'')} cannot be reached "
-            f"({error or type(error).__name__}). "
+            f"({str(error) or type(error).__name__}). "
             "Is `hookrunner serve` running?"
         ) from None
 
@@ -110,7 +107,7 @@ class Client(Endpoints, GovernanceEndpoints, SandboxEndpoints, Blocking):
 
     def perform(self, call: Call[T]) -> T:
         with _reaching(self._http.base_url):
-            return call.read(check(self._http.send(call.request(self._http))))
+            return call.answer(self._http.send(call.request(self._http)))
 
     def lines(self, call: Call[bytes]) -> Iterator[bytes]:
         with _reaching(self._http.base_url):
@@ -127,10 +124,10 @@ class Client(Endpoints, GovernanceEndpoints, SandboxEndpoints, Blocking):
     def stream(
         self, *, tenant: str | None = None, app: str | None = None
     ) -> Iterator[Result | Logs]:
-        """Results and logs as they are published, from when you start to iterate."""
-        return filter(
-            None, map(_record, self.lines(raw("GET", "/stream").where(tenant=tenant, app=app)))
-        )
+        """Results and logs as they are published, from when this returns."""
+        lines = self.lines(raw("GET", "/stream").where(tenant=tenant, app=app))
+        next(lines, None)  # the server's greeting
+        return (record for line in lines if (record := _record(line)) is not None)
 
     def sandbox(self, id: str | None = None, **options: Any) -> RemoteSandbox:
         """`with client.sandbox() as sandbox:`. The options are those of `create_sandbox`."""
@@ -156,7 +153,7 @@ class AsyncClient(Endpoints, GovernanceEndpoints, SandboxEndpoints, Awaiting):
 
     async def perform(self, call: Call[T]) -> T:
         with _reaching(self._http.base_url):
-            return call.read(check(await self._http.send(call.request(self._http))))
+            return call.answer(await self._http.send(call.request(self._http)))
 
     async def lines(self, call: Call[bytes]) -> AsyncIterator[bytes]:
         with _reaching(self._http.base_url):
@@ -177,6 +174,7 @@ class AsyncClient(Endpoints, GovernanceEndpoints, SandboxEndpoints, Awaiting):
     def stream(
         self, *, tenant: str | None = None, app: str | None = None
     ) -> AsyncIterator[Result | Logs]:
+        """Results and logs as they are published, from when you start to iterate."""
         lines = self.lines(raw("GET", "/stream").where(tenant=tenant, app=app))
         return (record async for line in lines if (record := _record(line)) is not None)
 

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from runner.errors import InvalidInput
+from runner.errors import InvalidInput, TooLarge, Unavailable
 from runner.model.base import check_tenant, dumps, new_id
+from runner.model.events import check_labels
 from runner.model.views import Accepted
 from runner.telemetry.context import current_correlation, new_correlation_id
 
@@ -15,7 +16,7 @@ class Publisher:
     """Takes a connected nats-py client, so that its credentials and TLS are yours to set."""
 
     def __init__(self, connection: "Client") -> None:
-        self._jetstream = connection.jetstream()
+        self._connection, self._jetstream = connection, connection.jetstream()
 
     async def publish(
         self,
@@ -45,8 +46,23 @@ class Publisher:
             "correlation_id": correlation_id,
             "Content-Type": content_type,
         } | ({"traceparent": traceparent} if traceparent else {})
+        check_labels(type, event_id, correlation_id)
+        if not all(value.isprintable() and value == value.strip() for value in headers.values()):
+            raise InvalidInput("An ID or a content type holds a character that a header cannot.")
         body = event if isinstance(event, bytes) else dumps(event)
-        ack = await self._jetstream.publish(f"hooks.events.{tenant}.{type}", body, headers=headers)
-        return Accepted(
-            event_id=event_id, correlation_id=correlation_id, duplicate=bool(ack.duplicate)
-        )
+        duplicate = await self._store(f"hooks.events.{tenant}.{type}", body, headers)
+        return Accepted(event_id=event_id, correlation_id=correlation_id, duplicate=duplicate)
+
+    async def _store(self, subject: str, body: bytes, headers: dict[str, str]) -> bool:
+        from nats.errors import Error  # which a user of the HTTP clients need not load
+
+        # The server counts the headers too, and answers one byte too many by hanging up.
+        size = len(body) + sum(len(f"{k}: {v}\r\n".encode()) for k, v in headers.items()) + 16
+        if size > (limit := self._connection.max_payload):
+            raise TooLarge(f"The event is over NATS's limit of {limit:,} bytes. Send it by HTTP.")
+        try:
+            return bool((await self._jetstream.publish(subject, body, headers=headers)).duplicate)
+        except (Error, TimeoutError) as error:
+            raise Unavailable(
+                f"The event may not be stored ({error!r}). Publish it again with the same event_id."
+            ) from error
