@@ -55,7 +55,7 @@ async def spend(context: Context, asked: Spend, _: bytes) -> None:
         return
     key = f"{context.event.steps_scope(context.run_id)}/{asked.key}"
     try:
-        await governor.budgets.spend_from_all(budgets, asked.amount, key)
+        await governor.budgets.spend_from_all(context.tenant, budgets, asked.amount, key)
     except BudgetExceeded as error:
         raise Refusal("budget", error.message) from None
     await steps.remember(context, "spend", asked.key, True)

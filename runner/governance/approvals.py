@@ -36,7 +36,22 @@ class Approvals:
             expires_at=now() + timedelta(seconds=self._expiry),
             **about,
         )
-        return (await self._update(id, lambda old: old or fresh)).current()
+        return (
+            await self._update(id, lambda old: old if old and not old.used else fresh)
+        ).current()
+
+    async def use(self, id: str) -> Approval | None:
+        """Take the answer, which only one caller can. None if another has."""
+
+        def change(old: Approval | None) -> Approval:
+            if old is None or old.used or old.current().status == "pending":
+                raise NotFound(id)
+            return old.current().model_copy(update={"used": True})
+
+        try:
+            return await self._update(id, change)
+        except NotFound:
+            return None
 
     async def _update(self, id: str, change: Any) -> Approval:
         return await self._table.update(

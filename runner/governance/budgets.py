@@ -22,9 +22,9 @@ def _missing(id: str) -> NotFound:
 
 
 def refusal(budget: Budget, asked: Decimal) -> BudgetExceeded:
+    cause = f"cannot spend {asked:f}" if asked else "is used up"
     return BudgetExceeded(
-        f"The budget {budget.id!r} cannot spend {asked:f}: {budget.remaining:f} of "
-        f"{budget.limit:f} remains.",
+        f"The budget {budget.id!r} {cause}: {budget.remaining:f} of {budget.limit:f} remains.",
         requested=f"{asked:f}",
         remaining=f"{budget.remaining:f}",
     )
@@ -94,21 +94,24 @@ class Budgets:
             return True
         return (await self._table.get(f"spend.{ledger.serial}.{mark}"))[0] is not None
 
-    async def spend_from_all(self, ids: list[str], amount: Decimal, key: str) -> None:
-        """From every budget or from none. One worker runs a tenant, so a local lock is enough."""
-        async with self._table.lock("attached/" + min(ids, default="")):
+    async def spend_from_all(self, tenant: str, ids: list[str], amount: Decimal, key: str) -> None:
+        """From every budget or from none: one worker runs a tenant, so a local lock orders its
+        runs. Against any other writer each budget still keeps its limit."""
+        async with self._table.lock(f"attached/{tenant}"):
             for id in ids:
                 ledger = await self._table.load(Ledger, _key(id))
                 if ledger is not None and not await self._has_spent(ledger, digest(key)):
                     budget = ledger.at(now()).status()
                     if amount > budget.remaining:
                         raise refusal(budget, amount)
-            await self.charge(ids, amount, key)
+            await self.charge(ids, amount, key, enforce=True)
 
-    async def charge(self, ids: list[str], amount: Decimal, key: str) -> None:
-        """Record what has been used, even past the limit."""
+    async def charge(
+        self, ids: list[str], amount: Decimal, key: str, *, enforce: bool = False
+    ) -> None:
+        """Record what has been used: unless enforced, even past the limit."""
         for id in ids:
             try:
-                await self.spend(id, amount, enforce=False, key=key)
+                await self.spend(id, amount, enforce=enforce, key=key)
             except NotFound:
                 continue  # deleted since the run began

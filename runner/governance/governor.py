@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Any
 from runner.errors import ApprovalRequired, PolicyDenied
 from runner.governance.approvals import Approvals, approval_id
 from runner.governance.budgets import Budgets, refusal
+from runner.model.base import dumps, show_size
+from runner.model.governance import Approval
 from runner.model.policy import Decision, decide, read_rules
 from runner.store.table import Table
 
 if TYPE_CHECKING:
     from runner.store.catalog import Catalog
+
+MAX_CONTEXT = 64 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,27 +60,44 @@ class Governor:
             return decision
         if not decision.requires_approval:
             raise PolicyDenied(_naming_rule(decision), rule=decision.rule)
-        approval = await self.approvals.request(
-            approval_id(asker.run_id or asker.name, asker.tenant, asker.app, action, context),
-            action,
-            context if shown is None else shown,
-            decision,
-            tenant=asker.tenant,
-            app=asker.app,
-            run_id=asker.run_id,
-            correlation_id=asker.correlation_id,
-            requested_by=asker.name,
-        )
+        shown = context if shown is None else shown
+        if len(dumps(shown)) > MAX_CONTEXT:
+            raise PolicyDenied(
+                f"{_naming_rule(decision)} What is to be approved is over the limit of "
+                f"{show_size(MAX_CONTEXT)}.",
+                rule=decision.rule,
+            )
+        id = approval_id(asker.run_id or asker.name, asker.tenant, asker.app, action, context)
+        approval = await self._answer(id, action, shown, decision, asker)
         details = {"rule": decision.rule, "approval_id": approval.id}
         if approval.status == "pending":
             raise ApprovalRequired(
                 f"{_naming_rule(decision)} It waits as {approval.id}.", **details
             )
-        if asker.run_id is None:  # a run may ask again after a retry; any other asker acts once
-            await self.approvals.remove(approval.id)
         if approval.status != "approved":
             raise PolicyDenied(f"The approval for {action} was {approval.status}.", **details)
         return Decision(allowed=True, reason=f"Approved by {approval.decided_by}.", **details)
+
+    async def _answer(
+        self, id: str, action: str, shown: dict[str, Any], decision: Decision, asker: Asker
+    ) -> Approval:
+        """A run may ask again after a retry. Any other asker gets each answer once."""
+        while True:
+            approval = await self.approvals.request(
+                id,
+                action,
+                shown,
+                decision,
+                tenant=asker.tenant,
+                app=asker.app,
+                run_id=asker.run_id,
+                correlation_id=asker.correlation_id,
+                requested_by=asker.name,
+            )
+            if asker.run_id is not None or approval.status == "pending":
+                return approval
+            if used := await self.approvals.use(id):
+                return used
 
     def attached(self, tenant: str, app: str) -> list[str]:
         attachments = self._catalog.attachments.within(tenant) if self._catalog else {}

@@ -17,7 +17,7 @@ _PLACES = Decimal("1e-12")
 
 def parse_amount(value: Any) -> Decimal:
     amount = to_amount(value)
-    if amount is None or amount >= 10**15:
+    if amount is None or amount > 10**15 - _PLACES:
         raise ValueError("an amount is a decimal number from 0 to below 10^15")
     exponent = amount.as_tuple().exponent
     return amount.quantize(_PLACES) if isinstance(exponent, int) and exponent < -12 else amount
@@ -51,6 +51,8 @@ class Approval(Stored):
     decided_by: str | None = None
     decided_at: Time | None = None
     note: str = ""
+    used: bool = False
+    """A caller that is not a run has had its answer. Asking again makes a new request."""
 
     def current(self) -> "Approval":
         if self.status == "pending" and self.expires_at <= now():

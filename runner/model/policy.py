@@ -1,9 +1,11 @@
 """The operator's rules, and the decision that they give for an action."""
 
+import posixpath
 import re
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args
+from urllib.parse import unquote
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -37,7 +39,8 @@ def to_amount(value: Any) -> Decimal | None:
         amount = Decimal(str(value).strip())
     except (InvalidOperation, ValueError):
         return None
-    return abs(amount) if amount.is_finite() and amount >= 0 and amount.adjusted() < 99 else None
+    usable = amount.is_finite() and amount >= 0 and amount.adjusted() < 99
+    return amount.copy_abs() if usable else None
 
 
 class Rule(Input):
@@ -134,10 +137,25 @@ def read_rules(text: str, file: str = "the rules") -> tuple[Rule, ...]:
     return (*(read_toml(RuleSet, text, file).rule if text else ()), _DESTRUCTIVE)
 
 
+def _as_served(context: dict[str, Any]) -> dict[str, Any]:
+    """Spellings that a server takes for one host or path must meet the same rule."""
+    host, path = context.get("host"), context.get("path")
+    if isinstance(host, str):
+        context = context | {"host": host.rstrip(".")}
+    if isinstance(path, str) and path.startswith("/"):
+        path = unquote(path)
+        plain = posixpath.normpath("/" + path.lstrip("/"))
+        folder = path.endswith(("/", "/.", "/..")) and plain != "/"
+        context = context | {"path": plain + "/" if folder else plain}
+    return context
+
+
 def decide(
     rules: tuple[Rule, ...], action: str, tenant: str | None, app: str | None, context: Any
 ) -> Decision:
     """The first rule that applies decides. One that cannot be checked denies."""
+    if action == "network_access":
+        context = _as_served(context)
     for rule in rules:
         try:
             if rule.action != action or not rule.applies(tenant, app, context):

@@ -4,6 +4,7 @@ from runner.errors import Conflict, InvalidInput, NotFound, Unavailable
 from runner.governance.governor import Asker
 from runner.model.base import Page, digest
 from runner.model.catalog import Attachment, Rules
+from runner.model.documents import validated
 from runner.model.governance import Approval, Budget
 from runner.model.policy import Decision, read_rules
 from runner.model.requests import PolicyCheck, PutBudget, Spend
@@ -38,13 +39,10 @@ class Governance(Operation):
 
     def _asker(self, actor: Actor, request: PolicyCheck) -> Asker:
         """The tenant and the app may also be given in the context."""
-        named = [
-            request.tenant or request.context.get("tenant"),
-            request.app or request.context.get("app"),
-        ]
-        tenant, app = (each if isinstance(each, str) else None for each in named)
-        actor.require("read", tenant=tenant, app=app)
-        return Asker(actor.name, tenant or actor.scope.tenant, app)
+        names = {x: getattr(request, x) or request.context.get(x) for x in ("tenant", "app")}
+        named = validated(PolicyCheck, {"action": request.action, **names}, "The context")
+        actor.require("read", tenant=named.tenant, app=named.app)
+        return Asker(actor.name, named.tenant or actor.scope.tenant, named.app)
 
     def check(self, actor: Actor, request: PolicyCheck) -> Decision:
         return self._governor.check(request.action, request.context, self._asker(actor, request))
@@ -92,6 +90,7 @@ class Governance(Operation):
             approval.app,
             id=id,
             note=note,
+            covers={approval.action: approval.context},
         )
         if approved and version is not None:
             version = version.model_copy(update={"approved": True})
@@ -138,6 +137,7 @@ class Governance(Operation):
         budget = await self._governor.budgets.set(id, **fields)
         if old is not None and old.tenant not in (None, budget.tenant):
             await self._catalog.attachments.delete(str(old.tenant), digest(id))
+            await self._audit(actor, "detach_budget", old.tenant, old.app, id=id)
         if budget.tenant is not None:
             await self._catalog.attachments.put(
                 budget.tenant, digest(id), Attachment(budget=id, app=budget.app)
