@@ -3,24 +3,43 @@
 import asyncio
 import base64
 import mimetypes
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from runner.errors import Conflict, Forbidden, HookrunnerError, InvalidInput
+from runner.errors import Conflict, Forbidden, HookrunnerError, InvalidInput, Unavailable
 from runner.governance.governor import Asker
-from runner.model.base import Page, loads, new_id, show_duration
+from runner.model.base import Page, loads, new_id, now, show_duration
 from runner.model.events import PLATFORM, Event
 from runner.model.policy import read_rules
-from runner.model.sandboxes import Execute, FileView, SandboxView, StoredSandbox
+from runner.model.sandboxes import Execute, Explanation, FileView, SandboxView, StoredSandbox
 from runner.operations.access import Actor
 from runner.operations.history import History
 from runner.operations.parts import Operation, Parts
-from runner.operations.sandboxes import Sandboxes
+from runner.operations.sandboxes import ORPHANED, Sandboxes, check_size
 from runner.workbench.bench import TENANT, hand_over, take_over
 from runner.workbench.files import names_in
+from runner.workbench.policy import check_ceiling
 
 _USABLE = ("ready", "running")
 _PING_SECONDS = 3
+
+
+def _last_lines(ending: dict[str, Any], handled: bool) -> Iterator[dict[str, Any]]:
+    if dropped := ending.get("dropped"):
+        yield {"text": f"[{dropped:,} more lines were dropped, past the log limits]\n"}
+    fault = ending["error"]
+    if fault is None:
+        if handled:
+            yield {"result": ending["result"]}
+    elif handled or not re.fullmatch(r"SystemExit: -?\d+", fault["message"]):
+        yield {
+            "error": fault["message"],
+            "kind": fault["kind"],
+            "traceback": fault.get("traceback"),
+        }
+    timed_out = fault is not None and fault["kind"] == "timeout"
+    yield {"exit_code": ending["exit_code"], "timed_out": timed_out}
 
 
 class Executions(Operation):
@@ -80,8 +99,11 @@ class Executions(Operation):
         sandbox = await self._usable(actor, id)
         if request.timeout > self._settings.max_timeout:
             raise InvalidInput(f"timeout: at most {show_duration(self._settings.max_timeout)}.")
+        check_size("iparams", request.iparams)
+        check_ceiling(self._settings, Explanation(policy=sandbox.policy, origins=sandbox.origins))
         await self._enforce(actor, "execute_code", command=request.code)
         order = request.model_dump(include={"code", "timeout", "iparams"}) | {
+            "execution": new_id("exe"),
             "event": await self._event(actor, request),
             "policy": sandbox.policy,
             "wheels": sandbox.wheels,
@@ -89,46 +111,42 @@ class Executions(Operation):
         }
         if sandbox.status == "ready":
             await self._sandboxes.change(sandbox, _USABLE, status="running")
-        return self._lines(sandbox, order)
+        lines = self._lines(sandbox, order)
+        await anext(lines)  # the worker's own refusals come first, and so can be a status
+        return lines
 
     async def _lines(
         self, sandbox: StoredSandbox, order: dict[str, Any]
     ) -> AsyncIterator[dict[str, Any]]:
         lines: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
-        call = asyncio.create_task(
-            self._sandboxes.ask(
-                sandbox, "execute", order["timeout"] + 120, lines.put_nowait, **order
-            )
-        )
+        call = asyncio.create_task(self._call(sandbox, order, lines.put_nowait))
         call.add_done_callback(lambda _: lines.put_nowait(None))
+        begun = False
         try:
-            while line := await self._next(sandbox, lines):
+            while (line := await self._next(sandbox, lines)) is not None:
+                begun = True
                 yield line
             ending = call.result()
-            for path in ending["pictures"]:
-                picture = base64.b64encode(await self._read(sandbox, path)).decode()
-                yield {"image": picture, "path": path, "media_type": mimetypes.guess_type(path)[0]}
         except HookrunnerError as error:
+            if not begun:
+                raise
             ending = {"error": {"kind": "internal", "message": error.message}, "exit_code": 1}
         finally:
             call.cancel()
-        if ending.get("dropped"):
-            yield {
-                "text": f"[{ending['dropped']:,} more lines were dropped, past the log limits]\n"
-            }
-        fault = ending["error"]
-        if fault is not None and not fault["message"].startswith("SystemExit"):
-            yield {
-                "error": fault["message"],
-                "kind": fault["kind"],
-                "traceback": fault.get("traceback"),
-            }
-        elif fault is None and order["event"] is not None:
-            yield {"result": ending["result"]}
-        yield {
-            "exit_code": ending["exit_code"],
-            "timed_out": bool(fault and fault["kind"] == "timeout"),
-        }
+        for path in ending.get("pictures", ()):
+            yield await self._picture(sandbox, path)
+        for line in _last_lines(ending, handled=order["event"] is not None):
+            yield line
+
+    async def _call(
+        self, sandbox: StoredSandbox, order: dict[str, Any], on_line: Callable[[Any], None]
+    ) -> Any:
+        try:
+            patience = order["timeout"] + 120
+            return await self._sandboxes.ask(sandbox, "execute", patience, on_line, **order)
+        except asyncio.CancelledError:  # the caller hung up
+            await self._sandboxes.tell(sandbox, "stop", execution=order["execution"])
+            raise
 
     async def _next(self, sandbox: StoredSandbox, lines: "asyncio.Queue[Any]") -> Any:
         while True:
@@ -136,14 +154,25 @@ class Executions(Operation):
                 async with asyncio.timeout(_PING_SECONDS):
                     return await lines.get()
             except TimeoutError:
-                await self._sandboxes.ask(sandbox, "ping", 10)
+                if not await self._sandboxes.tell(sandbox, "ping"):
+                    raise Unavailable(ORPHANED) from None
+
+    async def _picture(self, sandbox: StoredSandbox, path: str) -> dict[str, Any]:
+        try:
+            picture = base64.b64encode(await self._read(sandbox, path)).decode()
+        except HookrunnerError as error:
+            return {"text": f"[{path} is not shown. {error.message}]\n"}
+        return {"image": picture, "path": path, "media_type": mimetypes.guess_type(path)[0]}
 
     async def _read(self, sandbox: StoredSandbox, path: str) -> bytes:
         return await take_over(self._store, await self._sandboxes.ask(sandbox, "read", path=path))
 
     async def _with_files(self, actor: Actor, id: str) -> StoredSandbox:
         sandbox = await self._sandboxes.find(actor, id, "read code")
-        if sandbox.status == "terminated" or "files are gone" in (sandbox.error or ""):
+        dropped = sandbox.status == "terminated" or sandbox.expires_at <= now()
+        if dropped or not (
+            sandbox.status in _USABLE or await self._sandboxes.tell(sandbox, "ping")
+        ):
             raise Conflict(f"The sandbox is {sandbox.status}, and its files are gone.")
         return sandbox
 

@@ -32,6 +32,7 @@ _MOVES = {
     "complete": (("running",), "completed"),
     "fail": (ACTIVE, "failed"),
 }
+ORPHANED = "The worker that held this sandbox stopped, and its files are gone. Create a new one."
 _MAX_NOTE = 64 << 10
 _KEPT_SECONDS = 8 * 86400
 
@@ -40,7 +41,7 @@ def _missing(id: str) -> NotFound:
     return NotFound(f"There is no sandbox {id[:80]!r}.")
 
 
-def _check_size(name: str, value: object) -> None:
+def check_size(name: str, value: object) -> None:
     if len(dumps(value)) > _MAX_NOTE:
         raise TooLarge(f"{name} is over the limit of {_MAX_NOTE >> 10}KiB.")
 
@@ -52,7 +53,7 @@ class Sandboxes(Operation):
 
     async def create(self, actor: Actor, request: CreateSandbox) -> SandboxView:
         explained = self.explain(actor, request)
-        _check_size("metadata", request.metadata)
+        check_size("metadata", request.metadata)
         sandbox = StoredSandbox(
             **request.model_dump(include={"lang", "timeout", "task_id", "metadata"}),
             **explained.model_dump(include={"policy", "origins"}),
@@ -73,10 +74,11 @@ class Sandboxes(Operation):
             changes = {"worker": sandbox.worker, "status": "ready"}
             if packages := policies.template_of(self._settings, request.template).packages:
                 changes |= await self.with_packages(sandbox, packages)
+            return (await self.change(sandbox, ("initializing",), **changes)).view()
         except HookrunnerError as error:
-            await self.change(sandbox, ACTIVE, status="failed", error=error.message)
+            await self.tell(sandbox, "drop")
+            await self._fail(sandbox, error.message)
             raise
-        return (await self.change(sandbox, ("initializing",), **changes)).view()
 
     async def _count_in(self, actor: Actor, sandbox: StoredSandbox) -> None:
         """Counted first and checked after, so that racing requests cannot pass the cap together."""
@@ -89,8 +91,7 @@ class Sandboxes(Operation):
                 await records.remove(f"{live}.{sandbox.id}")
                 raise LimitReached(
                     f"This token has {self._settings.sandboxes_per_token} live sandboxes, which "
-                    "is its "
-                    "cap (`sandboxes_per_token`). Delete some."
+                    "is its cap (`sandboxes_per_token`). Delete some."
                 )
 
     async def with_packages(self, sandbox: StoredSandbox, packages: list[str]) -> dict[str, Any]:
@@ -114,9 +115,10 @@ class Sandboxes(Operation):
             f"workbench.{sandbox.worker}", request, patience, on_item
         )
 
-    async def _tell(self, sandbox: StoredSandbox, do: str) -> bool:
+    async def tell(self, sandbox: StoredSandbox, do: str, **request: Any) -> bool:
+        """Whether its worker heard. A dead one is known at once, so the wait is for a busy one."""
         try:
-            await self.ask(sandbox, do, 5)
+            await self.ask(sandbox, do, 15, **request)
         except (Unavailable, NotFound, Conflict):
             return False
         return True
@@ -134,9 +136,8 @@ class Sandboxes(Operation):
                 raise Conflict(
                     f"The sandbox is {old.status}, and this needs it {' or '.join(allowed)}."
                 )
-            return old.model_copy(
-                update=changes | ({"finished_at": old.finished_at or now()} if ends else {})
-            )
+            finish = {"finished_at": old.finished_at or now()} if ends else {}
+            return old.model_copy(update=finish | changes)
 
         moved = await self._store.records.update(
             StoredSandbox, f"sandbox.{sandbox.id}", move, _KEPT_SECONDS
@@ -149,19 +150,17 @@ class Sandboxes(Operation):
         """Timeouts and dead workers are noticed by whoever looks next."""
         if sandbox.status not in ACTIVE:
             return sandbox
-        if sandbox.worker and sandbox.worker not in alive:
-            alive[sandbox.worker] = await self._tell(sandbox, "ping")
         if sandbox.expires_at <= now():
             error = f"The sandbox passed its timeout of {show_duration(sandbox.timeout)}."
-        elif not alive.get(sandbox.worker, True):
-            error = (
-                "The worker that held this sandbox stopped, and its files are gone. Create a "
-                "new one."
-            )
-        else:
-            return sandbox
+            return await self._fail(sandbox, error, finished_at=sandbox.expires_at)
+        if sandbox.worker and sandbox.worker not in alive:
+            alive[sandbox.worker] = await self.tell(sandbox, "ping")
+        return sandbox if alive.get(sandbox.worker, True) else await self._fail(sandbox, ORPHANED)
+
+    async def _fail(self, sandbox: StoredSandbox, error: str, **changes: Any) -> StoredSandbox:
+        """Unless it has ended in the meantime."""
         try:
-            return await self.change(sandbox, ACTIVE, status="failed", error=error)
+            return await self.change(sandbox, ACTIVE, status="failed", error=error, **changes)
         except Conflict:
             return await self._store.records.load(StoredSandbox, f"sandbox.{sandbox.id}") or sandbox
 
@@ -207,18 +206,18 @@ class Sandboxes(Operation):
         self, actor: Actor, id: str, move: str, finish: Finish | None = None
     ) -> SandboxView:
         allowed, status = _MOVES[move]
-        _check_size("result", finish and finish.result)
+        check_size("result", finish and finish.result)
         ending = finish.model_dump() if finish else {}
         sandbox = await self.change(await self.find(actor, id), allowed, status=status, **ending)
         if status not in ACTIVE:
-            await self._tell(sandbox, "stop")
+            await self.tell(sandbox, "stop")
         return sandbox.view()
 
     async def delete(self, actor: Actor, id: str) -> SandboxView:
         sandbox = await self.change(
             await self.find(actor, id), get_args(SandboxStatus), status="terminated"
         )
-        await self._tell(sandbox, "drop")
+        await self.tell(sandbox, "drop")
         return sandbox.view()
 
     async def cleanup(self, actor: Actor, older_than: float) -> int:
@@ -228,7 +227,7 @@ class Sandboxes(Operation):
             each for each in every if each.finished_at is not None and each.finished_at <= before
         ]
         for sandbox in old:
-            await self._tell(sandbox, "drop")
+            await self.tell(sandbox, "drop")
             await self._store.feeds.remove(f"sandboxes.{sandbox.id}")
             await self._store.records.remove(f"sandbox.{sandbox.id}")
         return len(old)
@@ -253,5 +252,5 @@ class Sandboxes(Operation):
         new = policies.change(self._settings, current, constraints)
         if apply:
             await self.change(sandbox, ACTIVE, policy=new.policy, origins=new.origins)
-            await self._tell(sandbox, "stop")
+            await self.tell(sandbox, "stop")
         return new

@@ -4,7 +4,6 @@ import asyncio
 import io
 import os
 import secrets
-import shutil
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
@@ -52,7 +51,13 @@ async def take_over(store: Store, name: str) -> bytes:
 class _Place:
     folder: str
     expiry: asyncio.TimerHandle
-    runs: set["asyncio.Task[Outcome]"] = field(default_factory=set)
+    runs: dict[str, "asyncio.Task[Outcome]"] = field(default_factory=dict)
+    writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def stop(self, only: str | None = None) -> None:
+        for id, run in self.runs.items():
+            if only in (None, id):
+                run.cancel()
 
 
 class _WorkerSandbox(Sandbox):
@@ -75,11 +80,8 @@ class _WorkerSandbox(Sandbox):
     ) -> Outcome:
         call = "script" if event is None else "handler:handler"
         event = event or Event(TENANT, "script", PLATFORM, "", new_id("sbx"))
-        hidden = [
-            v
-            for k, v in (extras.env or {}).items()
-            if is_credential(k) or k.upper().endswith("KEY")
-        ]
+        env = extras.env or {}
+        hidden = [env[name] for name in env if is_credential(name) or name.upper().endswith("KEY")]
         return await self._run(policy, code, call, event, iparams, hidden, extras)
 
 
@@ -89,13 +91,13 @@ class Bench:
     ) -> None:
         self._store, self._library, self._settings = store, library, settings
         self._sandbox = _WorkerSandbox(library, services)
-        self._root = str(root.resolve())
+        self._root, self._quota = str(root.resolve()), settings.sandbox_quota
         self._address = secrets.token_hex(8)
         self._places: dict[str, _Place] = {}
         self._slots = asyncio.Semaphore(_RUNS_AT_ONCE)
 
     async def start(self) -> None:
-        shutil.rmtree(self._root, ignore_errors=True)
+        files.discard(self._root)
         os.makedirs(self._root, mode=0o700)
         await self._store.calls.offer("workbench.any", self._create)
         await self._store.calls.offer(f"workbench.{self._address}", self._answer)
@@ -116,9 +118,8 @@ class Bench:
     def _drop(self, id: str) -> None:
         if place := self._places.pop(id, None):
             place.expiry.cancel()
-            for run in place.runs:
-                run.cancel()
-            asyncio.get_running_loop().run_in_executor(None, _remove, place.folder)
+            place.stop()
+            asyncio.get_running_loop().run_in_executor(None, files.discard, place.folder)
 
     async def _answer(self, request: dict[str, Any], send: Send) -> Any:
         if request["do"] == "ping":
@@ -131,7 +132,7 @@ class Bench:
             case "execute":
                 return await self._execute(place, request, send)
             case "stop":
-                return [run.cancel() for run in place.runs]
+                return place.stop(request.get("execution"))
             case "packages":
                 return bool(await self._library.packages(request["wheels"]))
             case "list":
@@ -144,13 +145,11 @@ class Bench:
                 data = await asyncio.to_thread(files.read, place.folder, request["path"])
                 return await hand_over(self._store, data)
             case "write":
-                data, quota = (
-                    await take_over(self._store, request["blob"]),
-                    self._settings.sandbox_quota,
-                )
-                return await asyncio.to_thread(
-                    files.write, place.folder, request["path"], data, quota
-                )
+                data, quota = await take_over(self._store, request["blob"]), self._quota
+                async with place.writing:  # or racing uploads would pass the quota together
+                    return await asyncio.to_thread(
+                        files.write, place.folder, request["path"], data, quota
+                    )
             case "delete":
                 return await asyncio.to_thread(files.delete, place.folder, request["path"])
         raise Conflict("This worker is of an older release. Upgrade it.")
@@ -159,14 +158,11 @@ class Bench:
         self, folder: str, policy: dict[str, Any], deletes: bool
     ) -> tuple[Files, dict[str, str]]:
         mode, grants, env = "write" if deletes else "keep", [], dict[str, str]()
-        shared, limit = [(self._root, "write")], self._settings.sandbox_quota
-        link = Path(folder, "workspace")
-        if link.is_symlink():
-            link.unlink()
-        if policy["workspace"] is not None:
-            root = workspace_of(self._settings, policy["workspace"]).resolve()
-            if not link.exists():
-                link.symlink_to(root)
+        shared, limit = [(self._root, "write")], self._quota
+        workspace = policy["workspace"]
+        root = None if workspace is None else workspace_of(self._settings, workspace).resolve()
+        _link(Path(folder, "workspace"), root)
+        if root is not None:
             for name, access in (("read_only_paths", "read"), ("read_write_paths", mode)):
                 grants += [(str(inside(root, path, name)), access) for path in policy[name]]
             shared.append((str(root), "write"))
@@ -176,44 +172,26 @@ class Bench:
         return Files(folder, ((folder, mode), *grants), tuple(shared), limit), env
 
     async def _execute(self, place: _Place, request: dict[str, Any], send: Send) -> dict[str, Any]:
+        """Raises any refusal, or else sends an empty item, and then the lines."""
         if len(place.runs) >= _RUNS_IN_A_SANDBOX:
             raise LimitReached(f"A sandbox runs at most {_RUNS_IN_A_SANDBOX} executions at once.")
-        policy, event = request["policy"], None
-        if request["event"] is not None:
-            about = request["event"]
-            event = Event(TENANT, body=await take_over(self._store, about.pop("blob")), **about)
-        granted, env = self._grant(place.folder, policy, request["deletes"])
-        lines: asyncio.Queue[LogEntry | None] = asyncio.Queue()
-        tools = None if "tools" in policy["capabilities"] else ()
-        extras = Extras(
-            granted, await self._library.packages(request["wheels"]), env, tools, lines.put_nowait
-        )
-        limits = Policy(
-            timeout=request["timeout"], memory=policy["memory"], network=network_rules(policy)
-        )
+        # A run is stopped only once it is over the quota, so each further one could add to that.
+        files.check_quota(place.folder, self._quota)
         before = _pictures(place.folder)
-
-        async def run() -> Outcome:
-            async with self._slots:
-                return await self._sandbox.run(
-                    limits, request["code"], event, request["iparams"], extras
-                )
-
-        task = asyncio.create_task(run())
-        place.runs.add(task)
-        task.add_done_callback(place.runs.discard)
+        lines: asyncio.Queue[LogEntry | None] = asyncio.Queue()
+        task = asyncio.create_task(self._run(place.folder, request, lines.put_nowait))
+        place.runs[request["execution"]] = task
+        task.add_done_callback(lambda _: place.runs.pop(request["execution"]))
         task.add_done_callback(lambda _: lines.put_nowait(None))
         try:
+            await send({})
             while entry := await lines.get():
                 await send({"text": entry.message + "\n"})
                 await self._log(request["id"], entry)
         finally:
             task.cancel()
-        outcome = (
-            Outcome.failure("terminated", "The sandbox was stopped.")
-            if task.cancelled()
-            else task.result()
-        )
+        stopped = Outcome.failure("terminated", "The sandbox was stopped.")
+        outcome = stopped if task.cancelled() else task.result()
         return {
             "result": outcome.result,
             "error": outcome.error,
@@ -222,6 +200,24 @@ class Bench:
             "pictures": [path for path, _ in sorted(_pictures(place.folder) - before)][:20],
         }
 
+    async def _run(
+        self, folder: str, request: dict[str, Any], watcher: Callable[[LogEntry], None]
+    ) -> Outcome:
+        policy, event = request["policy"], None
+        if (about := request["event"]) is not None:
+            event = Event(TENANT, body=await take_over(self._store, about.pop("blob")), **about)
+        packages = await self._library.packages(request["wheels"])
+        tools = None if "tools" in policy["capabilities"] else ()
+        limits = Policy(
+            timeout=request["timeout"], memory=policy["memory"], network=network_rules(policy)
+        )
+        async with self._slots:
+            granted, env = self._grant(folder, policy, request["deletes"])
+            extras = Extras(granted, packages, env, tools, watcher)
+            return await self._sandbox.run(
+                limits, request["code"], event, request["iparams"], extras
+            )
+
     async def _log(self, id: str, entry: LogEntry) -> None:
         try:
             await self._store.feeds.add(f"sandboxes.{id}", entry)
@@ -229,11 +225,12 @@ class Bench:
             pass  # the caller has the line
 
 
-def _remove(folder: str) -> None:
-    try:
-        shutil.rmtree(folder, ignore_errors=True)
-    except RecursionError:
-        pass  # the root is cleared at the next start
+def _link(link: Path, root: Path | None) -> None:
+    """A link that is right stays, since another execution may be using it."""
+    if link.is_symlink() and link.readlink() != root:
+        link.unlink()
+    if root is not None and not os.path.lexists(link):
+        link.symlink_to(root)
 
 
 def _pictures(folder: str) -> set[tuple[str, int]]:

@@ -1,7 +1,7 @@
 """A sandbox's own files. Paths are walked one name at a time, and no link is followed."""
 
 import os
-import shutil
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -57,17 +57,21 @@ def read(folder: str, path: str) -> bytes:
     return data
 
 
-def write(folder: str, path: str, data: bytes, quota: int) -> None:
+def check_quota(folder: str, quota: int, more_bytes: int = 0, more_files: int = 0) -> None:
     size, count = folders.usage([folder])
-    replaced = folders.regular_files(folder).get("/".join(names_in(path)))
-    if (
-        size + len(data) - (replaced.st_size if replaced else 0) > quota
-        or count >= folders.MAX_FILES
-    ):
+    if size + more_bytes > quota or count + more_files > folders.MAX_FILES:
         raise LimitReached(
-            f"The sandbox's files would be over the quota of {show_size(quota)} or "
-            f"{folders.MAX_FILES:,} files. Delete some."
+            f"The sandbox's files may take at most {show_size(quota)}, in {folders.MAX_FILES:,} "
+            "files (`sandbox_quota`). Delete some."
         )
+
+
+def write(folder: str, path: str, data: bytes, quota: int) -> None:
+    replaced = folders.regular_files(folder).get("/".join(names := names_in(path)))
+    if replaced is None:
+        check_quota(folder, quota, len(data), len(names))
+    elif len(data) > replaced.st_size:
+        check_quota(folder, quota, len(data) - replaced.st_size)
     with (
         _parent(folder, path, make=True) as (fd, name),
         open(name, "wb", opener=_opener(fd)) as file,
@@ -80,4 +84,28 @@ def delete(folder: str, path: str) -> None:
         try:
             os.unlink(name, dir_fd=fd)
         except IsADirectoryError:
-            shutil.rmtree(name, dir_fd=fd)
+            _remove_tree(name, fd)
+
+
+def discard(folder: str) -> None:
+    try:
+        delete(*os.path.split(folder))
+    except (InvalidInput, NotFound, OSError):
+        pass  # it is not there, or a dying run still writes in it, which the next start clears
+
+
+def _remove_tree(top: str, parent: int) -> None:
+    """Each folder is moved up first, since code can nest them deeper than Python recurses."""
+    pending = [top]
+    while pending:
+        fd = os.open(name := pending.pop(), _FOLDER, dir_fd=parent)
+        try:
+            for entry in os.listdir(fd):
+                try:
+                    os.unlink(entry, dir_fd=fd)
+                except IsADirectoryError:
+                    pending.append(f".deleted-{secrets.token_hex(8)}")
+                    os.rename(entry, pending[-1], src_dir_fd=fd, dst_dir_fd=parent)
+        finally:
+            os.close(fd)
+        os.rmdir(name, dir_fd=parent)

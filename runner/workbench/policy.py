@@ -1,6 +1,6 @@
 """Works out a sandbox's policy from its layers, and holds it to the operator's ceiling."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, get_args
 
 from runner.errors import Forbidden, InvalidInput
@@ -52,9 +52,8 @@ def workspace_of(settings: Settings, name: str | None) -> Path:
 
 
 def network_rules(policy: dict[str, Any]) -> tuple[NetworkRule, ...]:
-    hosts = {"none": [], "allowlist": policy["allowed_hosts"], "full": ["*"]}[
-        policy["network_mode"]
-    ]
+    by_mode = {"none": [], "allowlist": policy["allowed_hosts"], "full": ["*"]}
+    hosts = by_mode[policy["network_mode"]] if policy["allowed_methods"] else []
     rules = ({"host": host, "methods": policy["allowed_methods"]} for host in hosts)
     return tuple(validated(NetworkRule, rule, "policy.allowed_hosts") for rule in rules)
 
@@ -85,9 +84,7 @@ def change(settings: Settings, current: Explanation, constraints: SandboxPolicy)
 def _defaults(settings: Settings) -> Explanation:
     policy, origins = dict(_DEFAULTS), dict.fromkeys(_DEFAULTS, "default")
     ceiling = settings.sandbox_ceiling
-    lowered: dict[str, Any] = {
-        "memory": min(policy["memory"], ceiling.memory or settings.max_memory)
-    }
+    lowered: dict[str, Any] = {"memory": min(policy["memory"], _most_memory(settings))}
     for name in ("allowed_methods", "capabilities"):
         if (most := getattr(ceiling, name)) is not None:
             lowered[name] = [each for each in policy[name] if each in most]
@@ -105,55 +102,60 @@ def _layered(
             given.setdefault("network_mode", "allowlist")
         policy |= given
         origins |= dict.fromkeys(given, origin)
-    for name in _over_ceiling(settings, policy):
+    explained = Explanation(policy=policy, origins=origins)
+    check_ceiling(settings, explained)
+    return explained
+
+
+def check_ceiling(settings: Settings, explained: Explanation) -> None:
+    """Checked again for each execution, since the ceiling and the workspace can change."""
+    fits = _grants_fit(settings, explained.policy) | _paths_fit(settings, explained.policy)
+    if name := next((name for name in fits if not fits[name]), None):
         raise Forbidden(
-            f"policy.{name}, from the {origins[name]}, is over the operator's ceiling. "
+            f"policy.{name}, from the {explained.origins[name]}, is over the operator's ceiling. "
             "Ask for less, or ask the operator to raise `sandbox_ceiling`."
         )
-    return Explanation(policy=policy, origins=origins)
 
 
-def _over_ceiling(settings: Settings, policy: dict[str, Any]) -> list[str]:
+def _grants_fit(settings: Settings, policy: dict[str, Any]) -> dict[str, bool]:
     ceiling, modes, rules = settings.sandbox_ceiling, get_args(NetworkMode), network_rules(policy)
-    mode = (
-        "full"
-        if any(str(rule.host).partition(":")[0] == "*" for rule in rules)
-        else policy["network_mode"]
-    )
-    hosts = (
-        None
-        if ceiling.allowed_hosts is None
-        else [NetworkRule(host=x) for x in ceiling.allowed_hosts]
-    )
-    capabilities = (
-        _DEFAULTS["capabilities"] if ceiling.capabilities is None else ceiling.capabilities
-    )
-    methods = (
-        _DEFAULTS["allowed_methods"] if ceiling.allowed_methods is None else ceiling.allowed_methods
-    )
-    within = {
+    anywhere = any(str(rule.host).partition(":")[0] == "*" for rule in rules)
+    mode = "full" if anywhere else policy["network_mode"]
+    fits = {
         "network_mode": modes.index(mode) <= modes.index(ceiling.network_mode or "allowlist"),
-        "allowed_hosts": hosts is None or all(any(x.covers(rule) for x in hosts) for rule in rules),
-        "allowed_methods": set(policy["allowed_methods"]) <= set(methods),
-        "capabilities": set(policy["capabilities"]) <= set(capabilities),
-        "memory": policy["memory"]
-        <= min(ceiling.memory or settings.max_memory, settings.max_memory),
+        "memory": policy["memory"] <= _most_memory(settings),
         "workspace": ceiling.workspace is None or policy["workspace"] in (None, ceiling.workspace),
     }
-    readable = (
-        None
-        if ceiling.read_only_paths is None
-        else ceiling.read_only_paths + (ceiling.read_write_paths or [])
-    )
-    for field, paths, most in (
+    if ceiling.allowed_hosts is not None:
+        hosts = [NetworkRule(host=host) for host in ceiling.allowed_hosts]
+        fits["allowed_hosts"] = all(any(host.covers(rule) for host in hosts) for rule in rules)
+    for name in ("allowed_methods", "capabilities"):
+        most = getattr(ceiling, name)
+        fits[name] = set(policy[name]) <= set(_DEFAULTS[name] if most is None else most)
+    return fits
+
+
+def _most_memory(settings: Settings) -> int:
+    return min(settings.sandbox_ceiling.memory or settings.max_memory, settings.max_memory)
+
+
+def _paths_fit(settings: Settings, policy: dict[str, Any]) -> dict[str, bool]:
+    ceiling, data, fits = settings.sandbox_ceiling, settings.data.resolve(), {}
+    readable = ceiling.read_only_paths
+    if readable is not None:
+        readable = readable + (ceiling.read_write_paths or [])
+    for field, paths, tops in (
         ("read_only_paths", policy["read_only_paths"], readable),
         ("read_write_paths", policy["read_write_paths"], ceiling.read_write_paths),
         ("env_file", [policy["env_file"]] if policy["env_file"] else [], readable),
     ):
         if paths or policy["workspace"] is not None:
             root = workspace_of(settings, policy["workspace"]).resolve()
-            real = [PurePosixPath(inside(root, path, field)) for path in paths]
-            within[field] = most is None or all(
-                any(x.is_relative_to(root / top) for top in most) for x in real
+            real = [inside(root, path, field) for path in paths]
+            # It holds the keys, the operator's token and every sandbox's files.
+            if any(data.is_relative_to(path) or path.is_relative_to(data) for path in real):
+                raise Forbidden(f"policy.{field} takes in the service's own data folder.")
+            fits[field] = tops is None or all(
+                any(path.is_relative_to(root / top) for top in tops) for path in real
             )
-    return [name for name, fits in within.items() if not fits]
+    return fits
