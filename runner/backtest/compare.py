@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -65,7 +66,17 @@ def _changed_keys(live: Any, candidate: Any) -> str:
     return f"The result differs in: {', '.join(sorted(keys)[:8])}"[:300]
 
 
-def judge(fixture: Fixture, live: Played, candidate: Played) -> Judgement:
+def _odd_call(live: Played, candidate: Played) -> str:
+    for these, those in ((candidate, live), (live, candidate)):
+        known = Counter(map(dumps, those.calls))
+        for call in these.calls:
+            known[dumps(call)] -= 1
+            if known[dumps(call)] < 0:
+                return describe(call).partition("?")[0]
+    return "Their order differs."
+
+
+def judge(fixture: Fixture, live: Played, candidate: Played, live_version: int | None) -> Judgement:
     succeeded = fixture.status == "completed"
     if candidate.kind == UNRECORDED:
         return "cannot_tell", _where(candidate.outcome.error).partition(": ")[2], None
@@ -73,27 +84,30 @@ def judge(fixture: Fixture, live: Played, candidate: Played) -> Judgement:
         return "newly_failing", _where(candidate.outcome.error), None
     if live.kind == UNRECORDED:
         return "cannot_tell", "The live version makes a call that this run did not record.", None
-    if live.fails and succeeded and candidate.fails:
-        return "cannot_tell", f"Both versions fail in playback: {_where(live.outcome.error)}", None
+    if live.fails and succeeded and (candidate.fails or fixture.version == live_version):
+        where = _where(live.outcome.error)
+        return (
+            "cannot_tell",
+            f"The run passed, but the live version fails on it here: {where}",
+            None,
+        )
     if live.fails and candidate.kind is None:
         return "fixed", _where(live.outcome.error), None
     if diff := _diff(live.ending(), candidate.ending()):
-        changed = _changed_keys(live.ending(), candidate.ending())
-        return (
-            "result_changed",
-            "It no longer takes the event." if candidate.kind == TERMINATED else changed,
-            diff,
-        )
+        if candidate.kind == TERMINATED:
+            return "result_changed", "It no longer takes the event.", diff
+        return "result_changed", _changed_keys(live.ending(), candidate.ending()), diff
     if diff := _diff(live.calls, candidate.calls):
-        odd = [x for x in candidate.calls if x not in live.calls] or [
-            x for x in live.calls if x not in candidate.calls
-        ]
-        return (
-            "calls_changed",
-            describe(odd[0]).partition("?")[0] if odd else "Their order differs.",
-            diff,
-        )
+        return "calls_changed", _odd_call(live, candidate), diff
     return "unchanged", "Fails as before." if live.fails else "The same result and calls.", None
+
+
+def unsteady(live: Played, again: Played) -> Judgement | None:
+    """Code that reads what playback does not pin, such as `time.monotonic()`, proves nothing."""
+    diff = _diff(live.ending(), again.ending()) or _diff(live.calls, again.calls)
+    if diff is None:
+        return None
+    return "cannot_tell", "The live version differs from itself when played twice.", diff
 
 
 class Findings:

@@ -72,15 +72,14 @@ class PlaybackHost:
         self._check_declared(call, checked(call, arguments))
         recorder = Recorder()
         recorder.add(call, arguments, attachment, {})
-        entry = next(iter(recorder.cleared(recorder.masker(self.masker))), None)
+        entry = next(iter(recorder.finish(self.masker, None)["calls"]), None)
         if entry is None:
             raise Interruption(UNRECORDED, f"A call to {call} is too large to have been recorded.")
         self.made.append(entry)
-        queue = self._recorded[_identity(entry)]
-        recorded = queue.popleft() if queue else None
+        recorded = self._take(entry)
         if call == "state.get" and arguments["key"] in self._written:
             return self._written[arguments["key"]]
-        if call.startswith("state.") and call != "state.get":
+        if call.startswith("state.") and call != "state.get" and "refusal" not in (recorded or ()):
             self._note_write(call, arguments)
         if recorded is not None and "unanswered" not in recorded:
             return _replay(recorded, arguments)
@@ -96,6 +95,16 @@ class PlaybackHost:
         raise Interruption(
             UNRECORDED, f"This call was never recorded: {describe(entry)}. {gap}".strip()
         )
+
+    def _take(self, entry: dict[str, Any]) -> dict[str, Any] | None:
+        """Calls made together are recorded as they end, so the same body goes before the order."""
+        queue = self._recorded[_identity(entry)]
+        if entry["call"] == "http":
+            body = body_of(entry["arguments"])
+            if same := next((x for x in queue if body_of(x["arguments"]) == body), None):
+                queue.remove(same)
+                return same
+        return queue.popleft() if queue else None
 
     def _note_write(self, call: str, arguments: dict[str, Any]) -> None:
         if call == "state.increment" or arguments.get("if_absent"):

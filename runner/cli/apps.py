@@ -10,10 +10,10 @@ from runner.cli.output import progress, report, say, show_json, show_table
 from runner.client import Client
 from runner.errors import InvalidInput
 from runner.local.files import read_app
-from runner.model.fixtures import Backtest
+from runner.model.fixtures import Backtest, Finding
 from runner.model.views import Deployment
 
-_EXAMPLES = 5
+_EXAMPLES, _FAILURES = 5, 50
 _COLOURS = {"newly_failing": "red", "fixed": "green", "unchanged": "green"}
 
 
@@ -46,17 +46,13 @@ def deploy(
     files = read_app(path)
     with Client() as client:
         tested = None if backtest is None else _backtest(client, files, backtest)
-        if tested is not None and not as_json:
-            _show_backtest(tested)
+        if tested is not None:
+            _show_backtest(tested, as_json)
         if tested is not None and (dry_run or not (tested.passed or force)):
-            ending = "Nothing was deployed." + (
-                "" if dry_run else " Fix the failures, or use --force."
-            )
-            report(
-                {"app": tested.app, "version": None, "status": "not_deployed", "backtest": tested},
-                as_json,
-                ending,
-            )
+            advice = "Try again" if tested.error else "Fix the failures"
+            ending = "Nothing was deployed." + ("" if dry_run else f" {advice}, or use --force.")
+            held = {"app": tested.app, "version": None, "status": "not_deployed"}
+            report(held | {"backtest": tested}, as_json, ending)
             return 0 if tested.passed else 1
         deployment = client.deploy(files, force=force)
     if as_json:
@@ -77,30 +73,34 @@ def _backtest(client: Client, files: dict[str, str], runs: int) -> Backtest:
     return tested
 
 
-def _show_backtest(tested: Backtest) -> None:
-    if tested.error is not None:
-        say((tested.error, "red"))
-    elif not tested.total:
-        say(
-            (
-                f"{tested.app} has no runs to backtest, so nothing is known of this version.",
-                "yellow",
-            )
-        )
+def _show_backtest(tested: Backtest, as_json: bool) -> None:
+    """What is not known comes last, where it is read, and is said even beside JSON."""
     for verdict, count in tested.counts.items():
-        if count:
-            say(
-                (f"{verdict.replace('_', ' ')}: {count}", f"bold {_COLOURS.get(verdict, 'yellow')}")
-            )
-        for finding in (each for each in tested.findings if each.verdict == verdict):
-            say(f"  {finding.count} × {finding.summary}")
-            shown = finding.runs[: 50 if verdict == "newly_failing" else _EXAMPLES]
-            for run in shown:
-                say((f"      {run.correlation_id}  {run.event_type}", "dim"))
-            if finding.count > len(shown):
-                say((f"      and {finding.count - len(shown)} more", "dim"))
-            for line in (finding.diff or "").splitlines():
-                say((f"    {line}", {"+": "green", "-": "red"}.get(line[:1], "dim")))
+        if count and not as_json:
+            colour = _COLOURS.get(verdict, "yellow")
+            say((f"{verdict.replace('_', ' ')}: {count}", f"bold {colour}"))
+            for finding in tested.findings:
+                if finding.verdict == verdict:
+                    _show_finding(finding)
+    if tested.error is not None:
+        say((tested.error, "red"), errors=as_json)
+    elif not tested.total:
+        warning = f"{tested.app} has no runs to backtest, so nothing is known of this version."
+        say((warning, "yellow"), errors=as_json)
+    elif unjudged := tested.counts.get("cannot_tell"):
+        warning = f"{unjudged} of {tested.total} runs could not be judged: they are not passes."
+        say((warning, "bold yellow"), errors=as_json)
+
+
+def _show_finding(finding: Finding) -> None:
+    say(f"  {finding.count} × {finding.summary}")
+    shown = finding.runs[: _FAILURES if finding.verdict == "newly_failing" else _EXAMPLES]
+    for run in shown:
+        say((f"      {run.correlation_id}  {run.event_type}", "dim"))
+    if finding.count > len(shown):
+        say((f"      and {finding.count - len(shown)} more", "dim"))
+    for line in (finding.diff or "").splitlines():
+        say((f"    {line}", {"+": "green", "-": "red"}.get(line[:1], "dim")))
 
 
 def _show_deployment(deployment: Deployment) -> None:

@@ -1,6 +1,9 @@
 """A run saved so that it can be played back, and the report of a backtest."""
 
-from typing import Any, Literal
+import base64
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
 
 from runner.model.base import Record, Time
 from runner.model.catalog import Stored
@@ -15,6 +18,28 @@ RECORDING_GAPS = {
 }
 
 
+def _check_base64(text: str) -> str:
+    base64.b64decode(text, validate=True)
+    return text
+
+
+def _check_call(entry: dict[str, Any]) -> dict[str, Any]:
+    """People edit fixtures, so what playback reads is checked first."""
+    match entry:
+        case {"call": "http", "arguments": dict(), "answer": {"status": int()} as answer}:
+            _check_base64(str(answer.get("body_base64", "")))
+        case {"call": "http", "answer": _}:
+            raise ValueError("an HTTP call needs `arguments`, and a `status` in its `answer`")
+        case {"call": str(), "arguments": dict(), **ending}:
+            fault = ending.get("refusal") or ending.get("interruption")
+            named = isinstance(fault, dict) and {"kind", "message"} <= fault.keys()
+            if not (named if fault else ending.keys() & {"answer", "unanswered"}):
+                raise ValueError("a call needs an `answer`, or a `refusal` with kind and message")
+        case _:
+            raise ValueError("a call needs `call` and `arguments`")
+    return entry
+
+
 class Fixture(Stored):
     run_id: str
     app: str
@@ -22,19 +47,19 @@ class Fixture(Stored):
     status: str
     error: Fault | None = None
     started_at: Time
-    seed: str
-    hash_seed: int
+    seed: str = Field(pattern="^[0-9a-f]+$")
+    hash_seed: int = Field(ge=0, lt=2**32)
     meta: dict[str, Any]
     iparams: dict[str, Any]
     stand_ins: list[str] = []
     """The text in `iparams` that stands for a secret."""
     recording: Literal["complete", "cut", "missing"]
-    calls: list[dict[str, Any]] = []
+    calls: list[Annotated[dict[str, Any], AfterValidator(_check_call)]] = []
     content_type: str = ""
     event: Any = None
     """A JSON body, parsed. If you edit it, it is used in place of `body`."""
     body: str | None = None
-    body_base64: str | None = None
+    body_base64: Annotated[str, AfterValidator(_check_base64)] | None = None
 
 
 class Example(Record):
@@ -68,4 +93,5 @@ class Backtest(Stored):
 
     @property
     def passed(self) -> bool:
+        """Whether the deploy may go on. It says nothing of the runs under `cannot_tell`."""
         return self.status == "finished" and not self.counts.get("newly_failing")

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from datetime import timedelta
 
-from runner.backtest.compare import Findings, Judgement, Played, judge
+from runner.backtest.compare import Findings, Judgement, Played, judge, unsteady
 from runner.backtest.fixtures import make_fixture
 from runner.backtest.playback import Playback
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound
@@ -12,7 +13,6 @@ from runner.model.base import Page, digest, dumps, loads, new_id, now
 from runner.model.bundles import Bundle
 from runner.model.events import event_seq_of
 from runner.model.fixtures import RECORDING_GAPS, Backtest, Example, Finding, Fixture
-from runner.model.masking import Masker, texts_in
 from runner.model.requests import StartBacktest
 from runner.operations.access import Actor
 from runner.operations.apps import Apps
@@ -56,17 +56,15 @@ class Backtests(Operation):
             raise Conflict(
                 "This run's event is past retention, or its installation has been removed."
             )
-        stored = store.keyring.open(installation.sealed, installation.purpose)
-        private = self._installations.private_names(installation)
-        masker = Masker(texts_in([stored.get(name) for name in private - {*installation.hidden}]))
-        return make_fixture(
+        return await asyncio.to_thread(  # masking a large event takes a while
+            make_fixture,
             attempt.result,
             attempt.notes,
             await store.results.recording_of(attempt),
             await store.events.fetch_body(event),
-            stored,
-            private,
-            masker,
+            installation,
+            store.keyring.open(installation.sealed, installation.purpose),
+            self._installations.private_names(installation),
             store.layout.hash_seed,
         )
 
@@ -78,33 +76,29 @@ class Backtests(Operation):
         app = self._catalog.app(name)
         version = app and self._catalog.versions.get(name, app.live)
         await self._search.index.catch_up()
-        runs = (
-            await self._search.runs(actor.scope, request.runs, app=name, attempted=True)
-            if version
-            else []
-        )
+        runs = await self._search.runs(actor.scope, request.runs, app=name, attempted=True)
         report = Backtest(
             id=new_id("bt"),
             app=name,
-            status="running",
+            status="running" if version and runs else "finished",
             live_version=version and version.number,
             created_at=now(),
             created_by=actor.name,
             updated_at=now(),
-            total=len(runs),
+            total=len(runs) if version else 0,
         )
-        candidate = live = (built.bundle, built.program)
-        if version is not None:
-            live = (
-                Bundle(await library.files(version), version.manifest),
-                await library.program(version),
-            )
         await self._save(report)
+        if version is None or not runs:
+            return report
+        live = (
+            Bundle(await library.files(version), version.manifest),
+            await library.program(version),
+        )
         for tenant in {run["tenant"] for run in runs}:
             await self._store.records.put(
                 f"backtested.{tenant}.{digest(report.id)}", 1, ttl=self._settings.retention
             )
-        task = asyncio.create_task(self._run(report, runs, live, candidate))
+        task = asyncio.create_task(self._run(report, runs, live, (built.bundle, built.program)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return report
@@ -120,7 +114,7 @@ class Backtests(Operation):
 
         async def judge_all() -> None:
             for run in runs:  # one at a time and at the lowest priority, so live traffic goes first
-                findings.add(*await self._judge(run, live, candidate))
+                findings.add(*await self._judge(run, live, candidate, report.live_version))
 
         work = asyncio.create_task(judge_all())
         try:
@@ -133,12 +127,18 @@ class Backtests(Operation):
                 f"backtests.{digest(report.id)}", dumps(findings.listed()), kept
             )
             await self._save(report, status="finished", done=len(runs), counts=findings.counts)
-        except HookrunnerError as error:
-            log.warning("A backtest stopped: %s", error)  # and its report goes stale, which says so
+        except Exception as error:
+            known = isinstance(error, HookrunnerError)
+            log.warning("A backtest stopped: %s", error, exc_info=not known)
+            cause = error if known else "The service's log has the cause."
+            with suppress(HookrunnerError):  # then its report goes stale, which also says so
+                await self._save(report, status="failed", error=f"The backtest stopped. {cause}")
         finally:
             work.cancel()
 
-    async def _judge(self, run: Row, live: Side, candidate: Side) -> tuple[Example, Judgement]:
+    async def _judge(
+        self, run: Row, live: Side, candidate: Side, live_version: int | None
+    ) -> tuple[Example, Judgement]:
         try:
             fixture = await self._fixture(run)
         except (Conflict, NotFound) as error:
@@ -152,15 +152,19 @@ class Backtests(Operation):
         )
         if fixture.recording in RECORDING_GAPS:
             return example, ("cannot_tell", RECORDING_GAPS[fixture.recording], None)
-        return example, judge(
-            fixture, await self._play(fixture, live), await self._play(fixture, candidate)
-        )
+        before = await self._play(fixture, live)
+        judgement = judge(fixture, before, await self._play(fixture, candidate), live_version)
+        if judgement[0] in ("result_changed", "calls_changed"):
+            judgement = unsteady(before, await self._play(fixture, live)) or judgement
+        return example, judgement
 
-    async def _play(self, fixture: Fixture, side: Side) -> Played:
+    async def _play(self, fixture: Fixture, side: Side, background: bool = True) -> Played:
         playback = Playback.of(fixture, *side)
-        return Played(
-            await playback.run(self._parts.library.executor, background=True), playback.host.made
-        )
+        outcome = await playback.run(self._parts.library.executor, background)
+        played = Played(outcome, playback.host.made)
+        # At the lowest priority, busy neighbours can use up its time. That is not the code's fault.
+        starved = played.kind == "timeout" and outcome.cpu_ms < outcome.duration_ms / 2
+        return await self._play(fixture, side, False) if background and starved else played
 
     def _current(self, report: Backtest) -> Backtest:
         if report.status == "running" and now() - report.updated_at > _ABANDONED:
@@ -173,7 +177,7 @@ class Backtests(Operation):
         report = await self._store.records.load(Backtest, f"backtest.{digest(id)}")
         if report is None or not actor.may("read code", app=report.app):
             raise NotFound(f"There is no backtest {id[:80]!r}.")
-        if report.status != "finished":
+        if report.status != "finished" or not report.total:
             return self._current(report)
         findings = loads(await self._store.files.get(f"backtests.{digest(id)}"))
         return report.model_copy(
