@@ -78,11 +78,12 @@ class Tool:
 
 
 def collect(offered: Offered) -> dict[str, Tool]:
+    if isinstance(offered, ModuleType):
+        return collect({k: v for k, v in vars(offered).items() if getattr(v, _MARK, None) is True})
     if isinstance(offered, Mapping):
         return {name: Tool(name, function) for name, function in offered.items()}
-    if isinstance(offered, Iterable):
-        return collect({function.__name__: function for function in offered})
-    return collect({k: v for k, v in vars(offered).items() if getattr(v, _MARK, None) is True})
+    functions = typing.cast(Iterable[Callable[..., Any]], offered)
+    return collect({function.__name__: function for function in functions})
 
 
 def _import_file(file: Path) -> ModuleType:

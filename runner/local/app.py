@@ -16,8 +16,9 @@ from runner.local.debug import run_unconfined
 from runner.model import iparams as declared
 from runner.model.base import new_id
 from runner.model.bundles import Bundle
-from runner.model.events import PLATFORM, Event
+from runner.model.events import PLATFORM, Event, value_at
 from runner.model.fixtures import Fixture
+from runner.model.manifest import Manifest, matches_any
 from runner.model.masking import Masker, texts_in
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.runs import Result, outcome_fields, status_after
@@ -38,6 +39,19 @@ class LocalResult(Result):
 
 def local_executor(settings: Settings) -> Executor:
     return Executor(allowed_modules(settings.allow_modules, settings.deny_modules))
+
+
+def _why_not_taken(manifest: Manifest, event: Event) -> str:
+    of_type = [each for each in manifest.subscriptions if matches_any(event.type, each.events)]
+    if not of_type:
+        patterns = ", ".join(pattern for each in manifest.on for pattern in each.events)
+        return f"Give its type with --type. It takes: {patterns}."
+    for each in (x for x in of_type if x.model_copy(update={"match": {}}).takes(event)):
+        for path, allowed in each.match.items():
+            if not each.model_copy(update={"match": {path: allowed}}).takes(event):
+                found = repr(value_at(event.parsed(), path))[:80]
+                return f"`match` wants {path} to be one of {allowed}, and it is {found}."
+    return f"Its source, {event.source}, is not among `sources`."
 
 
 @dataclass
@@ -119,10 +133,9 @@ class LocalApp:
     ) -> LocalResult:
         manifest, run_id, started = self.bundle.manifest, run_id or new_id("run"), time.time()
         if (subscription := manifest.subscription_for(event)) is None:
-            patterns = ", ".join(pattern for each in manifest.on for pattern in each.events)
             raise InvalidInput(
-                f"{manifest.name} does not subscribe to this {event.type!r} event. Give its type "
-                f"with --type, and check `match` and `sources`. It takes: {patterns}."
+                f"{manifest.name} does not subscribe to this {event.type!r} event. "
+                + _why_not_taken(manifest, event)
             )
         hidden = [iparams.get(name) for name in declared.secret_names(manifest.iparams)]
         transcript = Transcript(Masker(texts_in(hidden)))

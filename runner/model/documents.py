@@ -1,6 +1,7 @@
 """Reads the TOML and JSON that people write, and names every fault with its line."""
 
 import difflib
+import json
 import re
 import tomllib
 import typing
@@ -17,6 +18,11 @@ M = TypeVar("M", bound=BaseModel)
 Place = Sequence[str | int]
 
 MAX_DOCUMENT = 1 << 20
+_LOOKALIKES = {
+    "\u00a0\u202f": "a no-break space",
+    "\u200b\ufeff": "an invisible character",
+    "\u2018\u2019\u201c\u201d": "a curly quote",
+}
 _PATTERNS = {
     f"^{NAME}$": "use 1 to 63 lower-case letters, digits, '_' and '-'",
     f"^{TENANT}$": "use 1 to 128 letters, digits, '_' and '-'",
@@ -34,12 +40,22 @@ def read_text(data: bytes, file: str) -> str:
 
 
 def read_json(data: bytes, file: str) -> Any:
+    text = read_text(data, file)
     try:
-        return parse_json(read_text(data, file))
+        return parse_json(text)
+    except json.JSONDecodeError as error:
+        line = error.lineno + text[: len(text) - len(text.lstrip(" \t\n"))].count("\n")
+        raise _not_valid("JSON", error.msg, text, file, line) from None
     except (ValueError, RecursionError) as error:
-        line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
-        reason = getattr(error, "msg", error)
-        raise InvalidInput(f"{file}{line}: this is not valid JSON: {reason}.") from None
+        raise InvalidInput(f"{file}: this is not valid JSON: {error}.") from None
+
+
+def _not_valid(kind: str, reason: str, text: str, file: str, line: int) -> InvalidInput:
+    """Names what a word processor or a web page may have put in, since it is hard to see."""
+    written = "".join(text.split("\n")[line - 1 : line])
+    odd = next((name for marks, name in _LOOKALIKES.items() if set(marks) & set(written)), None)
+    hint = f" The line has {odd}: type it again." if odd else ""
+    return InvalidInput(f"{file}, line {line}: this is not valid {kind}: {reason}.{hint}")
 
 
 def parse_toml(text: str, file: str) -> dict[str, Any]:
@@ -51,7 +67,7 @@ def parse_toml(text: str, file: str) -> dict[str, Any]:
         found = re.fullmatch(r"(.*) \(at (?:line (\d+).*|end of document)\)", str(error), re.S)
         reason, line = found.groups() if found else (str(error), 1)
         line = line or text.rstrip().count("\n") + 1
-        raise InvalidInput(f"{file}, line {line}: this is not valid TOML: {reason}.") from None
+        raise _not_valid("TOML", str(reason), text, file, int(line)) from None
 
 
 def read_toml(model: type[M], text: str, file: str) -> M:
