@@ -19,6 +19,8 @@ class Chart:
     kind: str
     """`bars` or `lines`."""
     paths: list[tuple[Series, str]]
+    dots: list[tuple[Series, str]]
+    """Where a line has a point with no neighbour."""
     levels: list[str]
     """The labels of the top, the middle and the bottom."""
     times: list[str]
@@ -51,6 +53,7 @@ def chart(
         title,
         kind,
         [(each, draw(each.values, top)) for each in series],
+        [(each, _dots(each.values, top)) for each in series if kind == "lines"],
         [show(top), show(top / 2), "0"],
         [f"{times[at]:{'%b %d' if days else '%H:%M'}}" for at in (0, len(times) // 2, -1)],
         readings,
@@ -68,11 +71,23 @@ def _bars(values: Sequence[float | None], top: float) -> str:
 
 
 def _line(values: Sequence[float | None], top: float) -> str:
-    """Broken where nothing was measured. A lone point is a dot."""
-    width, path, joined = 100 / len(values), "", False
+    """Broken where nothing was measured."""
+    path, joined = "", False
     for at, value in enumerate(values):
         if value is not None:
-            point = f"{(at + 0.5) * width:.2f} {100 - value / top * 100:.2f}"
-            path += f"L{point}" if joined else f"M{point}h0.01"
+            path += ("L" if joined else "M") + _point(at, len(values), value / top)
         joined = value is not None
     return path
+
+
+def _dots(values: Sequence[float | None], top: float) -> str:
+    around = [None, *values, None]
+    return "".join(
+        f"M{_point(at, len(values), value / top)}h0.01"
+        for at, value in enumerate(values)
+        if value is not None and around[at] is None and around[at + 2] is None
+    )
+
+
+def _point(at: int, steps: int, height: float) -> str:
+    return f"{(at + 0.5) / steps * 100:.2f} {100 - height * 100:.2f}"

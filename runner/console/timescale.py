@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 _LONGEST_WAIT = 0.25
 """As a share of the time spent working."""
+_NEVER_SHORTENED = 0.25
+"""Seconds."""
 
 
 class Timescale:
@@ -22,7 +24,7 @@ class Timescale:
         edges = [*(time for stretch in stretches for time in stretch), max(end, start + 0.001)]
         for at, time in enumerate(edges):  # a wait and a stretch of work, by turns
             length = max(time - self._times[-1], 0)
-            if at % 2 == 0 and length > 2 * longest:
+            if at % 2 == 0 and length > max(2 * longest, _NEVER_SHORTENED):
                 self.shortened.append((self._times[-1], time))
                 length = longest
             if length:

@@ -32,7 +32,7 @@ async def read_form(request: Request, limit: int) -> Form:
     return ImmutableMultiDict([(name, value.replace("\r\n", "\n")) for name, value in fields])
 
 
-def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+def render(request: Request, template: str, status: int, /, **values: Any) -> Response:
     """Control characters and lone surrogates are spelled out, wherever on the page they are."""
     html = request.app.state.templates.get_template(f"{template}.html").render(values)
     return HTMLResponse(printable(html), status)
@@ -79,7 +79,7 @@ class Visit:
         given = {name: self.field(name) for name in names if self.field(name)}
         return validated(model, given | more, "The form")
 
-    def show(self, template: str, **values: Any) -> Response:
+    def show(self, template: str, /, **values: Any) -> Response:
         request = self.request
         # A page that refreshes itself must not use up the notice that is meant for the next one.
         refreshing = "x-refresh" in request.headers

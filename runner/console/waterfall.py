@@ -32,6 +32,8 @@ class Row:
     logs: list[Logs] = field(default_factory=list)
     folded: bool = False
     """Its output is left out, for the page's size."""
+    reply: str = ""
+    """An HTTP call's status, apart from its label so that a long URL does not hide it."""
 
 
 class Waterfall:
@@ -125,4 +127,6 @@ def _call(attempt: Row, at: int, entry: LogEntry) -> Row | None:
     start, status = max(end - milliseconds / 1000, attempt.start), entry.fields.get("status")
     failed = kind == "http" and not (isinstance(status, int) and status < 400)
     id, depth = f"{attempt.id}-call-{at}", attempt.depth + 1
-    return Row(str(kind), id, depth, entry.message, start, end, "failed" if failed else "")
+    label = entry.message.removeprefix(f"{kind} ").removesuffix(f" → {status}")
+    reply = str(status or "no reply")[:20] if kind == "http" else ""
+    return Row(str(kind), id, depth, label, start, end, "failed" if failed else "", reply=reply)

@@ -26,7 +26,9 @@ def handler(payload):
 """
 _EVENT = """\
 {
-  "invoice": {"id": "inv_1042", "total": 4900, "paid": 1500}
+  "invoice": {
+    "id": "inv_1042", "total": 4900, "paid": 1500
+  }
 }
 """
 _SPARE_SECONDS = 60

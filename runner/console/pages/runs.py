@@ -14,8 +14,10 @@ from runner.model.base import Input, Time, dumps
 from runner.model.documents import validated
 from runner.model.requests import Replay, ReplayMany
 from runner.model.runs import FINAL, Status
+from runner.model.views import InstallationView, Trace
 
 section = Section("Runs", "/runs", "M4.5 2.8v10.4L13 8z")
+_TROUBLED = ("failed", "terminated", "retrying", "awaiting_approval")
 
 
 class Filters(Input):
@@ -54,14 +56,24 @@ async def show_trace(visit: Visit) -> Response:
         waterfall=Waterfall(trace, time.time(), id),
         replayed=replayed,
         troubled=[
-            run
-            for run in trace.runs
-            if run.status in ("failed", "retrying", "awaiting_approval")
-            and run.run_id not in replayed
+            run for run in trace.runs if run.status in _TROUBLED and run.run_id not in replayed
         ],
         unsettled=unsettled or any(event.status == "waiting" for event in trace.events),
+        paused=_paused(visit, trace),
         final=FINAL,
     )
+
+
+def _paused(visit: Visit, trace: Trace) -> list[InstallationView]:
+    """The paused installations that its runs are waiting for."""
+    found = []
+    if visit.actor.may("read a tenant's set-up"):
+        for tenant, app in sorted({(x.tenant, x.app) for x in trace.runs if x.status not in FINAL}):
+            try:
+                found.append(visit.do.installations.get(visit.actor, tenant, app))
+            except NotFound:
+                pass  # it was uninstalled, and the run is about to end
+    return [each for each in found if each.paused]
 
 
 @section.get("/runs/{id}/result")

@@ -86,9 +86,10 @@ async function submitInPlace(form) {
   output.ariaBusy = "true";
   try {
     const body = new URLSearchParams(new FormData(form));
-    const { page } = await fetchPage(form.action, { method: "POST", body });
+    const { status, page } = await fetchPage(form.action, { method: "POST", body });
     const fresh = page.getElementById(output.id);
-    if (!fresh) return form.submit(); // it was refused outright, and that page says why
+    if (!fresh && status >= 500) throw new Error(`The service answered ${status}.`);
+    if (!fresh) return form.submit(); // it was refused before it ran, and that page says why
     output.replaceChildren(...fresh.childNodes);
     output.scrollIntoView({ block: "nearest" });
     offline.hidden = true;
