@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from faststream import AckPolicy
@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 from runner.errors import HookrunnerError, NotFound
 from runner.store import events
 from runner.store.connection import Store
+from runner.store.pull import Pull
 from runner.store.streams import EVENTS, LATER
 from runner.store.wire import INBOX, Message, from_delivery
 
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 _BATCH = 64
 _MAX_UNACKNOWLEDGED = 4096
 _WATCH_SECONDS = 5
-_BULK_FROM, _BULK_SECONDS = 500, 0.05
+_FAR_BEHIND = 500
 _NANOSECONDS = 10**9
 
 
@@ -30,10 +31,8 @@ async def _subscribe(
     store: Store,
     stream: str,
     config: dict[str, Any],
-    receive: Callable[[Any], Awaitable[None]],
-    bulk: bool = False,
+    receive: Callable[[list[Msg]], Awaitable[None]],
 ) -> Any:
-    """In bulk, `receive` gets lists. That is cheaper, but FastStream waits for each to fill."""
     name = config["durable_name"]
     await store.wire.api(
         f"CONSUMER.CREATE.{stream}.{name}", {"stream_name": stream, "config": config}
@@ -42,11 +41,11 @@ async def _subscribe(
     async def raw(message: Any) -> Any:
         return message.raw_message
 
-    subscriber = store.broker.subscriber(
+    subscriber: Any = store.broker.subscriber(
         config["filter_subject"],
         stream=JStream(stream, declare=False),
         durable=name,
-        pull_sub=PullSub(_BATCH, _BULK_SECONDS if bulk else _WATCH_SECONDS, batch=bulk),
+        pull_sub=PullSub(_BATCH, _WATCH_SECONDS, batch=True),
         inbox_prefix=f"{INBOX}.".encode(),
         ack_policy=AckPolicy.MANUAL,
         no_reply=True,
@@ -54,7 +53,15 @@ async def _subscribe(
         persistent=False,
     )
     subscriber(receive)
-    await subscriber.start()
+    pull = Pull(store.wire, stream, name)
+    await pull.subscribe()
+    try:
+        await subscriber.start()
+    except BaseException:
+        await pull.unsubscribe()
+        raise
+    unused, subscriber.subscription = subscriber.subscription, pull  # before its first fetch
+    await unused.unsubscribe()
     return subscriber
 
 
@@ -73,30 +80,32 @@ class EventFeed:
     """
 
     def __init__(
-        self, store: Store, partition: int, take: Callable[[list[Message]], Awaitable[None]]
+        self,
+        store: Store,
+        partition: int,
+        take: Callable[[list[Message]], Awaitable[None]],
+        while_behind: Callable[[Callable[[], int]], Coroutine[Any, Any, None]],
     ) -> None:
+        self._while_behind = while_behind
         self._store, self._partition, self._take = store, partition, take
         self._receipts: deque[tuple[int, str]] = deque()
 
     async def follow(self, cursor: Callable[[], int]) -> None:
-        bulk = False
         while True:
             name = f"worker-{self._partition}-{secrets.token_hex(4)}"
             try:
-                await self._consume(name, cursor(), bulk)
-                bulk = not bulk
+                await self._consume(name, cursor)
             except Exception as error:
                 level = logging.DEBUG if isinstance(error, HookrunnerError) else logging.WARNING
                 log.log(level, "Reading partition %d again: %r", self._partition, error)
                 await asyncio.sleep(0.5)
 
-    async def _consume(self, name: str, after: int, bulk: bool) -> None:
-        """Returns when it has fallen far behind or, in bulk, once it has caught up."""
+    async def _consume(self, name: str, cursor: Callable[[], int]) -> None:
         arrived: list[Msg] = []
         has_arrived, has_room = asyncio.Event(), asyncio.Event()
 
-        async def receive(delivery: Any) -> None:
-            arrived.extend(delivery if bulk else [delivery])
+        async def receive(delivery: list[Msg]) -> None:
+            arrived.extend(delivery)
             has_arrived.set()
             if len(arrived) > _BATCH:
                 has_room.clear()
@@ -106,7 +115,7 @@ class EventFeed:
             "durable_name": name,
             "filter_subject": events.partition_subject(self._partition),
             "deliver_policy": "by_start_sequence",
-            "opt_start_seq": after + 1,
+            "opt_start_seq": cursor() + 1,
             "ack_policy": "all",
             "ack_wait": 10 * _NANOSECONDS,
             "max_ack_pending": _MAX_UNACKNOWLEDGED,
@@ -114,9 +123,10 @@ class EventFeed:
             "mem_storage": True,
             "num_replicas": 1,
         }
-        subscriber = await _subscribe(self._store, EVENTS, config, receive, bulk)
+        subscriber = await _subscribe(self._store, EVENTS, config, receive)
         self._receipts.clear()
         delivered = 0
+        beside: asyncio.Task[None] | None = None
         try:
             while True:
                 await self._wait(has_arrived, name, delivered)
@@ -132,9 +142,14 @@ class EventFeed:
                 await self._take(messages)
                 self._receipts.append((messages[-1].seq, batch[-1].reply))
                 behind = batch[-1].metadata.num_pending
-                if (behind == 0) if bulk else (behind > _BULK_FROM):
-                    return
+                if beside is None and behind > _FAR_BEHIND:
+                    beside = asyncio.create_task(self._while_behind(cursor))
+                elif beside is not None and not behind:
+                    beside.cancel()
+                    beside = None
         finally:
+            if beside is not None:
+                beside.cancel()
             arrived.clear()
             has_room.set()
             await _unsubscribe(subscriber)
@@ -174,12 +189,15 @@ class EventFeed:
 async def follow_delayed(store: Store) -> None:
     """Store each delayed event when JetStream hands it back. Any worker may."""
 
-    async def receive(raw: Msg) -> None:
+    async def store_one(raw: Msg) -> None:
         try:
             await store.events.append_due(from_delivery(raw)[0])
             await raw.ack()
         except HookrunnerError as error:
             log.warning("A delayed event could not be stored yet: %s", error)
+
+    async def receive(delivery: list[Msg]) -> None:
+        await asyncio.gather(*map(store_one, delivery))
 
     config = {
         "durable_name": "due",

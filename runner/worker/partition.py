@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from runner.errors import HookrunnerError, NotFound, Outdated, Unavailable
@@ -18,12 +19,14 @@ from runner.telemetry.metrics import Metrics
 from runner.worker.consumer import EventFeed
 from runner.worker.dispatch import runs_for
 from runner.worker.ledger import Ledger
+from runner.worker.overtaking import Overtaking
 from runner.worker.scheduler import Scheduler, Slot
 from runner.worker.tasks import cancel
 
 log = logging.getLogger(__name__)
 
 _CAREFUL_STARTS = 500
+_EVENTS_IN_A_TURN = 16
 
 
 class ResultsMark:
@@ -39,7 +42,8 @@ class Partition:
         self.number, self._store, self._scheduler = number, store, scheduler
         self._backlog, self._mark, self._metrics = scheduler.backlog, mark, metrics
         self._journal = Journal(store.wire, number)
-        self._feed = EventFeed(store, number, self._dispatch)
+        self._overtaking = Overtaking(store.wire, number, partial(self._dispatch, ahead=True))
+        self._feed = EventFeed(store, number, self._dispatch, self._overtaking.watch)
         self.ledger = Ledger(number, self._journal, scheduler, self._marks, self._feed.acknowledge)
         self.spool = scheduler.backlog.spool
         self.open = False
@@ -159,26 +163,38 @@ class Partition:
             unreadable = replace(event, blob="", body=b"?", content_type="")
             return await runs_for(self._store, unreadable)
 
-    async def _dispatch(self, messages: list[Message]) -> None:
+    async def _dispatch(self, messages: list[Message], ahead: bool = False) -> None:
+        """With `ahead`, these are one tenant's next events, and the cursor stays where it is."""
         await self._store.catalog.sync()
-        for message in messages:
-            if message.seq <= self._cursor:
-                continue
+        for count, message in enumerate(messages, 1):
             event = events.decode(message)
-            runs = await self._runs_for(event)
-            for run in runs:
-                self.spool.keep(run.id, event)
-                self._backlog.add(self.number, run)
-                self.ledger.note(run)
-            self._cursor = message.seq
-            if not runs:
-                about = {"correlation_id": event.correlation_id, "tenant": event.tenant}
-                log.debug("No installation subscribes to %s.", event.type, extra=about)
-        self._metrics.record("events", len(messages))
+            runs = await self._runs_for(event) if self._is_new(event) else []
+            if self._is_new(event):  # asked again, since fetching a body lets the other reader in
+                self._add(event, runs)
+                if ahead:
+                    self._overtaking.note_read(event.tenant, event.seq, self._mark.seq)
+            if not ahead:
+                self._cursor = max(self._cursor, event.seq)
+            if count % _EVENTS_IN_A_TURN == 0:
+                await asyncio.sleep(0)
         self.ledger.note()
+
+    def _is_new(self, event: Event) -> bool:
+        return event.seq > self._cursor and not self._overtaking.has_read(event.tenant, event.seq)
+
+    def _add(self, event: Event, runs: list[PendingRun]) -> None:
+        for run in runs:
+            self.spool.keep(run.id, event)
+            self._backlog.add(self.number, run)
+            self.ledger.note(run)
+        if not runs:
+            about = {"correlation_id": event.correlation_id, "tenant": event.tenant}
+            log.debug("No installation subscribes to %s.", event.type, extra=about)
+        self._metrics.record("events", 1)
 
     def _marks(self) -> tuple[int, int]:
         known = min(self._publishing.values(), default=self._mark.seq)
+        known = self._overtaking.results_mark(self._cursor, known)
         return self._cursor, max(known, self.ledger.last.results)
 
     async def settle(
