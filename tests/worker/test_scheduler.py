@@ -1,0 +1,76 @@
+"""Whose turn it is, with runs that end only when a test says so."""
+
+import asyncio
+
+import pytest
+
+from runner.model.events import run_id_prefix
+from runner.model.runs import PendingRun
+from runner.worker.scheduler import Scheduler
+
+
+class Bench:
+    def __init__(self, slots):
+        self.started, self.paused, self._count = [], set(), 0
+        self._ends = asyncio.Semaphore(0)
+        self.scheduler = Scheduler(slots, 100, self._room, self._work)
+
+    def _room(self, tenant, app):
+        return 0 if app in self.paused else 1000
+
+    async def _work(self, slot):
+        self.started.append(f"{slot.run.tenant}/{slot.run.app}")
+        await self._ends.acquire()
+        self.scheduler.backlog.remove(slot.run)
+
+    async def add(self, tenant, app, count=1):
+        for _ in range(count):
+            self._count += 1
+            self.scheduler.backlog.add(0, PendingRun(run_id_prefix(self._count), tenant, app, "i"))
+        await self.end(0)
+
+    async def end(self, count):
+        for _ in range(count):
+            self._ends.release()
+        for _ in range(10 * (count + 1)):
+            await asyncio.sleep(0)
+
+
+@pytest.fixture
+async def bench():
+    made = Bench(slots=16)
+    yield made
+    await made.end(2000)
+    made.scheduler.close()
+
+
+async def test_a_quiet_tenant_starts_at_once_behind_more_busy_tenants_than_slots(bench):
+    for number in range(30):
+        await bench.add(f"busy{number}", "app", 20)
+    await bench.add("quiet", "app")
+    assert bench.started[-1] == "quiet/app"
+    assert len(bench.scheduler.active) <= 16
+
+
+async def test_tenants_take_turns_however_many_installations_they_have(bench):
+    for app in "abcd":
+        await bench.add("many", app, 100)
+    await bench.add("one", "a", 400)
+    bench.started.clear()
+    await bench.end(200)
+    assert 90 <= bench.started.count("one/a") <= 110
+    assert all(20 <= bench.started.count(f"many/{app}") <= 30 for app in "abcd")
+
+
+async def test_a_tenant_that_left_with_a_paused_backlog_is_served_when_it_comes_back(bench):
+    errors = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
+    bench.paused.add("held")
+    await bench.add("acme", "held")
+    bench.scheduler.backlog.drop(0)
+    await bench.add("acme", "other")
+    await bench.end(1)
+    bench.paused.clear()
+    await bench.add("acme", "held")
+    await bench.end(1)
+    assert (bench.started, errors) == (["acme/other", "acme/held"], [])
