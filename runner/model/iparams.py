@@ -140,6 +140,8 @@ def resolve(
     resolved, faults = {}, []
     for name, spec in declared.items():
         value = values.get(name)
+        if spec.type == "integer" and type(value) is float and abs(value) < 2**53:
+            value = int(value) if value.is_integer() else value  # some writers spell 12 as 12.0
         if value is None and spec.default is not None:
             resolved[name] = spec.default
         elif value is None:

@@ -18,6 +18,7 @@ from runner.operations.access import Actor
 from runner.operations.installations import Installations
 from runner.operations.parts import Operation, Parts, page_of
 from runner.programs.library import Built
+from runner.programs.packages import check_requirements
 from runner.store.catalog import ALL
 
 
@@ -55,7 +56,8 @@ class Apps(Operation):
 
     def _app(self, actor: Actor, action: str, name: str) -> App:
         actor.require(action, app=name)
-        if (app := self._catalog.app(name)) is None:
+        app = self._catalog.app(name)
+        if app is None or not (app.live or actor.may("read code")):
             raise NotFound(f"There is no app {name[:80]!r}. Deploy it first.")
         return app
 
@@ -116,6 +118,10 @@ class Apps(Operation):
                 faults.append(
                     f"{place}: limits.{name} is over the ceiling of {shown} (`max_{name}`)."
                 )
+        try:
+            check_requirements(manifest.dependencies, settings.allow_packages)
+        except InvalidInput as error:
+            faults.append(f"{bundle.place('dependencies')}: {error.message}")
         offered = sorted(self._parts.tools)
         return faults + [
             f"{bundle.place('tools')}: the tool {name!r} is not offered. "

@@ -158,6 +158,11 @@ def test_a_token_is_created_used_and_revoked(cli, monkeypatch, name):
     assert "revoked" in cli("runs", 2)
 
 
+def test_rotating_the_key_leaves_installations_working(cli, server, app):
+    assert cli("key rotate --json")["resealed"] >= 1
+    assert server.run(app).result == [{}, 1]
+
+
 def test_an_event_can_come_from_standard_input(server, app):
     done = server.cli("send", "a", "-", "--tenant", app, "--wait", "--json", input="[7]")
     assert json.loads(done.stdout)["runs"][0]["result"] == [[7], 1]

@@ -5,8 +5,10 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
+import nats
 import pytest
 
+from runner.store.streams import EVENTS
 from tests.harness import eventually, shared
 from tests.ingress.senders import FORM, SECRET, github_headers
 
@@ -128,6 +130,12 @@ def test_one_delivery_sent_three_times_at_once_runs_once(post, server, tenant, s
     [correlation_id] = {each["correlation_id"] for each in answers}
     assert [run.status for run in server.wait(correlation_id).runs] == ["completed"]
     assert len(server.client.events(tenant=tenant).items) == 1
+
+
+async def test_an_id_is_remembered_for_four_days(server):
+    async with await nats.connect(server.nats_url, connect_timeout=30) as connection:
+        stream = await connection.jetstream(timeout=30).stream_info(EVENTS)
+    assert stream.config.duplicate_window == 4 * 86400
 
 
 def test_one_id_runs_in_each_tenant_and_each_source(server, tenant, echo_app, web, ran):
