@@ -7,7 +7,6 @@ so each hop is a separate call that the host judges.
 from __future__ import annotations
 
 import io
-import os
 
 from runner.guest import channel
 from runner.guest.exceptions import NetworkFault
@@ -90,21 +89,7 @@ def _os_error(fault: NetworkFault) -> Exception:
     return kind(str(fault))
 
 
-def _give_a_home() -> None:
-    """API clients look for their settings under `~`. They cope with an empty home, not none."""
-    path: Any = os.path
-    expand = path.expanduser
-
-    def expanduser(name: Any) -> Any:
-        name = expand(name)
-        is_own = isinstance(name, str) and name.partition("/")[0] == "~"
-        return "/nonexistent" + name[1:] if is_own else name
-
-    path.expanduser = expanduser
-
-
 def adapt_http_client(client: Any) -> None:
-    _give_a_home()
 
     def connect(self: Any) -> None:
         self.sock = _Socket(self, "https" if self.default_port == 443 else "http", _os_error)

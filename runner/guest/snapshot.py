@@ -63,8 +63,22 @@ ADAPTERS = {
 }
 
 
+def _give_a_home() -> None:
+    """API clients look for their settings under `~`. They cope with an empty home, not none."""
+    path: Any = os.path
+    expand = path.expanduser
+
+    def expanduser(name: Any) -> Any:
+        name = expand(name)
+        is_own = isinstance(name, str) and name.partition("/")[0] == "~"
+        return "/nonexistent" + name[1:] if is_own else name
+
+    path.expanduser = expanduser
+
+
 def _prepare(config: dict[str, Any]) -> None:
     os.environ.clear()
+    _give_a_home()
     sys.path[:] = config["path"]
     for folder, names in config["granted"].items():
         sys.path_importer_cache[folder] = Granted(folder, names)
