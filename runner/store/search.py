@@ -51,7 +51,7 @@ class _Where:
     def among(self, column: str, values: Sequence[Any] | None) -> "_Where":
         if values is None:
             return self
-        return self.add(f"{column} IN ({', '.join('?' * len(values))})", *values)
+        return self.add(f"{column} IN ({', '.join('?' * len(values)) or 'NULL'})", *values)
 
     def runs_in(self, scope: Scope) -> "_Where":
         return self.add("tenant = ?", scope.tenant).among("app", scope.apps)
