@@ -1,0 +1,14 @@
+import socket
+from urllib.parse import urlsplit
+
+import pytest
+
+
+def test_headers_that_never_end_are_cut_off(server):
+    url = urlsplit(server.url)
+    with socket.create_connection((url.hostname, url.port), timeout=60) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\n")
+        with pytest.raises(ConnectionError):
+            for _ in range(1000):
+                connection.sendall(b"x-long: %s\r\n" % (b"a" * 60_000))
+    assert server.client.send("acme", "large", b"{}".ljust(3_000_000)).event_id
