@@ -171,6 +171,8 @@ class Wire:
 
     async def last(self, stream: str, subject: str) -> Message | None:
         """The newest message on a subject, never from a replica that lags."""
+        if subject == ">":  # for which JetStream finds nothing once its last message is removed
+            subject = "*.>"
         return await self._from_leader(stream, {"last_by_subj": subject})
 
     async def first(self, stream: str, subject: str, start: int = 1) -> Message | None:

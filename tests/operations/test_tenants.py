@@ -6,7 +6,7 @@ from runner.client import Client
 from runner.errors import NotFound, Unauthorized
 from runner.store import streams
 from tests.harness import Server, eventually
-from tests.store.direct import on_wire, stored
+from tests.store.direct import on_wire
 from tests.worker.gate import NETWORK, Gate
 
 CODE = """
@@ -27,15 +27,18 @@ MANIFEST = NETWORK + '[iparams.url]\ntype = "url"\n[limits]\ntimeout = "300s"'
 
 def mentions(server, tenant):
     """The streams in which a message names the tenant, other than to say that it is gone."""
-    names = on_wire(server.nats_url, lambda wire: wire.api("STREAM.NAMES"))["streams"]
-    return {
-        stream
-        for stream in set(names) - {streams.TRIMS}
-        for message in stored(server, stream)
-        if message.data
-        and b"erase_tenant" not in message.data
-        and tenant.encode() in message.subject.encode() + message.data
-    }
+
+    async def look(wire):
+        found = set()
+        for stream in set((await wire.api("STREAM.NAMES"))["streams"]) - {streams.TRIMS}:
+            seq = 0
+            while message := await wire.first(stream, ">", seq + 1):
+                seq, text = message.seq, message.subject.encode() + message.data
+                if message.data and b"erase_tenant" not in text and tenant.encode() in text:
+                    found.add(stream)
+        return found
+
+    return on_wire(server.nats_url, look)
 
 
 def test_erasing_a_tenant_ends_its_work_and_leaves_nothing_but_spares_its_neighbour(tmp_path):
