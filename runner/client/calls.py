@@ -119,12 +119,12 @@ def check(response: httpx.Response) -> bytes:
 
 
 class Blocking:
-    def perform(self, call: Call[T]) -> T:
+    def _perform(self, call: Call[T]) -> T:
         raise NotImplementedError
 
 
 class Awaiting:
-    def perform(self, call: Call[T]) -> Awaitable[T]:
+    def _perform(self, call: Call[T]) -> Awaitable[T]:
         raise NotImplementedError
 
 
@@ -151,6 +151,6 @@ class endpoint(Generic[P, T]):
 
         @functools.wraps(self.describe.__get__(client))
         def perform(*arguments: P.args, **named: P.kwargs) -> Any:
-            return client.perform(self.describe(client, *arguments, **named))
+            return client._perform(self.describe(client, *arguments, **named))
 
         return perform

@@ -105,11 +105,11 @@ class Client(Endpoints, GovernanceEndpoints, SandboxEndpoints, Blocking):
     ) -> None:
         self._http = httpx.Client(**_options(url, token, timeout))
 
-    def perform(self, call: Call[T]) -> T:
+    def _perform(self, call: Call[T]) -> T:
         with _reaching(self._http.base_url):
             return call.answer(self._http.send(call.request(self._http)))
 
-    def lines(self, call: Call[bytes]) -> Iterator[bytes]:
+    def _lines(self, call: Call[bytes]) -> Iterator[bytes]:
         with _reaching(self._http.base_url):
             response, pending = self._http.send(call.request(self._http), stream=True), bytearray()
             try:
@@ -125,7 +125,7 @@ class Client(Endpoints, GovernanceEndpoints, SandboxEndpoints, Blocking):
         self, *, tenant: str | None = None, app: str | None = None
     ) -> Iterator[Result | Logs]:
         """Results and logs as they are published, from when this returns."""
-        lines = self.lines(raw("GET", "/stream").where(tenant=tenant, app=app))
+        lines = self._lines(raw("GET", "/stream").where(tenant=tenant, app=app))
         next(lines, None)  # the server's greeting
         return (record for line in lines if (record := _record(line)) is not None)
 
@@ -151,11 +151,11 @@ class AsyncClient(Endpoints, GovernanceEndpoints, SandboxEndpoints, Awaiting):
     ) -> None:
         self._http = httpx.AsyncClient(**_options(url, token, timeout))
 
-    async def perform(self, call: Call[T]) -> T:
+    async def _perform(self, call: Call[T]) -> T:
         with _reaching(self._http.base_url):
             return call.answer(await self._http.send(call.request(self._http)))
 
-    async def lines(self, call: Call[bytes]) -> AsyncIterator[bytes]:
+    async def _lines(self, call: Call[bytes]) -> AsyncIterator[bytes]:
         with _reaching(self._http.base_url):
             response, pending = (
                 await self._http.send(call.request(self._http), stream=True),
@@ -175,7 +175,7 @@ class AsyncClient(Endpoints, GovernanceEndpoints, SandboxEndpoints, Awaiting):
         self, *, tenant: str | None = None, app: str | None = None
     ) -> AsyncIterator[Result | Logs]:
         """Results and logs as they are published, from when you start to iterate."""
-        lines = self.lines(raw("GET", "/stream").where(tenant=tenant, app=app))
+        lines = self._lines(raw("GET", "/stream").where(tenant=tenant, app=app))
         return (record async for line in lines if (record := _record(line)) is not None)
 
     def sandbox(self, id: str | None = None, **options: Any) -> AsyncRemoteSandbox:

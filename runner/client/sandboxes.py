@@ -144,8 +144,8 @@ class RemoteSandbox(_OneSandbox, Blocking):
         super().__init__(id, options)
         self._client = client
 
-    def perform(self, call: Call[T]) -> T:
-        return self._client.perform(call)
+    def _perform(self, call: Call[T]) -> T:
+        return self._client._perform(call)
 
     def execute(
         self,
@@ -156,7 +156,7 @@ class RemoteSandbox(_OneSandbox, Blocking):
         iparams: Any = None,
     ) -> Iterator[dict[str, Any]]:
         """The lines as they happen, once you iterate. With `event`, it calls `handler`."""
-        return map(loads, self._client.lines(self._execution(code, timeout, event, iparams)))
+        return map(loads, self._client._lines(self._execution(code, timeout, event, iparams)))
 
     def __enter__(self) -> Self:
         self.id = self.id or self._client.create_sandbox(**self._options).id
@@ -176,8 +176,8 @@ class AsyncRemoteSandbox(_OneSandbox, Awaiting):
         super().__init__(id, options)
         self._client = client
 
-    def perform(self, call: Call[T]) -> Awaitable[T]:
-        return self._client.perform(call)
+    def _perform(self, call: Call[T]) -> Awaitable[T]:
+        return self._client._perform(call)
 
     def execute(
         self,
@@ -189,7 +189,7 @@ class AsyncRemoteSandbox(_OneSandbox, Awaiting):
     ) -> AsyncIterator[dict[str, Any]]:
         return (
             loads(line)
-            async for line in self._client.lines(self._execution(code, timeout, event, iparams))
+            async for line in self._client._lines(self._execution(code, timeout, event, iparams))
         )
 
     async def __aenter__(self) -> Self:

@@ -258,5 +258,5 @@ def _file_excess(job: Job) -> str | None:
     if size > job.files.limit:
         return f"The run's files are over the limit of {show_size(job.files.limit)}."
     if count > folders.MAX_FILES:
-        return f"The run's files are over the limit of {folders.MAX_FILES:,} files."
+        return f"The run's files are over the limit of {folders.MAX_FILES:,} files, or too deep."
     return None

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 MAX_FILES = 10_000
+_LONGEST_PATH = 3800  # a name of 255 bytes more still fits in PATH_MAX
 
 
 def walk(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -37,7 +38,8 @@ def usage(folders: list[str]) -> tuple[int, int]:
     size = count = 0
     for folder in folders:
         for _, entry in walk(folder):
-            count += 1
+            # What lies beneath so long a path cannot be listed, so it counts as too much.
+            count += MAX_FILES + 1 if len(os.fsencode(entry.path)) > _LONGEST_PATH else 1
             try:
                 size += 0 if entry.is_dir() else entry.stat(follow_symlinks=False).st_size
             except OSError:
