@@ -37,14 +37,14 @@ class _Text(_c._SimpleCData):  # type: ignore[misc]
 
 
 class _Function(_c.CFuncPtr):  # type: ignore[misc]
-    _flags_ = _c.FUNCFLAG_CDECL | _c.FUNCFLAG_USE_ERRNO
+    _flags_ = _c.FUNCFLAG_CDECL | _c.FUNCFLAG_USE_ERRNO | _c.FUNCFLAG_PYTHONAPI  # keep the GIL
     _restype_ = _c._SimpleCData.__class__("_Int", (_c._SimpleCData,), {"_type_": "i"})
 
 
 if sys.platform == "linux":
     _libc = _c.dlopen(None, 0)
-    _prctl, _syscall, _capset = (
-        _Function(_c.dlsym(_libc, name)) for name in ("prctl", "syscall", "capset")
+    _prctl, _syscall, _capset, _fork = (
+        _Function(_c.dlsym(_libc, name)) for name in ("prctl", "syscall", "capset", "fork")
     )
 
 
@@ -65,6 +65,15 @@ def landlock_version() -> int:
         return _call(_syscall, _CREATE_RULESET, None, 0, 1) if sys.platform == "linux" else 0
     except OSError:
         return 0
+
+
+def bare_fork() -> int:
+    """Without Python's own after-fork work, which copies up to a hundred pages.
+
+    That work mends what other threads leave behind, and a confined snapshot has none. It also
+    reseeds `random`, which each attempt does itself.
+    """
+    return _call(_fork)
 
 
 def die_with_parent(parent: int) -> None:

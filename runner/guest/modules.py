@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from _frozen_importlib import ModuleSpec, module_from_spec
+from _frozen_importlib import ModuleSpec
 
 from runner.guest import tracebacks
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from types import CodeType, ModuleType
     from typing import Any
+
+Module = type(sys)
 
 
 class _StandIn(staticmethod):  # type: ignore[type-arg]
@@ -54,7 +56,11 @@ class AppModules:
         if "." in name:
             __import__(name)
             return sys.modules[name]
-        module = module_from_spec(self.find_spec(name))
+        module = Module(name)  # as importlib would make it, with fewer pages touched
+        spec = module.__spec__ = self.find_spec(name)
+        module.__loader__, module.__package__ = self, ""
+        if self._modules[name][2]:
+            module.__path__, module.__package__ = spec.submodule_search_locations, name
         if as_main:
             module.__name__ = "__main__"
             self._modules["__main__"] = self._modules[name]

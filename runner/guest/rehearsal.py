@@ -1,8 +1,4 @@
-"""Goes through an attempt's motions in the snapshot, with code and data of its own.
-
-A fork's cost is mostly the pages that it copies, and filling the interpreter's caches would
-write to some thirty of them in every fork.
-"""
+"""Readies a snapshot's memory, since a fork's cost is mostly the pages that it copies."""
 
 from __future__ import annotations
 
@@ -18,9 +14,11 @@ def handler(payload):
     return {"total": sum(item["n"] for item in items), "name": payload.iparams.get("name", [1.5])}
 """
 _TIMES = 12  # the interpreter specialises code after eight calls
+_fillers: list[bytes] = []
 
 
 def rehearse() -> None:
+    """Go through an attempt's motions, or every fork would fill the interpreter's caches."""
     modules = {"_": ("_", compile(_HANDLER, "_", "exec"), False)}
     job = {
         "code": marshal.dumps((modules, {}, frozenset(), True)),
@@ -34,3 +32,12 @@ def rehearse() -> None:
     for _ in range(_TIMES):
         channel.encode(plain(attempt.execute(job), "result"))
         del sys.meta_path[0], sys.modules["_"]
+
+
+def fill_gaps() -> None:
+    """Use up the holes that imports left in the heap, so a fork's objects share a few pages."""
+    for size in range(48, 513, 16):
+        in_a_row = last = 0
+        while in_a_row < 2048 // size + 4 and len(_fillers) < 100_000:
+            _fillers.append(filler := bytes(size - sys.getsizeof(b"")))
+            in_a_row, last = in_a_row + 1 if id(filler) - last == size else 0, id(filler)

@@ -15,7 +15,7 @@ import time
 
 from runner.guest import attempt, chance, channel, guards, http, kernel, output
 from runner.guest.modules import Adapters, Granted
-from runner.guest.rehearsal import rehearse
+from runner.guest.rehearsal import fill_gaps, rehearse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,6 +107,7 @@ def _prepare(config: dict[str, Any]) -> None:
         config["size"] = int(os.read(statm, 64).split()[0]) * resource.getpagesize()
         os.close(statm)
     gc.collect()
+    fill_gaps()
     gc.freeze()  # a collection in a fork would copy every page that it looks at
 
 
@@ -161,6 +162,7 @@ def main(fd: int) -> None:
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
     channel.send(["ready"])
     me, space = os.getpid(), _socket.CMSG_SPACE(4)
+    fork = kernel.bare_fork if config["bare_fork"] else os.fork
     dying: list[int] = []
     while True:
         try:
@@ -172,7 +174,7 @@ def main(fd: int) -> None:
         if sockets:
             socket = int.from_bytes(sockets[0][2][:4], sys.byteorder)
             try:
-                if not os.fork():
+                if not fork():
                     _be_attempt(socket, me, config, run_filter)
             except OSError:
                 pass  # the host sees the socket close, and retries the run

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from runner.guest.channel import MAX_ATTACHMENT, MAX_JSON
 
+_UNINTERNED = 2  # a later marshal format has the guest intern names, which copies pages
 LOW_PRIORITY = 12
 """Fifty such runs still leave the worker its share, and other programs do not starve them."""
 
@@ -22,7 +23,7 @@ class Listener(Protocol):
 
 
 def framed(value: object) -> bytes:
-    data = marshal.dumps(value)  # type: ignore[arg-type]
+    data = marshal.dumps(value, _UNINTERNED)  # type: ignore[arg-type]
     return len(data).to_bytes(4) + data
 
 

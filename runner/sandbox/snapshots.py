@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 MAX_SNAPSHOTS = 24
 START_SECONDS = 60
+_KNOWN_PACKAGES = {"RestrictedPython", "httpx", "pydantic", "requests", "urllib3"}
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from runner.guest.snapshot import main; main(int(sys.argv[2]))"
@@ -65,6 +66,8 @@ def _config(recipe: Recipe) -> dict[str, Any]:
         "libraries": [*libraries.standard_grants(), *grants],
         "grants": list(recipe.grants),
         "user": user,
+        # A package that we do not know may rely on its after-fork hooks.
+        "bare_fork": filtered and not recipe.packages and recipe.installed <= _KNOWN_PACKAGES,
         "landlock": "landlock" not in missing,
         "filter": seccomp.snapshot_filter(writes) if filtered else b"",
         "run_filter": seccomp.run_filter() if filtered else b"",
