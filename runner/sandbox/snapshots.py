@@ -5,11 +5,13 @@
 
 import asyncio
 import logging
+import os
 import socket
 import subprocess
 import sys
 import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,6 +106,9 @@ class Snapshot:
                 stderr=subprocess.DEVNULL,
                 process_group=0,  # Ctrl-C is for the host, which lets runs finish
             )
+        if sys.platform == "linux":  # a fork that wakes should not push the host off its core
+            with suppress(OSError):
+                os.sched_setscheduler(self.process.pid, os.SCHED_BATCH, os.sched_param(0))
         self.ready = asyncio.create_task(self._start(recipe))
 
     async def _start(self, recipe: Recipe) -> None:

@@ -104,6 +104,7 @@ class Attempts:
             _describe(consuming, attempt)
             waited = max(0.0, attempt.started - (run.due or event.stored_at))
             outcome = await self._outcome(attempt)
+            await attempt.partition.bunch(attempt.slot)
             if outcome.error is not None and outcome.error.kind != AWAITING:
                 consuming.fail(outcome.error.kind, outcome.error.message)
             with span("publish hooks.results", "producer") as publishing:

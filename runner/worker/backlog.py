@@ -46,7 +46,7 @@ class Backlog:
         self._db = sqlite3.connect("", isolation_level=None)
         self._db.executescript(_SCHEMA)
         self._sql = self._db.execute
-        self.spool = Spool(self._db)
+        self.spool = Spool()
 
     def add(self, partition: int, run: PendingRun) -> None:
         lane, state = lane_of(run.tenant, run.app), READY
@@ -187,7 +187,8 @@ class Backlog:
         for lane, ready in self._sql(sql, values).fetchall():
             self._on_ready(lane, -ready)
         if self._sql(f"DELETE FROM runs WHERE {where}", values).rowcount:
-            self.spool.drop_orphans()
+            self.spool.clear()
 
     def close(self) -> None:
+        self.spool.close()
         self._db.close()

@@ -45,7 +45,7 @@ class Partition:
         self._overtaking = Overtaking(store.wire, number, partial(self._dispatch, ahead=True))
         self._feed = EventFeed(store, number, self._dispatch, self._overtaking.watch)
         self.ledger = Ledger(number, self._journal, scheduler, self._marks, self._feed.acknowledge)
-        self.spool = scheduler.backlog.spool
+        self.spool, self.bunch = scheduler.backlog.spool, scheduler.bunch
         self.open = False
         """Whether runs may start."""
         self.careful_starts = 0

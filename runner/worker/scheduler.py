@@ -18,9 +18,10 @@ from runner.worker.backlog import Backlog, lane_of
 
 QUIET_RUNS = 4
 _BUSY_SHARE, _EXTRA_SHARE = 7 / 8, 5 / 8  # of the slots: for busy tenants, and past their first run
-_STARTING_PER_CORE = 4
+_STARTING_PER_CORE = 8
 _STARTING_SECONDS = 0.25
 _LOOK_SECONDS = 0.01
+_BUNCH_SECONDS = 0.025
 
 
 @dataclass(slots=True, eq=False)
@@ -84,6 +85,7 @@ class Scheduler:
         self._starting: dict[bool, set[Slot]] = {True: set(), False: set()}
         self._spinning: set[Slot] = set()
         self._loop = asyncio.get_running_loop()
+        self._bunch: list[asyncio.Future[None]] = []
         self._pump_due = False
         self._look: asyncio.TimerHandle | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -190,6 +192,28 @@ class Scheduler:
         slot.task = self._loop.create_task(self._work(slot))
         slot.task.add_done_callback(lambda _: self._free(slot, lane))
         return slot
+
+    async def bunch(self, slot: Slot) -> None:
+        """While the CPU has other sandboxes to get on with, finish busy tenants' runs together.
+
+        Their results then share one write, and the worker's code is still in the CPU's caches.
+        """
+        if slot not in self._starting[False]:
+            return
+        if len(self._starting[False]) - len(self._bunch) - 1 <= self._gate // 4:
+            self._release(self._bunch)
+            return
+        if not self._bunch:
+            self._loop.call_later(_BUNCH_SECONDS, self._release, self._bunch)
+        self._bunch.append(waiter := self._loop.create_future())
+        await waiter
+
+    def _release(self, bunch: list["asyncio.Future[None]"]) -> None:
+        if bunch is self._bunch:
+            self._bunch = []
+            for waiter in bunch:
+                if not waiter.done():
+                    waiter.set_result(None)
 
     def _free(self, slot: Slot, lane: _Lane) -> None:
         """However the task ended, so that no failure leaks a slot."""

@@ -1,36 +1,52 @@
 """Keeps each new run's event at hand, which spares the run a trip to the store."""
 
 import marshal
-import sqlite3
+import os
+import tempfile
+import time
+from operator import attrgetter
 
 from runner.model.events import Event
 
 _MAX_BYTES = 512 << 20
-_FIELDS = [name for name in Event.__slots__ if not name.startswith("_")]
+_MAX_EVENTS = 100_000
+_STALE_SECONDS = 600
+_fields = attrgetter(*(name for name in Event.__slots__ if not name.startswith("_")))
 
 
 class Spool:
-    """A table in the backlog's scratch file. What does not fit is read from the store again."""
+    """A scratch file that only grows until it is emptied. What it lacks is read from the store."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._sql = db.execute
-        self._sql("CREATE TABLE spool (id TEXT UNIQUE, event BLOB)")
-        self._size = 0
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._places: dict[str, tuple[int, int]] = {}
+        self._end = 0
+        self._began = time.monotonic()
 
     def keep(self, run_id: str, event: Event) -> None:
-        if self._size < _MAX_BYTES:
-            data = marshal.dumps([getattr(event, name) for name in _FIELDS])
-            self._sql("REPLACE INTO spool VALUES (?, ?)", (run_id, data))
-            self._size += len(data)
+        if self._end > _MAX_BYTES or len(self._places) >= _MAX_EVENTS:
+            if time.monotonic() - self._began < _STALE_SECONDS:
+                return
+            self.clear()  # what is left may belong to a paused installation
+        data = marshal.dumps(_fields(event))
+        try:
+            if os.pwrite(self._file.fileno(), data, self._end) == len(data):
+                self._places[run_id] = (len(data), self._end)
+                self._end += len(data)
+        except OSError:
+            pass  # a full disk only makes it slower
 
     def take(self, run_id: str) -> Event | None:
-        found = self._sql("SELECT rowid, event FROM spool WHERE id = ?", (run_id,)).fetchone()
-        if found is None:
+        if (place := self._places.pop(run_id, None)) is None:
             return None
-        self._sql("DELETE FROM spool WHERE rowid = ?", found[:1])
-        self._size -= len(found[1])
-        return Event(*marshal.loads(found[1]))
+        event = Event(*marshal.loads(os.pread(self._file.fileno(), *place)))
+        if not self._places:
+            self._end, self._began = 0, time.monotonic()
+        return event
 
-    def drop_orphans(self) -> None:
-        self._sql("DELETE FROM spool WHERE id NOT IN (SELECT id FROM runs)")
-        self._size = int(self._sql("SELECT total(length(event)) FROM spool").fetchone()[0])
+    def clear(self) -> None:
+        self._places, self._end, self._began = {}, 0, time.monotonic()
+        self._file.truncate(0)
+
+    def close(self) -> None:
+        self._file.close()
