@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 MAX_SNAPSHOTS = 24
 START_SECONDS = 60
+_TIDY_SECONDS = 0.002
 _KNOWN_PACKAGES = {"RestrictedPython", "httpx", "pydantic", "requests", "urllib3"}
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -85,7 +86,8 @@ class Snapshot:
         self._control.setblocking(False)
         self._orders: deque[tuple[int, socket.socket | None]] = deque()
         self._spare: Fork | None = None
-        self._forks = 0
+        self._dead: list[int] = []
+        self._tidying: asyncio.TimerHandle | None = None
         self._closed = False
         flags = ["-S", "-s", "-P", "-X", "utf8"]
         with theirs:
@@ -126,7 +128,7 @@ class Snapshot:
                 "Run `hookrunner doctor`."
             ) from None
         self._loop.add_reader(self._control.fileno(), self._on_exit)
-        self._spare = self._order_fork(0)
+        self._spare = self._order_fork()
 
     @property
     def alive(self) -> bool:
@@ -138,14 +140,14 @@ class Snapshot:
 
     def fork(self) -> Fork:
         """The spare, if it is there: forking ahead takes that wait out of an event's latency."""
-        fork, self._spare = self._spare or self._order_fork(0), None
+        fork, self._spare = self._spare or self._order_fork(), None
         self.used = time.monotonic()
         self.running += 1
         return fork
 
-    def _order_fork(self, reap: int) -> Fork:
+    def _order_fork(self) -> Fork:
         ours, theirs = socket.socketpair()
-        self._order(reap, theirs)
+        self._order(self._dead.pop() if self._dead else 0, theirs)
         return Fork(ours, self._release)
 
     def _release(self, pid: int) -> None:
@@ -156,10 +158,16 @@ class Snapshot:
             return
         if pid:
             kill(pid)
-        if self._spare is None:
-            self._spare = self._order_fork(pid)
-        elif pid:
-            self._order(pid, None)
+            self._dead.append(pid)
+        if self._tidying is None:  # not at once: the run's result should have the CPU first
+            self._tidying = self._loop.call_later(_TIDY_SECONDS, self._tidy)
+
+    def _tidy(self) -> None:
+        self._tidying = None
+        if not self._closed:
+            self._spare = self._spare or self._order_fork()
+            while self._dead:
+                self._order(self._dead.pop(), None)
 
     def _order(self, reap: int, connection: socket.socket | None) -> None:
         self._orders.append((reap, connection))

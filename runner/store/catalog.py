@@ -13,7 +13,7 @@ from runner.store.wire import Message, Wire
 
 R = TypeVar("R", bound=records.Stored)
 
-CHANGED = "hookrunner.notices.catalog"
+_CHANGED = "hookrunner.notices.catalog"
 _TOMBSTONE_SECONDS = 7 * 86400
 
 
@@ -66,7 +66,8 @@ class Catalog:
     def __init__(self, wire: Wire) -> None:
         self.table = StreamTable(wire, CATALOG)
         self._wire = wire
-        self._seq = 0
+        self._seq = self._notices = 0
+        self._synced_at: tuple[int, int] | None = None
         self._shelves: dict[str, Shelf[Any]] = {}
         self._syncing: asyncio.Task[None] | None = None
         self._next_sync: asyncio.Task[None] | None = None
@@ -94,19 +95,43 @@ class Catalog:
 
     async def sync(self) -> None:
         """Take in every write that ended before this call. Callers share trips."""
+        await asyncio.shield(self._sync_soon())
+
+    async def sync_for_delivery(self) -> None:
+        """As `sync`, for a caller that holds an event which came over our own connection.
+
+        A lone server sends a writer's notice ahead of any later event, so with no notice and no
+        break in the connection there is nothing to ask. A cluster promises no such order.
+        """
+        if self._wire.clustered or self._synced_at != self._news():
+            await self.sync()
+
+    def _news(self) -> tuple[int, int]:
+        return self._notices, self._wire.client.stats["reconnects"]
+
+    async def follow(self) -> None:
+        async def on_notice(_: object) -> None:
+            self._notices += 1
+            self._sync_soon()
+
+        await self._wire.client.subscribe(_CHANGED, cb=on_notice)
+        await self.sync()
+
+    def _sync_soon(self) -> "asyncio.Task[None]":
         if self._next_sync is None:
             self._next_sync = asyncio.create_task(self._sync_after(self._syncing))
             self._next_sync.add_done_callback(lambda task: task.cancelled() or task.exception())
-        await asyncio.shield(self._next_sync)
+        return self._next_sync
 
     async def _sync_after(self, earlier: "asyncio.Task[None] | None") -> None:
         if earlier is not None and not earlier.done():
             await asyncio.wait([earlier])
         self._syncing, self._next_sync = self._next_sync, None
-        everything = f"{prefix(CATALOG)}.>"
+        everything, news = f"{prefix(CATALOG)}.>", self._news()
         if await self._wire.first(CATALOG, everything, self._seq + 1):
             async for message in self._wire.scan(CATALOG, everything, self._seq + 1):
                 self._apply(message)
+        self._synced_at = news
 
     def _apply(self, message: Message) -> None:
         kind, *key = message.subject.split(".")[2:]
@@ -115,5 +140,5 @@ class Catalog:
         self._seq = message.seq
 
     async def announce(self) -> None:
-        await self._wire.tell(CHANGED)
+        await self._wire.tell(_CHANGED)
         await self.sync()

@@ -16,7 +16,7 @@ from runner.settings import Settings
 from runner.store import streams
 from runner.store.blobs import Blobs
 from runner.store.calls import Calls
-from runner.store.catalog import ALL, CHANGED, Catalog
+from runner.store.catalog import ALL, Catalog
 from runner.store.events import Events
 from runner.store.feeds import Feed
 from runner.store.keyring import Keyring
@@ -56,16 +56,6 @@ class Store:
         """Ask the worker that holds this tenant's partition."""
         name = f"partition.{self.layout.partition_of(tenant)}"
         return await self.calls.call(name, {"tenant": tenant, **request}, timeout)
-
-    async def _follow_catalog(self) -> None:
-        async def sync(_: object) -> None:
-            try:
-                await self.catalog.sync()
-            except Unavailable:
-                pass  # whatever relies on the catalog syncs it first
-
-        await self.wire.client.subscribe(CHANGED, cb=sync)
-        await self.catalog.sync()
 
     async def _check_key(self) -> None:
         ours = KeyMark(key_id=self.keyring.current)
@@ -140,7 +130,7 @@ async def connect(settings: Settings, url: str) -> Store:
     try:
         await wire.open()
         store = Store(broker, wire, await _declare(wire, settings), settings)
-        await store._follow_catalog()
+        await store.catalog.follow()
         await store._check_key()
     except BaseException:
         await _disconnect(wire)

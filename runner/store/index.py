@@ -169,7 +169,7 @@ class Index:
                 busy = await self._advance(thorough=False)
             except HookrunnerError:
                 busy = False
-            await asyncio.sleep(0.25 if busy else 1)
+            await asyncio.sleep(0.25 if busy else 2)
 
     async def catch_up(self, patience: float = 2) -> None:
         """Take in all that is stored now, unless that takes too long, as in a rebuild."""

@@ -123,8 +123,7 @@ async def declare(wire: Wire, settings: Settings) -> Layout:
     version = wire.client.connected_server_version
     if (version.major, version.minor) < (2, 12):
         raise SetupError(f"NATS {version.major}.{version.minor} is too old. Use 2.12 or later.")
-    clustered = bool(wire.client._server_info.get("cluster"))
-    replicas = settings.replicas or (3 if clustered else 1)
+    replicas = settings.replicas or (3 if wire.clustered else 1)
 
     async def ensure(config: dict[str, Any], existing: dict[str, Any] | None) -> None:
         if existing is None:

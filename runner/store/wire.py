@@ -68,6 +68,10 @@ class Wire:
         self._loop = asyncio.get_running_loop()
         tolerate_odd_messages(client)
 
+    @property
+    def clustered(self) -> bool:
+        return bool(self.client._server_info.get("cluster"))
+
     async def open(self) -> None:
         async def route(reply: Msg) -> None:
             if listener := self._listeners.get(reply.subject):

@@ -111,7 +111,9 @@ class Ledger:
     async def keep(self) -> None:
         """Runs until the lease is lost, and then raises Outdated."""
         while True:
-            for event, seconds in ((self._wanted, _RENEW_SECONDS), (self._urgent, _GATHER_SECONDS)):
+            # Idle partitions all renew at the same moments, so the process wakes once for them.
+            renewal = _RENEW_SECONDS - _clock() % _RENEW_SECONDS
+            for event, seconds in ((self._wanted, renewal), (self._urgent, _GATHER_SECONDS)):
                 try:
                     async with asyncio.timeout(seconds):
                         await event.wait()

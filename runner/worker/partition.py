@@ -165,7 +165,7 @@ class Partition:
 
     async def _dispatch(self, messages: list[Message], ahead: bool = False) -> None:
         """With `ahead`, these are one tenant's next events, and the cursor stays where it is."""
-        await self._store.catalog.sync()
+        await self._store.catalog.sync_for_delivery()
         for count, message in enumerate(messages, 1):
             event = events.decode(message)
             runs = await self._runs_for(event) if self._is_new(event) else []
