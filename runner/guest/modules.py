@@ -56,9 +56,9 @@ class AppModules:
         if "." in name:
             __import__(name)
             return sys.modules[name]
-        module = Module(name)  # as importlib would make it, with fewer pages touched
+        module: ModuleType = Module(name)  # as importlib would make it, with fewer pages touched
         spec = module.__spec__ = self.find_spec(name)
-        module.__loader__, module.__package__ = self, ""
+        module.__loader__, module.__package__ = spec.loader, ""
         if self._modules[name][2]:
             module.__path__, module.__package__ = spec.submodule_search_locations, name
         if as_main:
