@@ -9,7 +9,7 @@ demo: install
 install: .venv/.has-base
 
 test: .venv/.has-test
-	$(BIN)/python -m pytest -q -n 4 --dist loadfile --durations=15
+	$(BIN)/python -m pytest -q -n 3 --dist loadfile
 
 lint: .venv/.has-test .venv/.has-lint
 	$(BIN)/ruff check .

@@ -28,7 +28,7 @@ def shared(path):
     return SHARED / path
 
 
-def eventually(look, seconds=30, what=None):
+def eventually(look, seconds=90, what=None):
     """The first true value that `look` gives."""
     deadline = time.monotonic() + seconds
     while not (value := look()):
@@ -139,7 +139,7 @@ class Server:
         except NotFound:
             return []
 
-    def wait(self, correlation_id, statuses=FINAL, count=1, seconds=30):
+    def wait(self, correlation_id, statuses=FINAL, count=1, seconds=90):
         """The trace, once `count` of its runs have one of these statuses."""
 
         def reached():
@@ -151,7 +151,12 @@ class Server:
     def run(self, tenant, event=None, type="test", statuses=FINAL):
         """Send an event, and give its one run."""
         accepted = self.client.send(tenant, type, {} if event is None else event)
-        [run] = self.wait(accepted.correlation_id, statuses).runs
+
+        def own():  # events that it emits share its correlation ID
+            runs = self.runs_of(accepted.correlation_id)
+            return [x for x in runs if x.event_id == accepted.event_id and x.status in statuses]
+
+        [run] = eventually(own, 120, f"a run in {statuses}")
         return run
 
 

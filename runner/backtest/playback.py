@@ -23,6 +23,7 @@ from runner.sandbox.job import Interruption, Job, Program, Refusal
 from runner.sandbox.transcript import Transcript
 
 UNRECORDED = "unrecorded"
+_FOR_THE_CLOCK = {"ctypes", "datetime", "random"}  # or every fork would import them to pin it
 # What a call must share with a recorded one to get its answer. Bodies may differ: they often
 # hold the time. Any call that is not listed must match in all its arguments.
 _IDENTITY = {
@@ -158,7 +159,14 @@ class Playback:
             return cls(host, None, Outcome.failure("event", problem))
         if faults:
             return cls(host, None, Outcome.failure("iparams", " ".join(faults)))
-        program = replace(program, recipe=replace(program.recipe, hash_seed=fixture.hash_seed))
+        program = replace(
+            program,
+            recipe=replace(
+                program.recipe,
+                hash_seed=fixture.hash_seed,
+                modules=program.recipe.modules | _FOR_THE_CLOCK,
+            ),
+        )
         job = Job.for_event(
             program, subscription.call, manifest.limits, event, iparams, fixture.meta
         )

@@ -17,7 +17,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PARSED_AT_ONCE = 1 << 20
 _MAX_TRACEBACK = 96 << 10
 _RESERVE = 4 << 20
 """Memory past the limit, in which a run that has used all of its own can still say so."""
@@ -75,7 +74,7 @@ def execute(job: dict[str, Any]) -> Any:
         app.load(module, as_main=True)
         return None
     payload = Payload(job["body"], job["content_type"], job["iparams"], job["meta"])
-    if len(payload.body) <= _PARSED_AT_ONCE:
+    if "parse_first" in job:
         _ = payload.event  # an unreadable event fails before the handler has any effect
     result = getattr(app.load(module), function)(payload)
     if hasattr(type(result), "__await__"):

@@ -28,6 +28,7 @@ def rehearse() -> None:
         "iparams": {},
         "meta": {},
         "seed": "",
+        "parse_first": True,
     }
     for _ in range(_TIMES):
         channel.encode(plain(attempt.execute(job), "result"))

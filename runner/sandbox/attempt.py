@@ -45,6 +45,8 @@ def describe(job: Job) -> dict[str, Any]:
         "log_bytes": MAX_LOG_BYTES,
         "result_bytes": MAX_RESULT_BYTES,
     }
+    if job.parse_first:
+        message["parse_first"] = True
     if job.clock is not None:
         message["clock"] = job.clock
     if job.env is not None:

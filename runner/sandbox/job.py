@@ -59,6 +59,8 @@ class Job:
     background: bool = False
     """Run at a low priority from the start."""
     files: Files | None = None
+    parse_first: bool = False
+    """Parse the body before the handler starts, and not on first use."""
 
     @classmethod
     def for_event(
@@ -80,6 +82,7 @@ class Job:
             event.content_type,
             iparams,
             meta,
+            parse_first=len(event.body) <= 1 << 20,
         )
 
 

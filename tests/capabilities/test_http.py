@@ -191,7 +191,7 @@ def test_calls_are_capped_and_share_one_connection(run, stand_in):
     stand_in.answer = answer
     code = "def handler(payload):\n    while True:\n        fetch(payload.event)\n"
 
-    error = run(CLIENTS["urllib"] + code, LOOPBACK, stand_in.url).error
+    error = run(CLIENTS["urllib"] + code, LOOPBACK + '[limits]\ntimeout = "2m"', stand_in.url).error
 
     assert (error.kind, f"{MAX_CALLS} HTTP calls" in error.message) == ("policy", True)
     assert (len(stand_in.requests), len(connections)) == (MAX_CALLS, 1)

@@ -106,6 +106,8 @@ async def test_a_snapshot_that_died_unnoticed_costs_the_next_run_nothing(executo
     job = await job_for(executor, PARENT)
     first = (await executor.run(job)).result
     snapshot = await executor.snapshots.warm(job.program.recipe)
+    while snapshot._spare is None:
+        await asyncio.sleep(0.005)
     spare = snapshot._spare._socket
     spare.setblocking(True)
     spare.recv(4, socket.MSG_PEEK)  # the spare fork has said who it is
