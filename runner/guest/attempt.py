@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import marshal
 import os
-import resource
 import sys
+from os import PRIO_PROCESS, setpriority
+from resource import RLIMIT_AS, RLIMIT_CPU, RLIMIT_FSIZE, setrlimit
 
 from runner.guest import chance, channel, guards, kernel, output, tracebacks
 from runner.guest.exceptions import Retry, Verdict, seconds
@@ -22,8 +23,7 @@ _RESERVE = 4 << 20
 """Memory past the limit, in which a run that has used all of its own can still say so."""
 
 
-def run(job: dict[str, Any], snapshot: dict[str, Any]) -> None:
-    reserve = _confine(job, snapshot)
+def perform(job: dict[str, Any], reserve: tuple[int, int] | None) -> None:
     output.entries_left, output.bytes_left = job["log_entries"], job["log_bytes"]
     try:
         if "task" in job:  # the host's own work on untrusted input, such as compiling
@@ -36,28 +36,28 @@ def run(job: dict[str, Any], snapshot: dict[str, Any]) -> None:
         ending = ["done", output.dropped, result]
     except BaseException as error:
         if reserve:
-            resource.setrlimit(resource.RLIMIT_AS, reserve)
+            setrlimit(RLIMIT_AS, reserve)
         ending, attachment = ["error", output.dropped, describe(error)], b""
     if "folder" in job:
         _flush_files()
     channel.send(ending, attachment)
 
 
-def _confine(job: dict[str, Any], snapshot: dict[str, Any]) -> tuple[int, int] | None:
+def confine(job: dict[str, Any], snapshot: dict[str, Any]) -> tuple[int, int] | None:
     """Gives the limit that opens the reserve, made now since there may be no room later."""
     if job["background"]:
-        os.setpriority(os.PRIO_PROCESS, 0, job["background"])
+        setpriority(PRIO_PROCESS, 0, job["background"])
     if "folder" in job:
         os.chdir(job["folder"])
         guards.has_files = True
-        resource.setrlimit(resource.RLIMIT_FSIZE, (job["file_bytes"], job["file_bytes"]))
+        setrlimit(RLIMIT_FSIZE, (job["file_bytes"], job["file_bytes"]))
         if snapshot["landlock"]:
             kernel.restrict_files(snapshot["libraries"] + job["grants"])
-    resource.setrlimit(resource.RLIMIT_CPU, (job["cpu"], job["cpu"]))
+    setrlimit(RLIMIT_CPU, (job["cpu"], job["cpu"]))
     if not snapshot["size"]:
         return None
     most = snapshot["size"] + job["memory"] + _RESERVE
-    resource.setrlimit(resource.RLIMIT_AS, (most - _RESERVE, most))
+    setrlimit(RLIMIT_AS, (most - _RESERVE, most))
     return most, most
 
 

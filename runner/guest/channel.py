@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_JSON = 1 << 20
 MAX_ATTACHMENT = 32 << 20
+FORKS_IN_AN_ORDER = 16
 
 fd = -1
 _calls = 0

@@ -8,9 +8,8 @@ import pdb
 import sys
 
 from runner.guest import attempt, channel, output, tracebacks
-from runner.guest.modules import Adapters
+from runner.guest.adapters import Adapters
 from runner.guest.plain import plain
-from runner.guest.snapshot import ADAPTERS
 
 
 def main(fd: int) -> None:
@@ -19,7 +18,7 @@ def main(fd: int) -> None:
     job = channel.receive()
     if job["packages"]:
         sys.path.insert(0, job["packages"])
-    Adapters(ADAPTERS).install()
+    Adapters().install()
     output.entries_left, output.bytes_left = job["log_entries"], job["log_bytes"]
     modules = {
         name: (file, compile(text, file, "exec", dont_inherit=True), file.endswith("__init__.py"))

@@ -5,14 +5,17 @@ from __future__ import annotations
 import _ctypes
 import os
 import sys
+from os import getppid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
 _SIGKILL = 9
+_LINUX = sys.platform == "linux"
 
 _READ_FILE, _READ_DIR, _WRITE_FILE, _TRUNCATE = 1 << 2, 1 << 3, 1 << 1, 1 << 14
 _REMOVE_DIR, _REMOVE_FILE, _MAKE_DIR, _MAKE_FILE, _REFER = 1 << 4, 1 << 5, 1 << 7, 1 << 8, 1 << 13
@@ -41,11 +44,17 @@ class _Function(_c.CFuncPtr):  # type: ignore[misc]
     _restype_ = _c._SimpleCData.__class__("_Int", (_c._SimpleCData,), {"_type_": "i"})
 
 
-if sys.platform == "linux":
+if _LINUX:
     _libc = _c.dlopen(None, 0)
-    _prctl, _syscall, _capset, _fork = (
-        _Function(_c.dlsym(_libc, name)) for name in ("prctl", "syscall", "capset", "fork")
+    _prctl, _syscall, _capset = (
+        _Function(_c.dlsym(_libc, name)) for name in ("prctl", "syscall", "capset")
     )
+    bare_fork = _Function(_c.dlsym(_libc, "fork"))
+    """Gives -1 if it fails. It skips Python's after-fork work, which copies up to a hundred pages.
+
+    That work mends what other threads leave behind, and a confined snapshot has none. It also
+    reseeds `random`, which each attempt does itself.
+    """
 
 
 def _call(function: Any, *arguments: int | bytes | None) -> int:
@@ -62,24 +71,15 @@ def _word(value: int, size: int = 8) -> bytes:
 def landlock_version() -> int:
     """0 where there is no Landlock."""
     try:
-        return _call(_syscall, _CREATE_RULESET, None, 0, 1) if sys.platform == "linux" else 0
+        return _call(_syscall, _CREATE_RULESET, None, 0, 1) if _LINUX else 0
     except OSError:
         return 0
 
 
-def bare_fork() -> int:
-    """Without Python's own after-fork work, which copies up to a hundred pages.
-
-    That work mends what other threads leave behind, and a confined snapshot has none. It also
-    reseeds `random`, which each attempt does itself.
-    """
-    return _call(_fork)
-
-
 def die_with_parent(parent: int) -> None:
-    if sys.platform == "linux":
+    if _LINUX:
         _prctl(_PR_SET_PDEATHSIG, _SIGKILL)
-    if os.getppid() != parent:
+    if getppid() != parent:
         os._exit(1)
 
 
@@ -114,14 +114,22 @@ def restrict_files(grants: list[tuple[str, str]]) -> None:
     os.close(ruleset)
 
 
-class Filter:
-    """A compiled seccomp program, made ready once so that a fork only has to load it."""
+def _program(compiled: bytes) -> bytes:
+    """A `sock_fprog`. It points into `compiled`, which must outlive it."""
+    return _word(len(compiled) // 8, 2) + bytes(6) + bytes(memoryview(_Text(compiled)))
 
-    def __init__(self, program: bytes) -> None:
-        self._program = _Text(program)
-        address = bytes(memoryview(self._program))
-        self._header = _word(len(program) // 8, 2) + bytes(6) + address
 
-    def load(self) -> None:
-        if _prctl(_PR_SET_SECCOMP, 2, self._header):
+def load_filter(compiled: bytes) -> None:
+    _call(_prctl, _PR_SET_SECCOMP, 2, _program(compiled))
+
+
+def sealer(compiled: bytes) -> Callable[[], None]:
+    """What a fork of this process calls first, to die with it and to load a filter of its own."""
+    parent, program = os.getpid(), _program(compiled)
+
+    def seal() -> None:
+        die_with_parent(parent)
+        if compiled and _prctl(_PR_SET_SECCOMP, 2, program):
             raise OSError(_c.get_errno(), "the seccomp filter was not loaded")
+
+    return seal

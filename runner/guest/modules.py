@@ -1,4 +1,4 @@
-"""Imports an app's own modules from compiled code, and adapts libraries as they load."""
+"""Imports an app's own modules from compiled code, and the packages that it is granted."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from runner.guest import tracebacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from types import CodeType, ModuleType
     from typing import Any
 
@@ -82,33 +81,3 @@ class Granted:
 
     def find_spec(self, name: str, target: Any = None) -> Any:
         return self._finder.find_spec(name, target) if name in self._names else None
-
-
-class Adapters:
-    """Calls a function on a library once it has loaded, whoever imports it and whenever."""
-
-    def __init__(self, adapters: dict[str, Callable[[Any], None]]) -> None:
-        self._adapters = dict(adapters)
-
-    def install(self) -> None:
-        sys.meta_path.insert(0, self)
-        for name in [name for name in self._adapters if name in sys.modules]:
-            self._adapters.pop(name)(sys.modules[name])
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        adapt = self._adapters.get(name)
-        if adapt is None:
-            return None
-        found = (
-            finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self
-        )
-        spec: Any = next((spec for spec in found if spec is not None), None)
-        if spec is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_adapt(module: Any) -> None:
-                execute(module)
-                adapt(module)
-
-            spec.loader.exec_module = execute_and_adapt
-        return spec

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import _socket
 import marshal
 import sys
 
 from runner.guest import attempt, channel
-from runner.guest.plain import plain
 
 _HANDLER = """
 def handler(payload):
@@ -29,10 +29,18 @@ def rehearse() -> None:
         "meta": {},
         "seed": "",
         "parse_first": True,
+        **dict.fromkeys(("log_entries", "log_bytes", "result_bytes"), 1000),
     }
+    message, (host, guest) = marshal.dumps(job), _socket.socketpair()
+    control, channel.fd = channel.fd, guest.fileno()
     for _ in range(_TIMES):
-        channel.encode(plain(attempt.execute(job), "result"))
+        host.send(len(message).to_bytes(4) + message)
+        attempt.perform(channel.receive(), None)
+        host.recv(1000)
         del sys.meta_path[0], sys.modules["_"]
+    channel.fd = control
+    host.close()
+    guest.close()
 
 
 def fill_gaps() -> None:

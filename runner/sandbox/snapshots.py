@@ -10,12 +10,13 @@ import socket
 import subprocess
 import sys
 import time
-from collections import deque
+from array import array
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from runner.errors import SetupError
+from runner.guest.channel import FORKS_IN_AN_ORDER
 from runner.model.base import loads
 from runner.sandbox import libraries, seccomp
 from runner.sandbox.fork import Fork, framed, kill
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 MAX_SNAPSHOTS = 24
 START_SECONDS = 60
 _TIDY_SECONDS = 0.002
+_REAPS_IN_AN_ORDER = 64
 _KNOWN_PACKAGES = {"RestrictedPython", "httpx", "pydantic", "requests", "urllib3"}
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -77,6 +79,12 @@ def _config(recipe: Recipe) -> dict[str, Any]:
     }
 
 
+def _send_order(control: socket.socket, dead: list[int], sockets: list[socket.socket]) -> None:
+    numbers = array("i", [each.fileno() for each in sockets])
+    attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers)] if sockets else []
+    control.sendmsg([array("i", dead or [0])], attached)
+
+
 class Snapshot:
     def __init__(self, recipe: Recipe) -> None:
         self.used = time.monotonic()
@@ -84,7 +92,7 @@ class Snapshot:
         self._loop = asyncio.get_running_loop()
         self._control, theirs = socket.socketpair()
         self._control.setblocking(False)
-        self._orders: deque[tuple[int, socket.socket | None]] = deque()
+        self._unordered: list[socket.socket] = []
         self._spare: Fork | None = None
         self._dead: list[int] = []
         self._tidying: asyncio.TimerHandle | None = None
@@ -146,8 +154,11 @@ class Snapshot:
         return fork
 
     def _order_fork(self) -> Fork:
+        """The forks that are asked for in one turn of the loop share an order."""
         ours, theirs = socket.socketpair()
-        self._order(self._dead.pop() if self._dead else 0, theirs)
+        if not self._unordered:
+            self._loop.call_soon(self._send_orders)
+        self._unordered.append(theirs)
         return Fork(ours, self._release)
 
     def _release(self, pid: int) -> None:
@@ -159,42 +170,36 @@ class Snapshot:
         if pid:
             kill(pid)
             self._dead.append(pid)
-        if self._tidying is None:  # not at once: the run's result should have the CPU first
-            self._tidying = self._loop.call_later(_TIDY_SECONDS, self._tidy)
+        if self._tidying is not None:
+            self._tidying.cancel()
+        # Not at once: the run's result should have the CPU first, and an order may be coming.
+        self._tidying = self._loop.call_later(_TIDY_SECONDS, self._tidy)
 
     def _tidy(self) -> None:
         self._tidying = None
         if not self._closed:
             self._spare = self._spare or self._order_fork()
-            while self._dead:
-                self._order(self._dead.pop(), None)
+            self._send_orders()
 
-    def _order(self, reap: int, connection: socket.socket | None) -> None:
-        self._orders.append((reap, connection))
-        if len(self._orders) == 1 and not self._send_orders():
-            self._loop.add_writer(self._control.fileno(), self._on_writable)
+    def _send_orders(self) -> None:
+        if self._closed:
+            return
+        while self._unordered or self._dead:
+            sockets, dead = self._unordered[:FORKS_IN_AN_ORDER], self._dead[:_REAPS_IN_AN_ORDER]
+            try:
+                _send_order(self._control, dead, sockets)
+            except BlockingIOError:
+                self._loop.add_writer(self._control.fileno(), self._on_writable)
+                return
+            except OSError:
+                pass  # the snapshot is gone, and the forks' sockets close unanswered
+            del self._unordered[: len(sockets)], self._dead[: len(dead)]
+            for each in sockets:
+                each.close()
 
     def _on_writable(self) -> None:
-        if self._send_orders():
-            self._loop.remove_writer(self._control.fileno())
-
-    def _send_orders(self) -> bool:
-        while self._orders:
-            reap, connection = self._orders[0]
-            attached = []
-            if connection is not None:
-                number = connection.fileno().to_bytes(4, sys.byteorder)
-                attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, number)]
-            try:
-                self._control.sendmsg([reap.to_bytes(4)], attached)
-            except BlockingIOError:
-                return False
-            except OSError:
-                pass  # the snapshot is gone, and the fork's socket closes unanswered
-            self._orders.popleft()
-            if connection is not None:
-                connection.close()
-        return True
+        self._loop.remove_writer(self._control.fileno())
+        self._send_orders()
 
     def close(self) -> None:
         self.ready.cancel()
@@ -209,7 +214,8 @@ class Snapshot:
         if self._spare is not None:
             self._spare.discard()
         self._control.close()  # it reaps its forks, and exits
-        self._send_orders()
+        while self._unordered:
+            self._unordered.pop().close()
         try:
             self.process.wait(0.05 if self.ready.done() else 0)
         except subprocess.TimeoutExpired:
