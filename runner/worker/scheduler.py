@@ -85,7 +85,8 @@ class Scheduler:
         self._starting: dict[bool, set[Slot]] = {True: set(), False: set()}
         self._spinning: set[Slot] = set()
         self._loop = asyncio.get_running_loop()
-        self._bunch: list[asyncio.Future[None]] = []
+        self._bunch: dict[Slot, asyncio.Future[None]] = {}
+        self._freed = 0
         self._pump_due = False
         self._look: asyncio.TimerHandle | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -172,9 +173,12 @@ class Scheduler:
         """While runs wait: stop counting those that sleep, or wait for a call, as CPU load."""
         self._look, now = None, time.monotonic()
         self._spinning.clear()
+        # Each look is a read of /proc. While runs end briskly, the young are only in line for CPU.
+        young = _STARTING_SECONDS / 2 if self._freed >= self._gate // 4 else 2 * _LOOK_SECONDS
+        self._freed = 0
         for slot in self.active.values():
             age = now - slot.began
-            if age < 2 * _LOOK_SECONDS:
+            if age < young or slot in self._bunch:
                 continue
             hot = slot.wants_cpu()
             if not hot or age > _STARTING_SECONDS:
@@ -194,24 +198,26 @@ class Scheduler:
         return slot
 
     async def bunch(self, slot: Slot) -> None:
-        """While the CPU has other sandboxes to get on with, finish busy tenants' runs together.
+        """While the CPU has other sandboxes to get on with, finish runs together.
 
-        Their results then share one write, and the worker's code is still in the CPU's caches.
+        Their results then share one write, their successors one order to fork, and the worker's
+        code is still in the CPU's caches. A quiet tenant waits only if many like it are in line.
         """
-        if slot not in self._starting[False]:
+        starting = self._starting[slot.quiet]
+        if slot not in starting or (slot.quiet and len(self._queues[True]) <= 2 * self._gate):
             return
-        if len(self._starting[False]) - len(self._bunch) - 1 <= self._gate // 4:
+        if len(starting.difference(self._bunch)) - 1 <= self._gate // 4:
             self._release(self._bunch)
             return
         if not self._bunch:
             self._loop.call_later(_BUNCH_SECONDS, self._release, self._bunch)
-        self._bunch.append(waiter := self._loop.create_future())
+        waiter = self._bunch[slot] = self._loop.create_future()
         await waiter
 
-    def _release(self, bunch: list["asyncio.Future[None]"]) -> None:
+    def _release(self, bunch: dict[Slot, "asyncio.Future[None]"]) -> None:
         if bunch is self._bunch:
-            self._bunch = []
-            for waiter in bunch:
+            self._bunch = {}
+            for waiter in bunch.values():
                 if not waiter.done():
                     waiter.set_result(None)
 
@@ -221,6 +227,7 @@ class Scheduler:
             del self.active[slot.run.id]
         self._starting[slot.quiet].discard(slot)
         self._spinning.discard(slot)
+        self._freed += 1
         lane.running -= 1
         lane.tenant.running -= 1
         self._list(lane)
