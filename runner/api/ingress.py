@@ -7,15 +7,24 @@ from urllib.parse import quote
 from fastapi import APIRouter, Header, Path, Request, Response
 
 from runner.api.problems import problem
-from runner.api.routing import PROBLEMS, RAW_BODY, operations_of, read_body, reply, router
+from runner.api.routing import (
+    PROBLEMS,
+    RAW_BODY,
+    LeanRoute,
+    bearer_token,
+    operations_of,
+    read_body,
+    reply,
+    router,
+)
 from runner.errors import HookrunnerError
 from runner.ingress.schemes import SCHEMES, Delivery, Handshake
 from runner.model.events import valid_traceparent
 from runner.model.views import Accepted
 from runner.telemetry.spans import span
 
-hooks = APIRouter(tags=["events"], responses=PROBLEMS, generate_unique_id_function=lambda x: x.name)
-routes = router("events")
+hooks = APIRouter(tags=["events"], route_class=LeanRoute, responses=PROBLEMS)
+routes = router("events", LeanRoute)
 _Optional = Annotated[str | None, Header()]
 
 
@@ -25,6 +34,10 @@ def _as_text(value: str) -> str:
         return value if value.isascii() else value.encode("latin-1").decode()
     except UnicodeError:
         return value
+
+
+def _headers(request: Request) -> dict[str, str]:
+    return {name: _as_text(value) for name, value in request.headers.items()}
 
 
 async def _observed(
@@ -84,8 +97,8 @@ async def receive_webhook(request: Request, tenant: str, source: str) -> Respons
         found = await intake.source(tenant, source)
         try:
             async with read_body(request) as (body, sent):
-                headers = {name: _as_text(value) for name, value in request.headers.items()}
-                delivery = Delivery(request.method, _public_url(request), headers, body, sent)
+                url, headers = _public_url(request), _headers(request)
+                delivery = Delivery(request.method, url, headers, body, sent)
                 taken = await intake.deliver(found, delivery)
         except HookrunnerError as error:
             await intake.note_refusal(found, error)
@@ -109,18 +122,19 @@ async def send_event(
     request: Request,
     tenant: str,
     type: Annotated[str, Path(min_length=1)],
+    # These three are here for the schema. They are read with the other headers.
     idempotency_key: _Optional = None,
     x_correlation_id: _Optional = None,
     traceparent: _Optional = None,
 ) -> Response:
     """Send an event. 202 means that it is stored."""
+    operations = operations_of(request)
 
     async def answer() -> Response:
-        actor, headers = request.state.actor, {k: _as_text(v) for k, v in request.headers.items()}
-        actor.require("send", tenant=tenant)
+        actor = await operations.authenticate(bearer_token(request))
+        actor.require("send", tenant=tenant)  # before a body is read
         async with read_body(request) as (body, _):
-            return _accepted(
-                request, [await operations_of(request).send(actor, tenant, type, body, headers)]
-            )
+            accepted = await operations.send(actor, tenant, type, body, _headers(request))
+        return _accepted(request, [accepted])
 
     return await _observed(request, "/v1/tenants/{tenant}/events/{type}", answer)

@@ -98,11 +98,25 @@ class Route(APIRoute):
         return guarded
 
 
-def router(tag: str) -> APIRouter:
+class LeanRoute(APIRoute):
+    """For an endpoint that takes the request and its path's text, and checks all else itself.
+
+    Solving dependencies would be a fifth of the work of taking an event.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        async def handle(request: Request) -> Response:
+            response: Response = await self.endpoint(request, **request.path_params)
+            return response
+
+        return handle
+
+
+def router(tag: str, route_class: type[APIRoute] = Route) -> APIRouter:
     return APIRouter(
         prefix="/v1",
         tags=[tag],
-        route_class=Route,
+        route_class=route_class,
         responses=PROBLEMS,
         dependencies=[Depends(HTTPBearer(auto_error=False))],
         generate_unique_id_function=lambda route: route.name,

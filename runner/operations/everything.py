@@ -1,5 +1,6 @@
 """All the operations, as the API and the console are given them."""
 
+from runner.errors import InvalidInput
 from runner.ingress.intake import Intake
 from runner.model.base import check_tenant
 from runner.model.events import PLATFORM, TENANT_SOURCE, Event
@@ -45,6 +46,8 @@ class Operations:
         self, actor: Actor, tenant: str, type: str, body: bytes, headers: dict[str, str]
     ) -> Accepted:
         actor.require("send", tenant=tenant)
+        if not type:
+            raise InvalidInput("The event has no type. Put it in the path, after /events/.")
         event = Event(
             tenant=check_tenant(tenant),
             type=type,

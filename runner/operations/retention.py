@@ -12,6 +12,7 @@ from runner.errors import HookrunnerError, Unavailable
 from runner.model.base import FORMAT, digest, is_tenant, loads, stamp
 from runner.model.events import event_seq_of
 from runner.operations.parts import Operation, Parts
+from runner.pulse import until_pulse
 from runner.store import events, streams
 from runner.store.connection import Store
 from runner.store.search import UNFINISHED, Row, Scope
@@ -48,7 +49,7 @@ class Janitor(Operation):
     async def run(self) -> None:
         aged = 0.0
         while True:
-            await asyncio.sleep(min(_LOOK_SECONDS, self._settings.retention / 2))
+            await asyncio.sleep(until_pulse(min(_LOOK_SECONDS, self._settings.retention / 2)))
             try:
                 by_age = time.monotonic() - aged > min(60, self._settings.retention / 4)
                 await self.sweep(by_age)

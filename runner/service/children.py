@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from runner.guest.kernel import die_with_parent
+from runner.pulse import until_pulse
 from runner.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ async def worker_processes(settings: Settings, seats: list[str]) -> AsyncIterato
 
     async def keep_alive() -> None:
         while children:
-            await asyncio.sleep(1)
+            await asyncio.sleep(until_pulse(1))
             for seat, child in children.items():
                 if child.poll() is not None:
                     log.error("A worker process stopped. Starting it again.")

@@ -12,6 +12,7 @@ from typing import Any
 
 from runner.errors import SetupError
 from runner.guest.kernel import die_with_parent
+from runner.pulse import until_pulse
 from runner.settings import Settings
 from runner.store.keyring import write_private
 from runner.store.streams import LOGS, RESULTS
@@ -119,7 +120,7 @@ class EmbeddedNats:
 
     async def _keep_alive(self) -> None:
         while self._process is not None:
-            await asyncio.sleep(1)
+            await asyncio.sleep(until_pulse(1))
             if self._process.poll() is not None:
                 log.error("nats-server stopped. Starting it again.")
                 try:

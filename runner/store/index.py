@@ -15,6 +15,7 @@ from runner.errors import HookrunnerError, Unavailable
 from runner.model.base import loads, printable
 from runner.model.events import run_id_prefix
 from runner.model.runs import PendingRun
+from runner.pulse import until_pulse
 from runner.store import events, journal, results, streams
 from runner.store.connection import Store
 from runner.store.streams import EVENT_OVERHEAD
@@ -169,7 +170,7 @@ class Index:
                 busy = await self._advance(thorough=False)
             except HookrunnerError:
                 busy = False
-            await asyncio.sleep(0.25 if busy else 2)
+            await asyncio.sleep(until_pulse(0.5 if busy else 2))
 
     async def catch_up(self, patience: float = 2) -> None:
         """Take in all that is stored now, unless that takes too long, as in a rebuild."""

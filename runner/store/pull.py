@@ -13,6 +13,7 @@ from nats.aio.msg import Msg
 
 from runner.errors import Unavailable
 from runner.model.base import dumps
+from runner.pulse import until_pulse
 from runner.store.wire import INBOX, Wire
 
 
@@ -46,7 +47,7 @@ class Pull:
             request = {"batch": batch - max(0, self._owed), "expires": int((timeout + 1) * 1e9)}
             try:
                 await self._wire.tell(self._subject, dumps(request), reply=self._inbox)
-                self._owed, self._renew_at = batch, now + timeout
+                self._owed, self._renew_at = batch, now + timeout - 1 + until_pulse(1)
             except Unavailable:
                 self._renew_at = now + 0.25
         try:

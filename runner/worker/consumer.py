@@ -12,6 +12,7 @@ from faststream.nats import JStream, PullSub
 from nats.aio.msg import Msg
 
 from runner.errors import HookrunnerError, NotFound
+from runner.pulse import until_pulse
 from runner.store import events
 from runner.store.connection import Store
 from runner.store.pull import Pull
@@ -164,7 +165,7 @@ class EventFeed:
         """A consumer that has vanished, or lost its last deliveries, looks like a quiet one."""
         while not has_arrived.is_set():
             try:
-                async with asyncio.timeout(_WATCH_SECONDS):
+                async with asyncio.timeout(_WATCH_SECONDS - 1 + until_pulse(1)):
                     await has_arrived.wait()
             except TimeoutError:
                 info = await self._store.wire.api(f"CONSUMER.INFO.{EVENTS}.{name}")

@@ -13,6 +13,7 @@ from itertools import islice
 
 from runner.errors import HookrunnerError, Outdated
 from runner.model.runs import PendingRun
+from runner.pulse import until_pulse
 from runner.store.journal import Checkpoint, Journal
 from runner.worker.scheduler import Scheduler
 
@@ -111,8 +112,7 @@ class Ledger:
     async def keep(self) -> None:
         """Runs until the lease is lost, and then raises Outdated."""
         while True:
-            # Idle partitions all renew at the same moments, so the process wakes once for them.
-            renewal = _RENEW_SECONDS - _clock() % _RENEW_SECONDS
+            renewal = until_pulse(_RENEW_SECONDS)
             for event, seconds in ((self._wanted, renewal), (self._urgent, _GATHER_SECONDS)):
                 try:
                     async with asyncio.timeout(seconds):

@@ -10,6 +10,7 @@ from nats.aio.subscription import Subscription
 
 from runner.errors import HookrunnerError, Outdated, Unavailable
 from runner.programs.library import Library
+from runner.pulse import until_pulse
 from runner.settings import Settings, cores
 from runner.store.connection import Store
 from runner.store.journal import Journal
@@ -138,7 +139,7 @@ class Worker:
     async def _keep_balance(self) -> None:
         while True:
             try:
-                async with asyncio.timeout(_BEAT_SECONDS):
+                async with asyncio.timeout(until_pulse(_BEAT_SECONDS)):
                     await self._changed.wait()
             except TimeoutError:
                 pass
