@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 MAX_JSON = 1 << 20
 MAX_ATTACHMENT = 32 << 20
 FORKS_IN_AN_ORDER = 16
+SPARE = -1
+"""In an order to a snapshot: its last fork has no job yet."""
 
 fd = -1
 _calls = 0

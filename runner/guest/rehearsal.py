@@ -13,12 +13,15 @@ def handler(payload):
     items = payload.event["items"]
     return {"total": sum(item["n"] for item in items), "name": payload.iparams.get("name", [1.5])}
 """
-_TIMES = 12  # the interpreter specialises code after eight calls
 _fillers: list[bytes] = []
 
 
-def rehearse() -> None:
-    """Go through an attempt's motions, or every fork would fill the interpreter's caches."""
+def rehearse(times: int) -> None:
+    """Go through an attempt's motions, with a made-up job.
+
+    In a snapshot this fills the interpreter's caches, which every fork would otherwise do. In a
+    fork that waits for its job, it copies the pages that the job will write to.
+    """
     modules = {"_": ("_", compile(_HANDLER, "_", "exec"), False)}
     job = {
         "code": marshal.dumps((modules, {}, frozenset(), True)),
@@ -33,7 +36,7 @@ def rehearse() -> None:
     }
     message, (host, guest) = marshal.dumps(job), _socket.socketpair()
     control, channel.fd = channel.fd, guest.fileno()
-    for _ in range(_TIMES):
+    for _ in range(times):
         host.send(len(message).to_bytes(4) + message)
         attempt.perform(channel.receive(), None)
         host.recv(1000)

@@ -17,7 +17,7 @@ from os import _exit, close, getpid, write
 from runner.guest import channel, guards, kernel, output
 from runner.guest.adapters import Adapters, give_a_home
 from runner.guest.attempt import confine, perform
-from runner.guest.channel import FORKS_IN_AN_ORDER, receive
+from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE, receive
 from runner.guest.modules import Granted
 from runner.guest.rehearsal import fill_gaps, rehearse
 
@@ -52,7 +52,7 @@ def _prepare(config: dict[str, Any]) -> None:
         except Exception:
             if name.startswith("runner."):
                 raise  # any other fails again in the fork, on the author's own line
-    rehearse()
+    rehearse(12)  # the interpreter specialises code after eight calls
     guards.allowed = config["allowed"]
     sys.stdout, sys.stderr = output.Stream("stdout"), output.Stream("stderr")
     config["size"] = 0
@@ -64,7 +64,9 @@ def _prepare(config: dict[str, Any]) -> None:
     gc.freeze()  # a collection in a fork would copy every page that it looks at
 
 
-def _be_attempt(fd: int, others: list[int], seal: Callable[[], None], config: Any) -> NoReturn:
+def _be_attempt(
+    fd: int, others: list[int], seal: Callable[[], None], config: Any, spare: bool
+) -> NoReturn:
     """`others` are the sockets of the snapshot, and of the forks that come after this one."""
     try:
         for other in others:
@@ -72,6 +74,8 @@ def _be_attempt(fd: int, others: list[int], seal: Callable[[], None], config: An
         seal()
         channel.fd = fd
         write(fd, getpid().to_bytes(4))
+        if spare:
+            rehearse(1)
         job = receive()
         perform(job, confine(job, config))
     finally:
@@ -124,15 +128,17 @@ def main(fd: int) -> None:
         if not order:
             _reap_all()
         sockets = [fd, *memoryview(attached[0][2]).cast("i")] if attached else [fd]
+        listed = memoryview(order).cast("i")
+        spare = sockets[-1] if SPARE in listed else None
         # Each fork has the snapshot copy whatever it writes to next, so this loop does little.
         while len(sockets) > 1:
             socket = sockets.pop(1)
             try:
                 if not fork():
-                    _be_attempt(socket, sockets, seal, config)
+                    _be_attempt(socket, sockets, seal, config, socket == spare)
             except OSError:
                 pass  # the host sees the socket close, and retries the run
             close(socket)
-        dying = [pid for pid in (*dying, *memoryview(order).cast("i")) if pid and not _reap(pid)]
+        dying = [pid for pid in (*dying, *listed) if pid > 0 and not _reap(pid)]
         if (control.timeout is not None) != bool(dying):
             control.settimeout(0.02 if dying else None)

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.errors import SetupError
-from runner.guest.channel import FORKS_IN_AN_ORDER
+from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE
 from runner.model.base import loads
 from runner.sandbox import libraries, seccomp
 from runner.sandbox.fork import Fork, framed, kill
@@ -79,10 +79,10 @@ def _config(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _send_order(control: socket.socket, dead: list[int], sockets: list[socket.socket]) -> None:
+def _send_order(control: socket.socket, listed: list[int], sockets: list[socket.socket]) -> None:
     numbers = array("i", [each.fileno() for each in sockets])
     attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers)] if sockets else []
-    control.sendmsg([array("i", dead or [0])], attached)
+    control.sendmsg([array("i", listed)], attached)
 
 
 class Snapshot:
@@ -186,8 +186,10 @@ class Snapshot:
             return
         while self._unordered or self._dead:
             sockets, dead = self._unordered[:FORKS_IN_AN_ORDER], self._dead[:_REAPS_IN_AN_ORDER]
+            # While there is a spare, it is taken before any other is ordered, so it comes last.
+            ends_with_spare = self._spare and 0 < len(self._unordered) <= FORKS_IN_AN_ORDER
             try:
-                _send_order(self._control, dead, sockets)
+                _send_order(self._control, [*dead, SPARE if ends_with_spare else 0], sockets)
             except BlockingIOError:
                 self._loop.add_writer(self._control.fileno(), self._on_writable)
                 return
