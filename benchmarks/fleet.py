@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 
 from benchmarks.keepalive import connection
-from runner.model.base import dumps
+from runner.model.text import dumps
 from tests.harness import Server, app_files
 
 _CONNECTIONS = 8

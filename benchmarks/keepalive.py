@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from benchmarks.timing import require
-from runner.model.base import loads
+from runner.model.text import loads
 
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 

@@ -13,7 +13,7 @@ from nats.aio.msg import Msg
 
 from benchmarks import billing
 from benchmarks.timing import require, require_same, steady_rate
-from runner.model.base import loads
+from runner.model.text import loads
 from runner.store.streams import EVENTS, RESULTS, Layout
 from runner.store.wire import Wire
 

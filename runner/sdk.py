@@ -5,14 +5,7 @@ from __future__ import annotations
 from _contextvars import ContextVar
 
 from runner.guest import channel as _channel
-from runner.guest.exceptions import (
-    BudgetError,
-    Fail,
-    PolicyError,
-    Retry,
-    SecurityError,
-    ToolError,
-)
+from runner.guest.exceptions import BudgetError, Fail, PolicyError, Retry, SecurityError, ToolError
 from runner.guest.exceptions import seconds as _seconds
 from runner.guest.payload import Meta, Payload
 from runner.guest.plain import plain as _plain

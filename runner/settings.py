@@ -10,10 +10,11 @@ from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, Validatio
 from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, SettingsConfigDict
 
 from runner.errors import InvalidInput
-from runner.model.base import Duration, Lowered, Size
+from runner.model.base import Lowered
 from runner.model.documents import explain, line_of, parse_toml, read_text
 from runner.model.governance import Amount
 from runner.model.sandboxes import SandboxPolicy, Template
+from runner.model.units import Duration, Size
 
 FILE = "hookrunner.toml"
 

@@ -19,11 +19,14 @@ from runner.capabilities.memory import in_memory
 from runner.capabilities.tools import Offered, collect
 from runner.capabilities.transport import PooledTransport
 from runner.errors import CodeRefused, InvalidInput
-from runner.model.base import Duration, Input, Size, dumps, loads, new_id
+from runner.model.base import Input
 from runner.model.events import PLATFORM, Event
 from runner.model.masking import Masker
+from runner.model.names import new_id
 from runner.model.network import NetworkRule
 from runner.model.outcome import LogEntry, Outcome
+from runner.model.text import dumps, loads
+from runner.model.units import Duration, Size
 from runner.sandbox import folders
 from runner.sandbox.allowlist import allowed_modules
 from runner.sandbox.executor import Executor

@@ -9,8 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from runner.errors import HookrunnerError, InvalidInput
-from runner.model.base import dumps
 from runner.model.documents import explain
+from runner.model.text import dumps
 
 
 def _problem(status: int, code: str, detail: str, headers: dict[str, str], **more: Any) -> Response:

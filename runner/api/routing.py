@@ -12,8 +12,8 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from runner.errors import InvalidInput
 from runner.guest.body import decode, parse_json
 from runner.guest.exceptions import EventError
-from runner.model.base import dumps
 from runner.model.events import MAX_BODY, check_nesting
+from runner.model.text import dumps
 from runner.model.views import Problem
 from runner.operations.access import Actor
 from runner.operations.everything import Operations

@@ -9,10 +9,12 @@ from fastapi.responses import StreamingResponse
 
 from runner.api.routing import Cursor, Do, Limit, Who, bearer_token, router
 from runner.errors import HookrunnerError
-from runner.model.base import Page, Time, dumps
+from runner.model.base import Page
 from runner.model.fixtures import Fixture
 from runner.model.requests import Replay, ReplayMany
 from runner.model.runs import Logs, Result, Status
+from runner.model.text import dumps
+from runner.model.times import Time
 from runner.model.views import EventView, Overview, Replayed, Replays, Trace
 
 routes = router("runs")

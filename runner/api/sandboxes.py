@@ -6,9 +6,10 @@ from fastapi.responses import StreamingResponse
 from runner.api.routing import RAW_BODY, Cursor, Do, Limit, Who, read_body, router
 from runner.api.runs import DOWNLOAD, content
 from runner.model import sandboxes as models
-from runner.model.base import Page, dumps
+from runner.model.base import Page
 from runner.model.outcome import LogEntry
 from runner.model.sandboxes import Explanation, FileView, Finish, SandboxView
+from runner.model.text import dumps
 
 routes = router("sandboxes")
 _ONE = "/sandboxes/{id}"

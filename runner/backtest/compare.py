@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from runner.backtest.playback import UNRECORDED, describe
-from runner.model.base import dumps
 from runner.model.fixtures import Example, Finding, Fixture, Verdict
 from runner.model.outcome import Fault, Outcome
 from runner.model.runs import AWAITING, TERMINATED
+from runner.model.text import dumps
 
 _DIFF_LINES = 60
 _GROUPS_OF_A_KIND = 20

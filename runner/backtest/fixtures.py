@@ -6,13 +6,14 @@ from typing import Any
 from runner.capabilities.recording import body_fields, body_of, cleared
 from runner.guest import body as bodies
 from runner.guest.exceptions import EventError
-from runner.model.base import digest, dumps
 from runner.model.catalog import Installation
 from runner.model.credentials import MAX_LEARNED, credentials_in
 from runner.model.events import Event, is_credential
 from runner.model.fixtures import Fixture
 from runner.model.masking import SHORTEST, Masker, texts_in
+from runner.model.names import digest
 from runner.model.runs import Result
+from runner.model.text import dumps
 
 STAND_IN_HOST = "stand-in.invalid"
 _SHORTEST_GUESS = 12

@@ -10,7 +10,6 @@ from runner.capabilities import http
 from runner.capabilities.host import CALLS, MAX_CALLS, checked
 from runner.capabilities.recording import Recorder, body_of
 from runner.capabilities.transport import framed_reply
-from runner.model.base import dumps
 from runner.model.bundles import Bundle
 from runner.model.fixtures import RECORDING_GAPS, Fixture
 from runner.model.iparams import resolve
@@ -18,6 +17,7 @@ from runner.model.masking import Masker
 from runner.model.network import call_refusal
 from runner.model.outcome import Outcome
 from runner.model.runs import TERMINATED
+from runner.model.text import dumps
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Interruption, Job, Program, Refusal
 from runner.sandbox.transcript import Transcript

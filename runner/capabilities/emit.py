@@ -6,9 +6,12 @@ from pydantic import Field
 
 from runner.capabilities import steps
 from runner.capabilities.context import Context
-from runner.model.base import Input, digest, dumps, show_size
+from runner.model.base import Input
 from runner.model.events import MAX_LABEL, Event
 from runner.model.manifest import MAX_DELAY
+from runner.model.names import digest
+from runner.model.text import dumps
+from runner.model.units import show_size
 from runner.sandbox.job import Refusal
 from runner.telemetry.spans import messaging, span
 

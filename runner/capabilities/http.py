@@ -9,8 +9,9 @@ from pydantic import Field
 
 from runner.capabilities.context import Context
 from runner.capabilities.policy import enforce
-from runner.model.base import Input, show_size
+from runner.model.base import Input
 from runner.model.network import call_refusal
+from runner.model.units import show_size
 from runner.sandbox.job import Refusal
 from runner.telemetry.spans import span
 

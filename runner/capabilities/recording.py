@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from runner.model.base import FORMAT, dumps, loads
+from runner.model.base import FORMAT
 from runner.model.credentials import MAX_LEARNED, credentials_in
 from runner.model.events import is_credential
 from runner.model.masking import MASK, Masker
+from runner.model.text import dumps, loads
 
 MAX_RECORDING = 768 << 10
 

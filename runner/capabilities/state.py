@@ -7,8 +7,11 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt
 
 from runner.capabilities.context import Context
-from runner.model.base import FORMAT, Input, digest, dumps, loads, show_size
+from runner.model.base import FORMAT, Input
 from runner.model.masking import texts_in
+from runner.model.names import digest
+from runner.model.text import dumps, loads
+from runner.model.units import show_size
 from runner.sandbox.job import Refusal
 from runner.store.table import until_it_wins
 

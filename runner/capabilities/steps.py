@@ -4,7 +4,10 @@ import time
 from typing import Any
 
 from runner.capabilities.context import Context
-from runner.model.base import FORMAT, Input, digest, dumps, loads, show_size
+from runner.model.base import FORMAT, Input
+from runner.model.names import digest
+from runner.model.text import dumps, loads
+from runner.model.units import show_size
 from runner.sandbox.job import Refusal
 from runner.telemetry.spans import span
 

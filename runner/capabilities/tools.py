@@ -24,8 +24,9 @@ from pydantic import ConfigDict, Field, ValidationError, create_model
 from runner.capabilities.context import Context
 from runner.errors import SetupError
 from runner.guest.exceptions import ToolError
-from runner.model.base import Input, dumps, loads
+from runner.model.base import Input
 from runner.model.documents import explain
+from runner.model.text import dumps, loads
 from runner.sandbox.job import Refusal
 from runner.telemetry.spans import span
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from runner.capabilities.http import MAX_BODY, MAX_SECONDS
-from runner.model.base import show_size
 from runner.model.network import Network, address_allowed
+from runner.model.units import show_size
 from runner.sandbox.job import Refusal
 
 if TYPE_CHECKING:

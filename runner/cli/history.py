@@ -15,8 +15,8 @@ from runner.cli.output import (
 )
 from runner.client import Client
 from runner.errors import Unavailable
-from runner.model.base import stamp
 from runner.model.runs import Logs, Result
+from runner.model.times import stamp
 from runner.model.views import Trace
 
 _INDENT = " " * 14

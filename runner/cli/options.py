@@ -8,7 +8,9 @@ from typing import Annotated, TypeVar
 from cyclopts import Parameter
 
 from runner.errors import InvalidInput
-from runner.model.base import Page, now, parse_duration
+from runner.model.base import Page
+from runner.model.times import now
+from runner.model.units import parse_duration
 
 T = TypeVar("T")
 

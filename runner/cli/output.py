@@ -7,9 +7,11 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.errors import HookrunnerError
-from runner.model.base import Page, dumps, printable, stamp
+from runner.model.base import Page
 from runner.model.outcome import LogEntry
 from runner.model.runs import Result
+from runner.model.text import dumps, printable
+from runner.model.times import stamp
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -12,10 +12,10 @@ from runner.cli.output import progress, report, say, show_json
 from runner.client import Client
 from runner.errors import InvalidInput, NotFound
 from runner.local.files import read_bytes, read_event
-from runner.model.base import dumps
 from runner.model.documents import read_text
 from runner.model.fixtures import RECORDING_GAPS
 from runner.model.runs import Result
+from runner.model.text import dumps
 from runner.model.views import Accepted, EventView, Replays, Trace
 
 _BATCH = 100

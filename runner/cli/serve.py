@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_origin
 
 from cyclopts import Parameter
 
-from runner.model.base import show_duration, show_size
+from runner.model.units import show_duration, show_size
 from runner.settings import Settings, load_settings
 
 log = logging.getLogger(__name__)

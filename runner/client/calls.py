@@ -11,7 +11,7 @@ import httpx
 from pydantic import BaseModel
 
 from runner.errors import HookrunnerError, Unavailable, error_named
-from runner.model.base import dumps, loads
+from runner.model.text import dumps, loads
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -12,8 +12,8 @@ from runner.client.endpoints import Endpoints
 from runner.client.governance import GovernanceEndpoints
 from runner.client.sandboxes import AsyncRemoteSandbox, RemoteSandbox, SandboxEndpoints
 from runner.errors import InvalidInput, Unavailable
-from runner.model.base import loads
 from runner.model.runs import Logs, Result
+from runner.model.text import loads
 
 T = TypeVar("T")
 

@@ -8,10 +8,11 @@ from typing import Any, Literal
 from runner.client.calls import Call, call, delete, endpoint, raw
 from runner.local.files import read_app
 from runner.model import views
-from runner.model.base import Page, dumps
+from runner.model.base import Page
 from runner.model.fixtures import Backtest, Fixture
 from runner.model.runs import Logs, Result
 from runner.model.sandboxes import Explanation
+from runner.model.text import dumps
 
 App = str | PathLike[str] | dict[str, str]
 """The path of a file or a folder, or the files themselves by name."""

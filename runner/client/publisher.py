@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from runner.errors import InvalidInput, TooLarge, Unavailable
-from runner.model.base import check_tenant, dumps, new_id
 from runner.model.events import check_labels
+from runner.model.names import check_tenant, new_id
+from runner.model.text import dumps
 from runner.model.views import Accepted
 from runner.telemetry.context import current_correlation, new_correlation_id
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from runner.client.calls import Awaiting, Blocking, Call, call, delete, endpoint, raw
 from runner.errors import NotFound
 from runner.model import sandboxes as models
-from runner.model.base import Page, dumps, loads
+from runner.model.base import Page
 from runner.model.outcome import LogEntry
 from runner.model.sandboxes import Explanation, FileView, SandboxView
+from runner.model.text import dumps, loads
 
 if TYPE_CHECKING:
     from runner.client.clients import AsyncClient, Client

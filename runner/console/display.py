@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from runner.model.base import dumps, show_duration, show_size
+from runner.model.text import dumps
+from runner.model.units import show_duration, show_size
 
 _TONES = {
     "good": ("completed", "approved", "live", "active", "passed", "fixed", "dispatched"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from runner.model.base import dumps, loads
+from runner.model.text import dumps, loads
 
 PREVIEW_BYTES = 32 << 10
 Piece = tuple[str, str]

@@ -6,9 +6,9 @@ from typing import Any
 
 from runner.console.display import plain
 from runner.console.visit import Form
-from runner.model.base import dumps, printable
 from runner.model.iparams import Iparam
 from runner.model.masking import MASK
+from runner.model.text import dumps, printable
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from starlette.datastructures import ImmutableMultiDict
 from runner.api.routing import operations_of, read_body
 from runner.console import session
 from runner.errors import HookrunnerError, InvalidInput
-from runner.model.base import printable
 from runner.model.documents import validated
+from runner.model.text import printable
 from runner.operations.access import Actor
 from runner.operations.everything import Operations
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from runner.console.timescale import Timescale
-from runner.model.base import dumps
 from runner.model.outcome import LogEntry
 from runner.model.runs import FINAL, Logs, Result
+from runner.model.text import dumps
 from runner.model.views import EventView, Trace
 
 CALLS = ("http", "step", "tool", "emit")

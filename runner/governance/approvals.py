@@ -5,9 +5,10 @@ from datetime import timedelta
 from typing import Any
 
 from runner.errors import Conflict, NotFound
-from runner.model.base import digest, now
 from runner.model.governance import Approval
+from runner.model.names import digest
 from runner.model.policy import Decision
+from runner.model.times import now
 from runner.store.table import Table
 
 _KEPT_SECONDS = 90 * 86400

@@ -5,8 +5,10 @@ from decimal import Decimal
 from typing import Any
 
 from runner.errors import BudgetExceeded, NotFound
-from runner.model.base import digest, loads, now
 from runner.model.governance import Budget, Ledger
+from runner.model.names import digest
+from runner.model.text import loads
+from runner.model.times import now
 from runner.store.table import Table, until_it_wins
 
 KEY_SECONDS = 90 * 86400

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 from runner.errors import ApprovalRequired, PolicyDenied
 from runner.governance.approvals import Approvals, approval_id
 from runner.governance.budgets import Budgets, refusal
-from runner.model.base import dumps, show_size
 from runner.model.governance import Approval
 from runner.model.policy import Decision, decide, read_rules
+from runner.model.text import dumps
+from runner.model.units import show_size
 from runner.store.table import Table
 
 if TYPE_CHECKING:

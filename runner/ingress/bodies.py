@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from runner.errors import InvalidInput, TooLarge, TooSlow, Unavailable
-from runner.model.base import show_size
+from runner.model.units import show_size
 
 PATIENCE = 120
 """Seconds for a whole body."""

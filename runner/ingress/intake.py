@@ -9,7 +9,7 @@ from typing import TypeVar
 from runner.errors import HookrunnerError, InvalidInput, LimitReached, NotFound, Unauthorized
 from runner.guest.exceptions import EventError
 from runner.ingress.schemes import SCHEMES, Delivery, Handshake, Item
-from runner.model.base import FORMAT, new_id, show_size, stamp
+from runner.model.base import FORMAT
 from runner.model.catalog import Source
 from runner.model.events import (
     Event,
@@ -18,6 +18,9 @@ from runner.model.events import (
     valid_traceparent,
     without_credentials,
 )
+from runner.model.names import new_id
+from runner.model.times import stamp
+from runner.model.units import show_size
 from runner.model.views import Accepted
 from runner.settings import Settings
 from runner.store.connection import Store

@@ -14,9 +14,10 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from runner.errors import InvalidInput, Unauthorized
 from runner.guest import body as bodies
 from runner.guest.exceptions import EventError
-from runner.model.base import digest, dumps
 from runner.model.catalog import SourceOptions
 from runner.model.events import value_at
+from runner.model.names import digest
+from runner.model.text import dumps
 
 
 @dataclass

@@ -14,12 +14,12 @@ from runner.errors import CodeRefused, InvalidInput
 from runner.local import files
 from runner.local.debug import run_unconfined
 from runner.model import iparams as declared
-from runner.model.base import new_id
 from runner.model.bundles import Bundle
 from runner.model.events import PLATFORM, Event, value_at
 from runner.model.fixtures import Fixture
 from runner.model.manifest import Manifest, matches_any
 from runner.model.masking import Masker, texts_in
+from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.runs import Result, outcome_fields, status_after
 from runner.programs.packages import PackageFolders, check_requirements, resolve

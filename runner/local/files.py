@@ -7,11 +7,12 @@ from typing import Any
 
 from runner.errors import InvalidInput
 from runner.guest.body import FORM
-from runner.model.base import dumps, show_size
 from runner.model.bundles import MANIFEST, MAX_FILES, is_module_file
 from runner.model.documents import parse_toml, read_json, read_text, validated
 from runner.model.events import MAX_BODY
 from runner.model.fixtures import Fixture
+from runner.model.text import dumps
+from runner.model.units import show_size
 
 _NOT_THE_APP = {
     "tests",

@@ -15,11 +15,13 @@ from runner.capabilities.transport import framed_reply
 from runner.errors import InvalidInput
 from runner.local import files
 from runner.local.app import LocalApp, LocalResult, local_executor
-from runner.model.base import FORMAT, digest, dumps, loads
+from runner.model.base import FORMAT
 from runner.model.bundles import MANIFEST
 from runner.model.documents import suggestion
 from runner.model.events import Event
 from runner.model.manifest import matches_any
+from runner.model.names import digest
+from runner.model.text import dumps, loads
 from runner.sandbox.job import Interruption, Refusal
 from runner.settings import load_settings
 from runner.store.table import MemoryTable, Table

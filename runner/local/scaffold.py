@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from runner.errors import InvalidInput
-from runner.model.base import check_name
+from runner.model.names import check_name
 
 _FILES = {
     "app.toml": """\

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from runner.errors import InvalidInput
-from runner.model.base import check_name
 from runner.model.documents import line_of, read_toml
 from runner.model.manifest import Manifest
+from runner.model.names import check_name
 
 MANIFEST = "app.toml"
 MAX_FILES = 500

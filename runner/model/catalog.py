@@ -2,15 +2,12 @@
 
 from typing import Literal
 
-from runner.model.base import FORMAT, Record, Time
+from runner.model.base import Record, Stored
 from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
+from runner.model.times import Time
 
 Role = Literal["operator", "viewer", "developer", "tenant"]
-
-
-class Stored(Record):
-    format: int = FORMAT
 
 
 class App(Stored):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote_plus
 
-from runner.model.base import loads
+from runner.model.text import loads
 
 MAX_LEARNED = 200
 """More credentials than this cannot be masked in good time."""

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from runner.errors import InvalidInput
 from runner.guest.body import decode, parse_json
-from runner.model.base import NAME, TENANT
+from runner.model.names import NAME, TENANT
 
 M = TypeVar("M", bound=BaseModel)
 Place = Sequence[str | int]

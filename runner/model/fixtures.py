@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from runner.model.base import Record, Time
-from runner.model.catalog import Stored
+from runner.model.base import Record, Stored
 from runner.model.outcome import Fault
+from runner.model.times import Time
 
 Verdict = Literal[
     "newly_failing", "result_changed", "calls_changed", "cannot_tell", "fixed", "unchanged"

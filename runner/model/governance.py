@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
-from runner.model.base import Record, Time, now
-from runner.model.catalog import Stored
+from runner.model.base import Record, Stored
 from runner.model.policy import to_amount
+from runner.model.times import Time, now
 
 ApprovalStatus = Literal["pending", "approved", "denied", "expired"]
 Period = Literal["day", "month"]

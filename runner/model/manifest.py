@@ -8,10 +8,12 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from runner.guest.exceptions import EventError
-from runner.model.base import Duration, Input, Name, Size, digest
+from runner.model.base import Input
 from runner.model.events import Event, value_at
 from runner.model.iparams import Iparam
+from runner.model.names import Name, digest
 from runner.model.network import NetworkRule
+from runner.model.units import Duration, Size
 
 MAX_DELAY = 366 * 86400
 

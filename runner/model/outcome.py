@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.model.base import Record, Time
+from runner.model.base import Record
+from runner.model.times import Time
 
 RETRIED_KINDS = frozenset({"runtime", "retry", "timeout", "internal"})
 

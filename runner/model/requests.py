@@ -4,10 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from runner.model.base import Duration, Input, Lowered, Name, TenantName, Time
+from runner.model.base import Input, Lowered
 from runner.model.catalog import Role
 from runner.model.governance import Amount, Period
+from runner.model.names import Name, TenantName
 from runner.model.policy import Action
+from runner.model.times import Time
+from runner.model.units import Duration
 
 Label = Annotated[str, Field(min_length=1, max_length=256)]
 Number = Annotated[int, Field(ge=1, le=2**53)]

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from runner.model.base import FORMAT, Record, Time
+from runner.model.base import FORMAT, Record
 from runner.model.events import Event
 from runner.model.outcome import RETRIED_KINDS, Fault, LogEntry, Outcome
+from runner.model.times import Time
 
 Status = Literal[
     "queued", "running", "retrying", "awaiting_approval", "completed", "failed", "terminated"

@@ -4,9 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from runner.model.base import Duration, Input, Lowered, Record, Size, Time, parse_duration
-from runner.model.catalog import Stored
+from runner.model.base import Input, Lowered, Record, Stored
 from runner.model.network import Method
+from runner.model.times import Time
+from runner.model.units import Duration, Size, parse_duration
 
 NetworkMode = Literal["none", "allowlist", "full"]
 Capability = Literal["tools", "install_packages", "delete_files"]

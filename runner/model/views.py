@@ -2,10 +2,11 @@
 
 from typing import Any, Literal
 
-from runner.model.base import Record, Time
+from runner.model.base import Record
 from runner.model.catalog import SourceOptions, Token
 from runner.model.manifest import Manifest
 from runner.model.runs import Logs, Result
+from runner.model.times import Time
 
 
 class Problem(Record):

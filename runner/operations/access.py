@@ -4,8 +4,8 @@ import hashlib
 from dataclasses import dataclass
 
 from runner.errors import Forbidden, Unauthorized
-from runner.model.base import now
 from runner.model.catalog import Token
+from runner.model.times import now
 from runner.store.catalog import ALL, Catalog
 from runner.store.search import Scope
 

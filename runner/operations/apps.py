@@ -6,13 +6,15 @@ from runner.errors import Conflict, Forbidden, InvalidInput, NotFound, PolicyDen
 from runner.governance.approvals import approval_id
 from runner.governance.governor import Asker
 from runner.model import iparams
-from runner.model.base import Page, now, show_duration, show_size
+from runner.model.base import Page
 from runner.model.bundles import Bundle
 from runner.model.catalog import App, Installation, Version
 from runner.model.documents import suggestion
 from runner.model.manifest import Manifest, new_requests
 from runner.model.policy import Decision
 from runner.model.requests import Deploy, Rollback
+from runner.model.times import now
+from runner.model.units import show_duration, show_size
 from runner.model.views import AppView, Deployment, VersionView
 from runner.operations.access import Actor
 from runner.operations.installations import Installations

@@ -9,11 +9,14 @@ from runner.backtest.compare import Findings, Judgement, Played, judge, unsteady
 from runner.backtest.fixtures import make_fixture
 from runner.backtest.playback import Playback
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound
-from runner.model.base import Page, digest, dumps, loads, new_id, now
+from runner.model.base import Page
 from runner.model.bundles import Bundle
 from runner.model.events import event_seq_of
 from runner.model.fixtures import RECORDING_GAPS, Backtest, Example, Finding, Fixture
+from runner.model.names import digest, new_id
 from runner.model.requests import StartBacktest
+from runner.model.text import dumps, loads
+from runner.model.times import now
 from runner.operations.access import Actor
 from runner.operations.apps import Apps
 from runner.operations.history import History

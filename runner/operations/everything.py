@@ -2,8 +2,8 @@
 
 from runner.errors import InvalidInput
 from runner.ingress.intake import Intake
-from runner.model.base import check_tenant
 from runner.model.events import PLATFORM, TENANT_SOURCE, Event
+from runner.model.names import check_tenant
 from runner.model.views import Accepted
 from runner.operations.access import Actor, authenticate
 from runner.operations.apps import Apps

@@ -9,10 +9,14 @@ from typing import Any
 
 from runner.errors import Conflict, Forbidden, HookrunnerError, InvalidInput, Unavailable
 from runner.governance.governor import Asker
-from runner.model.base import Page, loads, new_id, now, show_duration
+from runner.model.base import Page
 from runner.model.events import PLATFORM, Event
+from runner.model.names import new_id
 from runner.model.policy import read_rules
 from runner.model.sandboxes import Execute, Explanation, FileView, SandboxView, StoredSandbox
+from runner.model.text import loads
+from runner.model.times import now
+from runner.model.units import show_duration
 from runner.operations.access import Actor
 from runner.operations.history import History
 from runner.operations.parts import Operation, Parts

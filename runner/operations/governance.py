@@ -2,10 +2,11 @@
 
 from runner.errors import Conflict, InvalidInput, NotFound, Unavailable
 from runner.governance.governor import Asker
-from runner.model.base import Page, digest
+from runner.model.base import Page
 from runner.model.catalog import Attachment, Rules
 from runner.model.documents import validated
 from runner.model.governance import Approval, Budget
+from runner.model.names import digest
 from runner.model.policy import Decision, read_rules
 from runner.model.requests import PolicyCheck, PutBudget, Spend
 from runner.model.views import RulesView

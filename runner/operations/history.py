@@ -9,9 +9,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from runner.errors import NotFound
-from runner.model.base import Page, check_name, check_tenant, loads
+from runner.model.base import Page
 from runner.model.events import Event, event_seq_of
+from runner.model.names import check_name, check_tenant
 from runner.model.runs import FINAL, Logs, Result
+from runner.model.text import loads
 from runner.model.views import EventView, FailureGroup, Overview, Point, Trace
 from runner.operations.access import Actor
 from runner.operations.parts import Operation, number_in

@@ -6,11 +6,15 @@ from typing import Any
 from runner.capabilities.state import state_prefix
 from runner.errors import InvalidInput, NotFound, TooLarge
 from runner.model import iparams
-from runner.model.base import Page, check_tenant, dumps, now, show_size
+from runner.model.base import Page
 from runner.model.catalog import Installation, Version
 from runner.model.masking import MASK
+from runner.model.names import check_tenant
 from runner.model.requests import Install
 from runner.model.sandboxes import Explanation
+from runner.model.text import dumps
+from runner.model.times import now
+from runner.model.units import show_size
 from runner.model.views import InstallationView
 from runner.operations.access import Actor
 from runner.operations.parts import Operation, page_of

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from runner.errors import InvalidInput
 from runner.governance.governor import Governor
-from runner.model.base import Page, now
+from runner.model.base import Page
 from runner.model.governance import AuditEntry
+from runner.model.times import now
 from runner.operations.access import Actor
 from runner.programs.library import Library
 from runner.settings import Settings

@@ -9,8 +9,11 @@ import logging
 import time
 
 from runner.errors import HookrunnerError, Unavailable
-from runner.model.base import FORMAT, digest, is_tenant, loads, stamp
+from runner.model.base import FORMAT
 from runner.model.events import event_seq_of
+from runner.model.names import digest, is_tenant
+from runner.model.text import loads
+from runner.model.times import stamp
 from runner.operations.parts import Operation, Parts
 from runner.pulse import until_pulse
 from runner.store import events, streams

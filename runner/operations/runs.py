@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from runner.errors import Conflict, InvalidInput, LimitReached, NotFound, StoreFull, TooLarge
 from runner.ingress.intake import Intake
-from runner.model.base import loads, new_id
 from runner.model.events import event_seq_of
+from runner.model.names import new_id
 from runner.model.requests import Replay, ReplayMany
 from runner.model.runs import FINAL, Result
+from runner.model.text import loads
 from runner.model.views import Replayed, Replays
 from runner.operations.access import Actor
 from runner.operations.history import History

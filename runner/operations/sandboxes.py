@@ -7,7 +7,8 @@ from datetime import timedelta
 from typing import Any, get_args
 
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound, TooLarge, Unavailable
-from runner.model.base import Page, dumps, new_id, now, show_duration
+from runner.model.base import Page
+from runner.model.names import new_id
 from runner.model.outcome import LogEntry
 from runner.model.sandboxes import (
     ACTIVE,
@@ -22,6 +23,9 @@ from runner.model.sandboxes import (
     SandboxView,
     StoredSandbox,
 )
+from runner.model.text import dumps
+from runner.model.times import now
+from runner.model.units import show_duration
 from runner.operations.access import Actor
 from runner.operations.parts import Operation, page_of
 from runner.store.streams import FEED_LENGTH

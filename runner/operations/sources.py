@@ -2,11 +2,13 @@
 
 from runner.errors import InvalidInput, NotFound
 from runner.ingress.schemes import SCHEMES, SIGNING_OPTIONS
-from runner.model.base import Page, check_name, check_tenant, now
+from runner.model.base import Page
 from runner.model.catalog import Source, SourceOptions
 from runner.model.documents import suggestion
 from runner.model.events import PLATFORM, TENANT_SOURCE
+from runner.model.names import check_name, check_tenant
 from runner.model.requests import PutSource, RotateSource
+from runner.model.times import now
 from runner.model.views import RefusedDelivery, SourceView
 from runner.operations.access import Actor
 from runner.operations.parts import Operation, number_in, page_of

@@ -1,7 +1,8 @@
 """Lists tenants, and erases one with all its data."""
 
-from runner.model.base import Page, check_tenant
+from runner.model.base import Page
 from runner.model.catalog import TenantOptions
+from runner.model.names import check_tenant
 from runner.model.views import TenantView
 from runner.operations.access import Actor
 from runner.operations.backtests import Backtests

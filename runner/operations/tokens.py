@@ -6,10 +6,13 @@ from typing import Any
 
 from runner.capabilities.steps import steps_purpose
 from runner.errors import InvalidInput, NotFound, Outdated, SetupError
-from runner.model.base import Page, check_tenant, loads, new_id, now
+from runner.model.base import Page
 from runner.model.catalog import KeyMark, Token
 from runner.model.governance import AuditEntry
+from runner.model.names import check_tenant, new_id
 from runner.model.requests import CreateToken
+from runner.model.text import loads
+from runner.model.times import now
 from runner.model.views import KeyRotation, NewToken
 from runner.operations.access import Actor, token_key
 from runner.operations.parts import Operation, number_in, page_of

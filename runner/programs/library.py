@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import HookrunnerError, NotFound
-from runner.model.base import FORMAT, digest, dumps, loads
+from runner.model.base import FORMAT
 from runner.model.bundles import Bundle
 from runner.model.catalog import Version
+from runner.model.names import digest
+from runner.model.text import dumps, loads
 from runner.programs.packages import PackageFolders, Wheels, resolve
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Packages, Program

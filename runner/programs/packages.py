@@ -9,7 +9,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from runner.errors import InvalidInput
-from runner.model.base import digest, show_size
+from runner.model.names import digest
+from runner.model.units import show_size
 from runner.sandbox.job import Packages
 
 MAX_WHEELS = 256 << 20

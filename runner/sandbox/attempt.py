@@ -6,8 +6,9 @@ import math
 import time
 from typing import Any
 
-from runner.model.base import dumps, loads, show_duration, show_size
 from runner.model.outcome import MAX_LOG_BYTES, MAX_LOG_ENTRIES, MAX_RESULT_BYTES, Fault, Outcome
+from runner.model.text import dumps, loads
+from runner.model.units import show_duration, show_size
 from runner.sandbox import folders
 from runner.sandbox.fork import LOW_PRIORITY, Fork
 from runner.sandbox.job import Host, Interruption, Job, Refusal

@@ -8,9 +8,10 @@ from typing import Any
 
 from runner import __version__
 from runner.errors import CodeRefused, SetupError
-from runner.model.base import digest, show_size
 from runner.model.masking import Masker
+from runner.model.names import digest
 from runner.model.outcome import Outcome
+from runner.model.units import show_size
 from runner.sandbox.allowlist import DEFAULT_MODULES, preloaded
 from runner.sandbox.attempt import Attempt
 from runner.sandbox.job import Host, Job, Packages, Program

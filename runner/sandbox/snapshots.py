@@ -17,7 +17,7 @@ from typing import Any
 
 from runner.errors import SetupError
 from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE
-from runner.model.base import loads
+from runner.model.text import loads
 from runner.sandbox import libraries, seccomp
 from runner.sandbox.fork import Fork, framed, kill
 from runner.sandbox.layers import missing_layers, sandbox_user

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from runner.model.base import dumps, now
 from runner.model.masking import Masker
 from runner.model.outcome import (
     MAX_ENTRY_CHARACTERS,
@@ -12,6 +11,8 @@ from runner.model.outcome import (
     LogEntry,
     Outcome,
 )
+from runner.model.text import dumps
+from runner.model.times import now
 
 _CUT = f"… [cut at the limit of {MAX_ENTRY_CHARACTERS:,} characters]"
 

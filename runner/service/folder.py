@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runner.errors import SetupError
-from runner.model.base import digest
+from runner.model.names import digest
 from runner.store.keyring import write_private
 
 CONNECTION = "connection.json"

@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from runner.errors import HookrunnerError, Unavailable, error_named
-from runner.model.base import dumps, loads
+from runner.model.text import dumps, loads
 from runner.store.wire import Wire
 
 log = logging.getLogger(__name__)

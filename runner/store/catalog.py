@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from runner.model import catalog as records
-from runner.model.base import loads
+from runner.model.base import Stored
+from runner.model.text import loads
 from runner.store.stream_table import StreamTable
 from runner.store.streams import CATALOG, prefix
 from runner.store.wire import Message, Wire
 
-R = TypeVar("R", bound=records.Stored)
+R = TypeVar("R", bound=Stored)
 
 _CHANGED = "hookrunner.notices.catalog"
 _TOMBSTONE_SECONDS = 7 * 86400

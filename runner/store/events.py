@@ -11,8 +11,10 @@ from dataclasses import replace
 from hashlib import blake2b
 
 from runner.errors import StoreFull, TooLarge
-from runner.model.base import FORMAT, digest, stamp
+from runner.model.base import FORMAT
 from runner.model.events import MAX_LABEL, PLATFORM, Event, valid_traceparent, without_credentials
+from runner.model.names import digest
+from runner.model.times import stamp
 from runner.store.blobs import CHUNK, Blobs
 from runner.store.streams import BODIES, EVENTS, LATER, prefix
 from runner.store.wire import Message, Wire

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any
 
-from runner.model.base import dumps, loads
+from runner.model.text import dumps, loads
 from runner.store.wire import Wire
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import HookrunnerError, Unavailable
-from runner.model.base import loads, printable
 from runner.model.events import run_id_prefix
 from runner.model.runs import PendingRun
+from runner.model.text import loads, printable
 from runner.pulse import until_pulse
 from runner.store import events, journal, results, streams
 from runner.store.connection import Store

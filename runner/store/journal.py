@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.errors import Outdated, Unavailable
-from runner.model.base import FORMAT, dumps, loads
+from runner.model.base import FORMAT
+from runner.model.text import dumps, loads
 from runner.store.streams import JOURNAL, prefix
 from runner.store.wire import Message, Wire
 

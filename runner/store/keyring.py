@@ -11,7 +11,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from runner.errors import SetupError
-from runner.model.base import dumps, loads
+from runner.model.text import dumps, loads
 
 _SHORTEST_KEY = 32
 

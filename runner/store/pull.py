@@ -12,7 +12,7 @@ import nats.errors
 from nats.aio.msg import Msg
 
 from runner.errors import Unavailable
-from runner.model.base import dumps
+from runner.model.text import dumps
 from runner.pulse import until_pulse
 from runner.store.wire import INBOX, Wire
 

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
-from runner.model.base import dumps, loads
 from runner.model.runs import FINAL, Logs, Result
+from runner.model.text import dumps, loads
 from runner.store.streams import LOGS, RECORDINGS, RESULTS, prefix
 from runner.store.wire import Message, Wire
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.errors import Unavailable
-from runner.model.base import printable
 from runner.model.events import run_id_prefix
+from runner.model.text import printable
 from runner.store.index import Index
 from runner.store.streams import BODIES, EVENT_OVERHEAD, EVENTS
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator
 
-from runner.model.base import dumps
+from runner.model.text import dumps
 from runner.store.streams import prefix
 from runner.store.table import Table
 from runner.store.wire import Wire

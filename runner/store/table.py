@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from pydantic import BaseModel
 
 from runner.errors import Outdated
-from runner.model.base import dumps, loads
+from runner.model.text import dumps, loads
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from runner.errors import NotFound, Outdated, StoreFull, TooLarge, Unavailable
-from runner.model.base import dumps, loads
+from runner.model.text import dumps, loads
 from runner.store.framing import read_headers, tolerate_odd_messages, without_status
 
 INBOX = "_HOOKRUNNER"

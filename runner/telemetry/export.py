@@ -10,8 +10,8 @@ from typing import Any
 
 from runner import __version__
 from runner.errors import SetupError
-from runner.model.base import dumps, printable
 from runner.model.outcome import LogEntry
+from runner.model.text import dumps, printable
 from runner.telemetry.spans import wanted_trace_id
 
 _FLUSH_SECONDS = 3

@@ -4,7 +4,8 @@ import logging
 import sys
 from typing import Any
 
-from runner.model.base import dumps, printable, stamp
+from runner.model.text import dumps, printable
+from runner.model.times import stamp
 from runner.telemetry.context import current_correlation
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}

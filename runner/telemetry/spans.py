@@ -4,7 +4,7 @@ import sys
 from contextvars import ContextVar
 from typing import Any, Literal
 
-from runner.model.base import printable
+from runner.model.text import printable
 from runner.telemetry.context import current_correlation
 
 Kind = Literal["internal", "server", "client", "producer", "consumer"]

@@ -12,10 +12,11 @@ from typing import Any
 
 from runner.capabilities.context import Services
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound
-from runner.model.base import dumps, new_id
 from runner.model.documents import read_text
 from runner.model.events import PLATFORM, Event, is_credential
+from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
+from runner.model.text import dumps
 from runner.programs.library import Library
 from runner.sandbox import folders
 from runner.sandbox.job import Files

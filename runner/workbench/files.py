@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from runner.errors import InvalidInput, LimitReached, NotFound, TooLarge
-from runner.model.base import show_size
+from runner.model.units import show_size
 from runner.sandbox import folders
 
 MAX_FILE = 25 << 20

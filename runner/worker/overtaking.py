@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from runner.errors import HookrunnerError
-from runner.model.base import is_tenant
+from runner.model.names import is_tenant
 from runner.store import events
 from runner.store.streams import EVENTS
 from runner.store.wire import Message, Wire

@@ -6,9 +6,9 @@ from fastapi import Response
 
 from runner.console.section import Section
 from runner.console.visit import PAGE_SIZE, Visit, download
-from runner.model.base import dumps
 from runner.model.governance import ApprovalStatus
 from runner.model.requests import Decide
+from runner.model.text import dumps
 
 section = Section(
     "Approvals",

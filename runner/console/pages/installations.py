@@ -8,10 +8,10 @@ from runner.console.iparam_form import changes_in, fields_of
 from runner.console.section import Section
 from runner.console.visit import PAGE_SIZE, Visit, whole_number
 from runner.errors import Conflict, NotFound
-from runner.model.base import dumps
 from runner.model.documents import read_json
 from runner.model.iparams import Iparam
 from runner.model.requests import Install
+from runner.model.text import dumps
 from runner.model.views import AppView, InstallationView
 
 section = Section(

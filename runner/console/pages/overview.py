@@ -6,7 +6,7 @@ from runner.console.charts import Chart, Series, chart
 from runner.console.display import elapsed
 from runner.console.section import Section
 from runner.console.visit import Visit
-from runner.model.base import stamp
+from runner.model.times import stamp
 from runner.model.views import Point
 
 section = Section("Overview", "/", "M2 13.5h12M4 11V7.5M8 11V3M12 11V6")

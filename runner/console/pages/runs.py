@@ -10,10 +10,12 @@ from runner.console.section import Section
 from runner.console.visit import PAGE_SIZE, Visit, download
 from runner.console.waterfall import Waterfall
 from runner.errors import NotFound
-from runner.model.base import Input, Time, dumps
+from runner.model.base import Input
 from runner.model.documents import validated
 from runner.model.requests import Replay, ReplayMany
 from runner.model.runs import FINAL, Status
+from runner.model.text import dumps
+from runner.model.times import Time
 from runner.model.views import InstallationView, Trace
 
 section = Section("Runs", "/runs", "M4.5 2.8v10.4L13 8z")

@@ -1,0 +1,51 @@
+"""What may name a tenant or an app, and the IDs that we make."""
+
+import hashlib
+import re
+import secrets
+import time
+from typing import Annotated
+
+from pydantic import Field
+
+from runner.errors import InvalidInput
+from runner.model.text import dumps
+
+TENANT = r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}"
+NAME = r"[a-z0-9][a-z0-9_-]{0,62}"
+_TENANT = re.compile(TENANT)
+
+TenantName = Annotated[str, Field(pattern=f"^{TENANT}$")]
+Name = Annotated[str, Field(pattern=f"^{NAME}$")]
+
+
+def is_tenant(text: str) -> bool:
+    return _TENANT.fullmatch(text) is not None
+
+
+def check_tenant(text: str) -> str:
+    if not is_tenant(text):
+        raise InvalidInput(
+            f"{text[:140]!r} is not a tenant name. Use 1 to 128 letters, digits, '_' and '-', "
+            "starting with a letter or a digit."
+        )
+    return text
+
+
+def check_name(text: str, what: str) -> str:
+    if not re.fullmatch(NAME, text):
+        raise InvalidInput(
+            f"{text[:80]!r} is not a valid {what} name. Use 1 to 63 lower-case letters, digits, "
+            "'_' and '-', starting with a letter or a digit."
+        )
+    return text
+
+
+def new_id(prefix: str) -> str:
+    """Unique, and in order of time."""
+    return f"{prefix}_{time.time_ns() // 1_000_000:011x}{secrets.token_hex(7)}"
+
+
+def digest(*parts: object) -> str:
+    """A name for outside text that is safe in a subject or a path."""
+    return hashlib.blake2b(dumps(parts), digest_size=16).hexdigest()

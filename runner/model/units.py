@@ -1,0 +1,44 @@
+"""Durations and sizes, as people write them."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+_BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
+
+
+def _quantity(value: object, units: dict[str, Any], example: str) -> float:
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?)\s*([a-z]*)", str(value).strip().lower())
+    if not found or found[2] not in units:
+        raise ValueError(f"write it like {example}")
+    return float(float(found[1]) * units[found[2]])
+
+
+def parse_duration(value: object) -> float:
+    return _quantity(value, _SECONDS, '"500ms", "20s", "5m", "6h" or "14d"')
+
+
+def parse_size(value: object) -> int:
+    return int(_quantity(value, _BYTES, '"512KiB", "256MiB" or "10GB"'))
+
+
+def show_duration(seconds: float) -> str:
+    for unit in ("d", "h", "m"):
+        if seconds >= _SECONDS[unit] and seconds % _SECONDS[unit] == 0:
+            return f"{seconds / _SECONDS[unit]:g}{unit}"
+    return f"{seconds:g}s"
+
+
+def show_size(size: int) -> str:
+    for unit in ("GiB", "GB", "MiB", "MB", "KiB"):
+        if size and size % _BYTES[unit.lower()] == 0:
+            return f"{size // _BYTES[unit.lower()]}{unit}"
+    return f"{size:,} bytes"
+
+
+_NUMBER_OR_TEXT = WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string"}]})
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0), _NUMBER_OR_TEXT]
+Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0), _NUMBER_OR_TEXT]
