@@ -3,9 +3,10 @@
 # Every sandbox imports this package, so its public names load on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from runner.capabilities.tools import tool
+    from runner.capabilities.toolbox import tool
     from runner.model.outcome import Outcome
-    from runner.standalone import Policy, Sandbox
+    from runner.standalone.policy import Policy
+    from runner.standalone.sandbox import Sandbox
     from runner.telemetry.context import correlation
 
 __all__ = ["Outcome", "Policy", "Sandbox", "correlation", "tool"]
@@ -13,10 +14,10 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Outcome": "runner.model.outcome",
-    "Policy": "runner.standalone",
-    "Sandbox": "runner.standalone",
+    "Policy": "runner.standalone.policy",
+    "Sandbox": "runner.standalone.sandbox",
     "correlation": "runner.telemetry.context",
-    "tool": "runner.capabilities.tools",
+    "tool": "runner.capabilities.toolbox",
 }
 
 

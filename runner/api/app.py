@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from fastapi import FastAPI, Response
 
 from runner import __version__
-from runner.api import apps, governance, ingress, runs, sandboxes, tenants
+from runner.api import access, apps, governance, ingress, runs, sandboxes, tenants
 from runner.api.problems import handle_errors
-from runner.api.routing import PROBLEMS
+from runner.api.routing import PROBLEMS, content
 from runner.ingress.bodies import BodyReader
 from runner.operations.everything import Operations
 from runner.telemetry.metrics import CONTENT_TYPE, Metrics
@@ -35,7 +35,7 @@ def build_app(
     handle_errors(app)
     if operations is not None:
         app.include_router(ingress.hooks)
-        for module in (ingress, apps, tenants, runs, governance, sandboxes):
+        for module in (ingress, apps, tenants, runs, access, governance, sandboxes):
             app.include_router(module.routes)
 
     @app.get("/healthz", tags=["probes"])
@@ -49,9 +49,7 @@ def build_app(
         await check_ready()
         return {"status": "ok"}
 
-    @app.get(
-        "/metrics", tags=["probes"], response_class=Response, responses=runs.content("text/plain")
-    )
+    @app.get("/metrics", tags=["probes"], response_class=Response, responses=content("text/plain"))
     async def get_metrics() -> Response:
         return Response(await scrape(), media_type=CONTENT_TYPE)
 

@@ -12,7 +12,7 @@ routes = router("apps")
 @routes.post("/apps", status_code=201)
 async def deploy(who: Who, do: Do, body: Deploy) -> Deployment:
     """Upload a version. It goes live, unless it has to wait for approval."""
-    return await do.apps.deploy(who, body)
+    return await do.deploys.deploy(who, body)
 
 
 @routes.get("/apps")
@@ -45,7 +45,7 @@ async def get_version(who: Who, do: Do, app: str, version: int) -> VersionView:
 
 @routes.post("/apps/{app}/rollback")
 async def rollback(who: Who, do: Do, app: str, body: Rollback | None = None) -> Deployment:
-    return await do.apps.rollback(who, app, body or Rollback())
+    return await do.deploys.rollback(who, app, body or Rollback())
 
 
 @routes.post("/backtests", status_code=202)

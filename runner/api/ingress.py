@@ -18,8 +18,10 @@ from runner.api.routing import (
     router,
 )
 from runner.errors import HookrunnerError
-from runner.ingress.schemes import SCHEMES, Delivery, Handshake
+from runner.ingress.delivery import Delivery, Handshake
+from runner.ingress.schemes import SCHEMES
 from runner.model.events import valid_traceparent
+from runner.model.text import header_text
 from runner.model.views import Accepted
 from runner.telemetry.spans import span
 
@@ -28,16 +30,8 @@ routes = router("events", LeanRoute)
 _Optional = Annotated[str | None, Header()]
 
 
-def _as_text(value: str) -> str:
-    """Headers arrive as Latin-1, but senders who leave ASCII write UTF-8."""
-    try:
-        return value if value.isascii() else value.encode("latin-1").decode()
-    except UnicodeError:
-        return value
-
-
 def _headers(request: Request) -> dict[str, str]:
-    return {name: _as_text(value) for name, value in request.headers.items()}
+    return {name: header_text(value) for name, value in request.headers.items()}
 
 
 async def _observed(
@@ -134,7 +128,7 @@ async def send_event(
         actor = await operations.authenticate(bearer_token(request))
         actor.require("send", tenant=tenant)  # before a body is read
         async with read_body(request) as (body, _):
-            accepted = await operations.send(actor, tenant, type, body, _headers(request))
+            accepted = await operations.sending.send(actor, tenant, type, body, _headers(request))
         return _accepted(request, [accepted])
 
     return await _observed(request, "/v1/tenants/{tenant}/events/{type}", answer)

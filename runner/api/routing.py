@@ -12,7 +12,8 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from runner.errors import InvalidInput
 from runner.guest.body import decode, parse_json
 from runner.guest.exceptions import EventError
-from runner.model.events import MAX_BODY, check_nesting
+from runner.model.events import MAX_BODY
+from runner.model.nesting import check_nesting
 from runner.model.text import dumps
 from runner.model.views import Problem
 from runner.operations.access import Actor
@@ -140,3 +141,10 @@ Do = Annotated[Operations, Depends(_operations)]
 Base = Annotated[str, Depends(_base)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
+
+
+DOWNLOAD = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
+
+
+def content(media_type: str) -> dict[int | str, dict[str, Any]]:
+    return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}

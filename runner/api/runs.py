@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Header, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from runner.api.routing import Cursor, Do, Limit, Who, bearer_token, router
+from runner.api.routing import DOWNLOAD, Cursor, Do, Limit, Who, bearer_token, content, router
 from runner.errors import HookrunnerError
 from runner.model.base import Page
 from runner.model.fixtures import Fixture
@@ -19,11 +19,6 @@ from runner.model.views import EventView, Overview, Replayed, Replays, Trace
 
 routes = router("runs")
 _RECHECK_SECONDS = 5
-DOWNLOAD = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
-
-
-def content(media_type: str) -> dict[int | str, dict[str, Any]]:
-    return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
 
 
 @routes.get("/events")
@@ -100,7 +95,7 @@ async def list_logs(
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> Page[Logs]:
-    return await do.history.logs(who, tenant, app, run_id, limit, cursor)
+    return await do.logs.page(who, tenant, app, run_id, limit, cursor)
 
 
 @routes.get("/traces/{correlation_id:path}")
@@ -113,7 +108,7 @@ async def get_trace(who: Who, do: Do, correlation_id: str) -> Trace:
 async def get_overview(
     who: Who, do: Do, seconds: Annotated[int, Query(ge=3600, le=90 * 86400)] = 3600
 ) -> Overview:
-    return await do.history.overview(who, seconds)
+    return await do.overviews.get(who, seconds)
 
 
 @routes.get("/stream", response_class=Response, responses=content("text/event-stream"))
@@ -126,7 +121,7 @@ async def stream(
     last_event_id: Annotated[str | None, Header()] = None,
 ) -> Response:
     """Server-sent `result` and `log` events, from now or from `Last-Event-ID`."""
-    batches = await do.history.follow(who, tenant, app, last_event_id)
+    batches = await do.logs.follow(who, tenant, app, last_event_id)
 
     async def lines() -> AsyncIterator[bytes]:
         checked = time.monotonic()

@@ -3,8 +3,17 @@
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from runner.api.routing import RAW_BODY, Cursor, Do, Limit, Who, read_body, router
-from runner.api.runs import DOWNLOAD, content
+from runner.api.routing import (
+    DOWNLOAD,
+    RAW_BODY,
+    Cursor,
+    Do,
+    Limit,
+    Who,
+    content,
+    read_body,
+    router,
+)
 from runner.model import sandboxes as models
 from runner.model.base import Page
 from runner.model.outcome import LogEntry

@@ -149,7 +149,7 @@ class Playback:
     @classmethod
     def of(cls, fixture: Fixture, bundle: Bundle, program: Program) -> "Playback":
         event, manifest = event_of(fixture), bundle.manifest
-        iparams, faults = resolve(None if bundle.lone_file else manifest.iparams, fixture.iparams)
+        iparams, faults = resolve(bundle.declared, fixture.iparams)
         host = PlaybackHost(fixture, bundle, iparams)
         if (subscription := manifest.subscription_for(event)) is None:
             return cls(

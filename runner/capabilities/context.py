@@ -12,7 +12,7 @@ from runner.sandbox.transcript import Transcript
 from runner.store.table import Table
 
 if TYPE_CHECKING:
-    from runner.capabilities.tools import Tool
+    from runner.capabilities.toolbox import Tool
     from runner.store.keyring import Keyring
 
 

@@ -1,7 +1,7 @@
 """Services with no server behind them, for local runs, tests and `runner.Sandbox`."""
 
 from runner.capabilities.context import Services, Transport
-from runner.capabilities.tools import Tool
+from runner.capabilities.toolbox import Tool
 from runner.governance.governor import Governor
 from runner.model.events import Event
 from runner.store.table import MemoryTable

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.capabilities.http import MAX_BODY, MAX_SECONDS
 from runner.model.network import Network, address_allowed
+from runner.model.text import header_text
 from runner.model.units import show_size
 from runner.sandbox.job import Refusal
 
@@ -24,14 +25,6 @@ def framed_reply(
     kept = [[name, value] for name, value in headers if name.lower() not in replaced]
     length = [] if method == "HEAD" else [["Content-Length", str(len(body))]]
     return {"status": status, "reason": reason, "headers": kept + length, "body": body}
-
-
-def _as_text(value: str) -> str:
-    """A header comes with one character for each byte, and aiohttp writes text as UTF-8."""
-    try:
-        return value.encode("latin-1").decode()
-    except UnicodeError:
-        return value
 
 
 class PooledTransport:
@@ -67,7 +60,7 @@ class PooledTransport:
                 method,
                 URL(url, encoded=True),
                 headers=[
-                    *((name, _as_text(value)) for name, value in headers),
+                    *((name, header_text(value)) for name, value in headers),
                     ("Accept-Encoding", "gzip, deflate"),
                 ],
                 data=body or None,

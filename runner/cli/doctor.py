@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from runner.capabilities.tools import load_tools
+from runner.capabilities.toolbox import load_tools
 from runner.cli.options import Json
 from runner.cli.output import say, show_json
 from runner.errors import HookrunnerError, SetupError

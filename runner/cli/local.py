@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from runner.capabilities.memory import in_memory
-from runner.capabilities.tools import load_tools
+from runner.capabilities.toolbox import load_tools
 from runner.capabilities.transport import PooledTransport
 from runner.cli.options import Assignments, Json, assignments
 from runner.cli.output import report, say, show_ending, show_entries, show_error, show_json, styled

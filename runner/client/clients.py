@@ -1,71 +1,24 @@
-"""Finds the server, and makes the calls."""
+"""The sync and the async client."""
 
-import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 import httpx
 
+from runner.client.access import AccessEndpoints
+from runner.client.address import http_options
+from runner.client.apps import AppEndpoints
 from runner.client.calls import Awaiting, Blocking, Call, check, raw
-from runner.client.endpoints import Endpoints
 from runner.client.governance import GovernanceEndpoints
+from runner.client.runs import RunEndpoints
 from runner.client.sandboxes import AsyncRemoteSandbox, RemoteSandbox, SandboxEndpoints
+from runner.client.tenants import TenantEndpoints
 from runner.errors import InvalidInput, Unavailable
 from runner.model.runs import Logs, Result
 from runner.model.text import loads
 
 T = TypeVar("T")
-
-
-def _find(url: str | None, token: str | None) -> tuple[str, str]:
-    """What is not given comes from the settings, and then from the data folder."""
-    if url and token:
-        return url, token
-    from runner.settings import load_settings
-
-    settings = load_settings()
-    url, token = (
-        url or settings.url,
-        token or (settings.token.get_secret_value() if settings.token else None),
-    )
-    file = settings.data / "connection.json"
-    try:
-        connection = {} if url and token else dict(json.loads(file.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        connection = {}
-    url = url or connection.get("api_url")
-    if not url:
-        raise Unavailable(
-            f"No server was found: {file} cannot be read. Start one with `hookrunner serve`, or "
-            "set HOOKRUNNER_URL and HOOKRUNNER_TOKEN."
-        )
-    # The local token is never sent to another server.
-    is_local = connection.get("api_url") == url.rstrip("/")
-    return url, token or (is_local and connection.get("token")) or ""
-
-
-def _options(url: str | None, token: str | None, timeout: float) -> dict[str, Any]:
-    url, token = _find(url, token)
-    token = token.strip()
-    try:
-        valid = (
-            httpx.URL(url).scheme in ("http", "https") and token.isascii() and token.isprintable()
-        )
-    except httpx.InvalidURL:
-        valid = False
-    if not valid:
-        raise InvalidInput(
-            "The URL must start with http:// or https://, and the token must be plain text."
-        )
-    return {
-        "base_url": url,
-        "headers": {"authorization": f"Bearer {token}"} if token else {},
-        "timeout": httpx.Timeout(timeout, connect=5),
-        # Loading certificates is slow, and HTTP has none to check.
-        "verify": httpx.URL(url).scheme == "https",
-        "trust_env": httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
-    }
 
 
 @contextmanager
@@ -97,13 +50,24 @@ def _split(pending: bytearray, chunk: bytes) -> list[bytes]:
     return [line for line in lines if line]
 
 
-class Client(Endpoints, GovernanceEndpoints, SandboxEndpoints, Blocking):
+class _Endpoints(
+    AppEndpoints,
+    TenantEndpoints,
+    RunEndpoints,
+    AccessEndpoints,
+    GovernanceEndpoints,
+    SandboxEndpoints,
+):
+    """One group for each module of routes."""
+
+
+class Client(_Endpoints, Blocking):
     """With no arguments it finds the server as the command line does."""
 
     def __init__(
         self, url: str | None = None, token: str | None = None, *, timeout: float = 1000
     ) -> None:
-        self._http = httpx.Client(**_options(url, token, timeout))
+        self._http = httpx.Client(**http_options(url, token, timeout))
 
     def _perform(self, call: Call[T]) -> T:
         with _reaching(self._http.base_url):
@@ -143,13 +107,13 @@ class Client(Endpoints, GovernanceEndpoints, SandboxEndpoints, Blocking):
         self.close()
 
 
-class AsyncClient(Endpoints, GovernanceEndpoints, SandboxEndpoints, Awaiting):
+class AsyncClient(_Endpoints, Awaiting):
     """As Client, with every call awaited."""
 
     def __init__(
         self, url: str | None = None, token: str | None = None, *, timeout: float = 1000
     ) -> None:
-        self._http = httpx.AsyncClient(**_options(url, token, timeout))
+        self._http = httpx.AsyncClient(**http_options(url, token, timeout))
 
     async def _perform(self, call: Call[T]) -> T:
         with _reaching(self._http.base_url):

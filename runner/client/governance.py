@@ -1,4 +1,4 @@
-"""The calls about tokens, the rules, approvals and budgets."""
+"""The calls about the rules, approvals and budgets."""
 
 from decimal import Decimal
 from typing import Any
@@ -7,8 +7,7 @@ from runner.client.calls import Call, call, delete, endpoint
 from runner.errors import ApprovalRequired, BudgetExceeded, InvalidInput, PolicyDenied
 from runner.model import views
 from runner.model.base import Page
-from runner.model.catalog import Token
-from runner.model.governance import Approval, AuditEntry, Budget, parse_amount
+from runner.model.governance import Approval, Budget, parse_amount
 from runner.model.policy import Decision
 
 Money = Decimal | int | float | str
@@ -39,43 +38,6 @@ def _within_limit(budget: Budget) -> Budget:
 
 
 class GovernanceEndpoints:
-    @endpoint
-    def me(self) -> Call[Token]:
-        return call(Token, "GET", "/me")
-
-    @endpoint
-    def create_token(
-        self,
-        role: str,
-        *,
-        name: str | None = None,
-        tenant: str | None = None,
-        expires_in: float | str | None = None,
-    ) -> Call[views.NewToken]:
-        return call(views.NewToken, "POST", "/tokens").sending(
-            role=role, name=name, tenant=tenant, expires_in=expires_in
-        )
-
-    @endpoint
-    def tokens(self, *, limit: int = 100, cursor: str | None = None) -> Call[Page[Token]]:
-        return call(Page[Token], "GET", "/tokens").where(limit=limit, cursor=cursor)
-
-    @endpoint
-    def revoke_token(self, id: str) -> Call[None]:
-        return delete("/tokens/{}", id)
-
-    @endpoint
-    def audit(
-        self, *, tenant: str | None = None, limit: int = 100, cursor: str | None = None
-    ) -> Call[Page[AuditEntry]]:
-        return call(Page[AuditEntry], "GET", "/audit").where(
-            tenant=tenant, limit=limit, cursor=cursor
-        )
-
-    @endpoint
-    def rotate_key(self) -> Call[views.KeyRotation]:
-        return call(views.KeyRotation, "POST", "/keys/rotate")
-
     @endpoint
     def rules(self) -> Call[views.RulesView]:
         return call(views.RulesView, "GET", "/policy")

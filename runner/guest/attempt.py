@@ -9,7 +9,7 @@ from os import PRIO_PROCESS, setpriority
 from resource import RLIMIT_AS, RLIMIT_CPU, RLIMIT_FSIZE, setrlimit
 
 from runner.guest import chance, channel, guards, kernel, output, tracebacks
-from runner.guest.exceptions import Retry, Verdict, seconds
+from runner.guest.exceptions import Ending, Retry, seconds
 from runner.guest.modules import AppModules
 from runner.guest.payload import Payload
 from runner.guest.plain import plain
@@ -102,21 +102,21 @@ def _flush_files() -> None:
                     pass
 
 
-def _verdict(error: BaseException) -> BaseException:
+def _deciding(error: BaseException) -> BaseException:
     """A task group wraps a Fail, and an SDK may wrap a refusal: both still decide the kind."""
     if isinstance(error, BaseExceptionGroup):
-        members = [_verdict(member) for member in error.exceptions]
-        return next((each for each in members if isinstance(each, Verdict | MemoryError)), error)
+        members = [_deciding(member) for member in error.exceptions]
+        return next((each for each in members if isinstance(each, Ending | MemoryError)), error)
     cause = error.__cause__
-    if isinstance(cause, Verdict) and cause.kind in ("security", "policy", "budget"):
-        return error if isinstance(error, Verdict) else cause
+    if isinstance(cause, Ending) and cause.kind in ("security", "policy", "budget"):
+        return error if isinstance(error, Ending) else cause
     return error
 
 
 def describe(raised: BaseException) -> dict[str, Any]:
-    error = _verdict(raised)
+    error = _deciding(raised)
     described: dict[str, Any] = {"kind": "runtime", "message": tracebacks.summary(error)}
-    if isinstance(error, Verdict):
+    if isinstance(error, Ending):
         described = {"kind": error.kind, "message": tracebacks.text_of(error) or error.kind}
     elif isinstance(error, MemoryError):
         described["kind"] = "memory"

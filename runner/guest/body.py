@@ -15,7 +15,7 @@ MAX_FORM_FIELDS = 100_000
 _MARKS = ((b"\xef\xbb\xbf", "utf-8-sig"), (b"\xff\xfe", "utf-16"), (b"\xfe\xff", "utf-16"))
 
 
-def _no_constant(name: str) -> None:
+def no_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
@@ -24,7 +24,7 @@ class _Grammar:
     object_hook = object_pairs_hook = None
     parse_float = float
     parse_int = int
-    parse_constant = staticmethod(_no_constant)
+    parse_constant = staticmethod(no_constant)
 
 
 _make_scanner: Any = _json.make_scanner
@@ -71,7 +71,7 @@ def parse_json(text: str) -> Any:
         pass
     import json  # only its error message is wanted
 
-    return json.loads(text, parse_constant=_no_constant)
+    return json.loads(text, parse_constant=no_constant)
 
 
 def form_fields(body: bytes, content_type: str) -> list[tuple[str, str]]:

@@ -21,17 +21,19 @@ def seconds(span: float | timedelta | None, name: str) -> float | None:
     return value
 
 
-class Verdict(Exception):
+class Ending(Exception):
+    """Uncaught, it ends the attempt with its own kind."""
+
     kind = "runtime"
 
 
-class Fail(Verdict):
+class Fail(Ending):
     """End the run as failed, with no further attempt."""
 
     kind = "fail"
 
 
-class Retry(Verdict):
+class Retry(Ending):
     """Ask for another attempt, `after` seconds from now or by the app's backoff."""
 
     kind = "retry"
@@ -41,7 +43,7 @@ class Retry(Verdict):
         self.after = seconds(after, "after")
 
 
-class SecurityError(Verdict):
+class SecurityError(Ending):
     """The sandbox refused something."""
 
     kind = "security"
@@ -51,13 +53,13 @@ class RefusedImport(SecurityError, ImportError):
     """Also an ImportError, so that code with an optional import takes its fallback."""
 
 
-class PolicyError(Verdict):
+class PolicyError(Ending):
     """The operator's rules or quotas refused something."""
 
     kind = "policy"
 
 
-class BudgetError(Verdict):
+class BudgetError(Ending):
     """A budget has too little left."""
 
     kind = "budget"
@@ -67,17 +69,17 @@ class ToolError(Exception):
     """A tool refused its arguments, or failed."""
 
 
-class HostError(Verdict):
+class HostError(Ending):
     """The host could not carry out a call. The run is retried."""
 
     kind = "internal"
 
 
-class OutputError(Verdict):
+class OutputError(Ending):
     kind = "output"
 
 
-class EventError(Verdict):
+class EventError(Ending):
     kind = "event"
 
 

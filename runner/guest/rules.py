@@ -39,7 +39,7 @@ INDIRECT = frozenset({"__dict__", "__getattribute__", "format", "format_map"})
 CHECK_VALUE = "__sandbox_value__"
 CHECK_ATTRIBUTE = "__sandbox_attribute__"
 
-_HTTP = "Use requests, httpx or urllib.request, with the host under [[network]] in app.toml."
+_HTTP = "Use requests, httpx or urllib.request, to a host that app.toml or the policy allows."
 _TASKS = "A run has one thread: use asyncio.gather."
 _MODULE_ADVICE = {
     "os": "Settings come from payload.iparams; for path names, use pathlib.",
@@ -58,7 +58,7 @@ _MODULE_ADVICE = {
     "inspect": _NO_FRAMES,
 }
 _OFF_THE_LIST = (
-    "If it is a package, name it under `dependencies` in app.toml; "
+    "If it is a package, name it under `dependencies` in app.toml, or install it in the sandbox; "
     "otherwise ask the operator to add it to `allow_modules`."
 )
 

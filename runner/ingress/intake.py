@@ -8,17 +8,13 @@ from typing import TypeVar
 
 from runner.errors import HookrunnerError, InvalidInput, LimitReached, NotFound, Unauthorized
 from runner.guest.exceptions import EventError
-from runner.ingress.schemes import SCHEMES, Delivery, Handshake, Item
+from runner.ingress.delivery import Delivery, Handshake, Item
+from runner.ingress.schemes import SCHEMES
 from runner.model.base import FORMAT
 from runner.model.catalog import Source
-from runner.model.events import (
-    Event,
-    check_labels,
-    check_nesting,
-    valid_traceparent,
-    without_credentials,
-)
+from runner.model.events import Event, check_labels, valid_traceparent, without_credentials
 from runner.model.names import new_id
+from runner.model.nesting import check_nesting
 from runner.model.times import stamp
 from runner.model.units import show_size
 from runner.model.views import Accepted

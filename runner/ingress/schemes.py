@@ -5,79 +5,18 @@ import binascii
 import hashlib
 import hmac
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from runner.errors import InvalidInput, Unauthorized
 from runner.guest import body as bodies
-from runner.guest.exceptions import EventError
+from runner.ingress.delivery import Delivery, Handshake, Item
 from runner.model.catalog import SourceOptions
 from runner.model.events import value_at
 from runner.model.names import digest
 from runner.model.text import dumps
-
-
-@dataclass
-class Delivery:
-    """A request as it came. Header names are in lower case."""
-
-    method: str
-    url: str
-    """As the sender wrote it, which behind a proxy is not what we see."""
-    headers: Mapping[str, str]
-    body: bytes
-    """Inflated."""
-    sent: bytes
-    """As it was on the wire."""
-
-    @property
-    def content_type(self) -> str:
-        return self.headers.get("content-type", "")
-
-    @cached_property
-    def parsed(self) -> Any:
-        """None if it is unreadable: the sender is genuine, so its runs record that."""
-        try:
-            return bodies.parse(self.body, self.content_type)
-        except EventError:
-            return None
-
-    def header(self, *names: str) -> str:
-        for name in names:
-            if value := self.headers.get(name):
-                return value
-        raise Unauthorized(f"The header {names[0]} is missing. Is the source's scheme right?")
-
-    def find(self, place: str | None) -> str | None:
-        """The text at "header:Name", or at a dotted path in the body."""
-        if place is None:
-            return None
-        if place.lower().startswith("header:"):
-            return self.headers.get(place[7:].strip().lower()) or None
-        value = value_at(self.parsed, place)
-        return str(value) if type(value) in (str, int) and value != "" else None
-
-
-@dataclass
-class Item:
-    """One event in a delivery."""
-
-    type: str | None
-    id: str | None
-    body: bytes | None = None
-    duplicate_key: str | None = None
-
-
-@dataclass
-class Handshake:
-    """An answer that a sender wants before it sends events."""
-
-    body: bytes = b""
-    headers: dict[str, str] = field(default_factory=dict)
-
 
 Verify = Callable[[Delivery, bytes, str, SourceOptions], bool]
 """Takes the delivery, the body to check, and one secret."""

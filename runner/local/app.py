@@ -114,7 +114,7 @@ class LocalApp:
         if given is None:
             file = files.named(self.path, "iparams.json")
             given = files.read_iparams(file) if file else {}
-        specs = None if self.bundle.lone_file else self.bundle.manifest.iparams
+        specs = self.bundle.declared
         given = given | declared.from_texts(specs, texts or {})
         values, faults = declared.resolve(specs, given)
         if faults := declared.unknown_names(specs, given) + faults:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from runner.model.bundles import Bundle
 from runner.model.outcome import Outcome
-from runner.sandbox.attempt import Attempt
 from runner.sandbox.fork import Fork
 from runner.sandbox.job import Host, Job
+from runner.sandbox.supervisor import Supervisor
 from runner.sandbox.transcript import Transcript
 
 _BOOT = "import sys; from runner.guest.debugger import main; main(int(sys.argv[1]))"
@@ -33,9 +33,9 @@ async def run_unconfined(
             stdout=sys.stderr,  # standard output is for the result
         )
     try:
-        attempt = Attempt(replace(job, timeout=86400, cpu=None), host, transcript)
+        supervisor = Supervisor(replace(job, timeout=86400, cpu=None), host, transcript)
         extra = {"modules": modules, "packages": job.program.recipe.packages}
-        return await attempt.run(Fork(ours, lambda _: None), extra)
+        return await supervisor.run(Fork(ours, lambda _: None), extra)
     finally:
         process.kill()
         await asyncio.to_thread(process.wait)

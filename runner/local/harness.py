@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from runner.capabilities.memory import in_memory
 from runner.capabilities.state import live_record, state_prefix
-from runner.capabilities.tools import collect
+from runner.capabilities.toolbox import collect
 from runner.capabilities.transport import framed_reply
 from runner.errors import InvalidInput
 from runner.local import files

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from runner.errors import InvalidInput
 from runner.model.documents import line_of, read_toml
+from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
 from runner.model.names import check_name
 
@@ -46,6 +47,11 @@ class Bundle:
     @property
     def lone_file(self) -> bool:
         return MANIFEST not in self.files
+
+    @property
+    def declared(self) -> dict[str, Iparam] | None:
+        """None for a lone file, which takes any iparams."""
+        return None if self.lone_file else self.manifest.iparams
 
     @property
     def calls(self) -> list[str]:

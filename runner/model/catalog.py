@@ -10,6 +10,14 @@ from runner.model.times import Time
 Role = Literal["operator", "viewer", "developer", "tenant"]
 
 
+def iparams_purpose(tenant: str, app: str) -> str:
+    return f"iparams/{tenant}/{app}"
+
+
+def source_purpose(tenant: str, name: str) -> str:
+    return f"source/{tenant}/{name}"
+
+
 class App(Stored):
     name: str
     owner: str | None
@@ -58,7 +66,7 @@ class Installation(Stored):
 
     @property
     def purpose(self) -> str:
-        return f"iparams/{self.tenant}/{self.app}"
+        return iparams_purpose(self.tenant, self.app)
 
 
 class SourceOptions(Record):
@@ -88,7 +96,7 @@ class Source(Stored):
 
     @property
     def purpose(self) -> str:
-        return f"source/{self.tenant}/{self.name}"
+        return source_purpose(self.tenant, self.name)
 
 
 class Token(Stored):
@@ -106,7 +114,7 @@ class TenantOptions(Stored):
     record: bool = True
 
 
-class Rules(Stored):
+class StoredRules(Stored):
     text: str
 
 

@@ -72,9 +72,7 @@ class Budget(Record):
     period: Period | None = None
 
 
-class Ledger(Stored):
-    """A budget as it is stored."""
-
+class StoredBudget(Stored):
     id: str
     serial: str
     """Tells this budget's keys from those of a deleted one with the same ID."""
@@ -87,7 +85,7 @@ class Ledger(Stored):
     """The UTC day or month that `spent` belongs to."""
     last_key: str | None = None
 
-    def at(self, time: datetime) -> "Ledger":
+    def at(self, time: datetime) -> "StoredBudget":
         window = time.strftime({"day": "%Y-%m-%d", "month": "%Y-%m", None: ""}[self.period])
         if window <= self.window:  # a slow clock must not turn the window back
             return self

@@ -4,7 +4,7 @@ import posixpath
 import re
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 from pydantic import BeforeValidator, Field, field_validator
@@ -15,7 +15,6 @@ from runner.model.events import value_at
 from runner.model.manifest import OneOrMore, Patterns, Scalar, dotted, matches_any
 
 Action = Literal["execute_code", "deploy", "network_access", "billing", "delete_files"]
-ACTIONS: tuple[str, ...] = get_args(Action)
 _Dotted = BeforeValidator(dotted)
 
 

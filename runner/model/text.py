@@ -7,6 +7,8 @@ from typing import Any
 import pydantic_core
 from pydantic import BaseModel
 
+from runner.guest.body import no_constant
+
 
 def _simpler(value: object) -> Any:
     if isinstance(value, BaseModel):
@@ -26,16 +28,12 @@ def dumps(value: object, *, indent: int | None = None) -> bytes:
         return text.encode("utf-8", "backslashreplace")
 
 
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
-
-
 def loads(data: bytes | str) -> Any:
     try:
         return pydantic_core.from_json(data, allow_inf_nan=False)
     except (ValueError, TypeError):
         try:
-            return json.loads(data, parse_constant=_no_constant)
+            return json.loads(data, parse_constant=no_constant)
         except RecursionError:
             raise ValueError("the JSON is nested too deeply") from None
 
@@ -49,3 +47,11 @@ def printable(text: str) -> str:
         lambda found: ascii(found[0])[1:-1],
         text,
     )
+
+
+def header_text(value: str) -> str:
+    """A header comes with one character for each byte, but whoever leaves ASCII writes UTF-8."""
+    try:
+        return value if value.isascii() else value.encode("latin-1").decode()
+    except UnicodeError:
+        return value

@@ -18,12 +18,14 @@ from runner.model.requests import StartBacktest
 from runner.model.text import dumps, loads
 from runner.model.times import now
 from runner.operations.access import Actor
-from runner.operations.apps import Apps
+from runner.operations.deploys import Deploys
 from runner.operations.history import History
 from runner.operations.installations import Installations
-from runner.operations.parts import Operation, Parts, page_of
+from runner.operations.paging import page_of
+from runner.operations.parts import Operation, Parts
 from runner.sandbox.job import Program
 from runner.store.search import Row
+from runner.tasks import Tasks, cancel
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +37,11 @@ Side = tuple[Bundle, Program]
 
 class Backtests(Operation):
     def __init__(
-        self, parts: Parts, apps: Apps, installations: Installations, history: History
+        self, parts: Parts, deploys: Deploys, installations: Installations, history: History
     ) -> None:
         super().__init__(parts)
-        self._apps, self._installations, self._history = apps, installations, history
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._deploys, self._installations, self._history = deploys, installations, history
+        self._tasks = Tasks()
 
     async def fixture(self, actor: Actor, run_id: str, attempt: int | None = None) -> Fixture:
         actor.require("pull runs")
@@ -72,8 +74,8 @@ class Backtests(Operation):
         )
 
     async def start(self, actor: Actor, request: StartBacktest) -> Backtest:
-        built = await self._apps.build(actor, request.files)
-        name, library = built.bundle.manifest.name, self._parts.library
+        built = await self._deploys.build(actor, request.files)
+        name, programs = built.bundle.manifest.name, self._parts.programs
         if len(self._tasks) >= _AT_ONCE:
             raise LimitReached(f"At most {_AT_ONCE} backtests run at once.", retry_after=10)
         app = self._catalog.app(name)
@@ -94,16 +96,14 @@ class Backtests(Operation):
         if version is None or not runs:
             return report
         live = (
-            Bundle(await library.files(version), version.manifest),
-            await library.program(version),
+            Bundle(await programs.files(version), version.manifest),
+            await programs.get(version),
         )
         for tenant in {run["tenant"] for run in runs}:
             await self._store.records.put(
                 f"backtested.{tenant}.{digest(report.id)}", 1, ttl=self._settings.retention
             )
-        task = asyncio.create_task(self._run(report, runs, live, (built.bundle, built.program)))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.start(self._run(report, runs, live, (built.bundle, built.program)))
         return report
 
     async def _save(self, report: Backtest, **changes: object) -> None:
@@ -163,7 +163,7 @@ class Backtests(Operation):
 
     async def _play(self, fixture: Fixture, side: Side, background: bool = True) -> Played:
         playback = Playback.of(fixture, *side)
-        outcome = await playback.run(self._parts.library.executor, background)
+        outcome = await playback.run(self._parts.programs.executor, background)
         played = Played(outcome, playback.host.made)
         # At the lowest priority, busy neighbours can use up its time. That is not the code's fault.
         starved = played.kind == "timeout" and outcome.cpu_ms < outcome.duration_ms / 2
@@ -208,6 +208,4 @@ class Backtests(Operation):
         await self._store.records.remove(f"backtested.{tenant}.*")
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel(self._tasks)

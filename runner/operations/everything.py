@@ -1,20 +1,24 @@
 """All the operations, as the API and the console are given them."""
 
-from runner.errors import InvalidInput
 from runner.ingress.intake import Intake
-from runner.model.events import PLATFORM, TENANT_SOURCE, Event
-from runner.model.names import check_tenant
-from runner.model.views import Accepted
 from runner.operations.access import Actor, authenticate
+from runner.operations.approvals import Approvals
 from runner.operations.apps import Apps
+from runner.operations.audit import Audit
 from runner.operations.backtests import Backtests
+from runner.operations.budgets import Budgets
+from runner.operations.deploys import Deploys
 from runner.operations.executions import Executions
-from runner.operations.governance import Governance
 from runner.operations.history import History
 from runner.operations.installations import Installations
+from runner.operations.keys import Keys
+from runner.operations.logs import HandlerLogs
+from runner.operations.overviews import Overviews
 from runner.operations.parts import Parts
+from runner.operations.rules import Rules
 from runner.operations.runs import Runs
 from runner.operations.sandboxes import Sandboxes
+from runner.operations.sending import Sending
 from runner.operations.sources import Sources
 from runner.operations.tenants import Tenants
 from runner.operations.tokens import Tokens
@@ -27,35 +31,21 @@ class Operations:
         self._catalog = parts.store.catalog
         self.settings = parts.settings
         self.intake = Intake(parts.store, parts.search.index, parts.settings)
+        self.sending = Sending(self.intake)
         self.installations = Installations(parts)
         self.apps = Apps(parts, self.installations)
+        self.deploys = Deploys(parts, self.apps, self.installations)
         self.sources = Sources(parts)
-        self.tokens = Tokens(parts)
-        self.history = History(parts)
+        self.tokens, self.audit, self.keys = Tokens(parts), Audit(parts), Keys(parts)
+        self.history, self.overviews = History(parts), Overviews(parts)
+        self.logs = HandlerLogs(parts, self.history)
         self.runs = Runs(parts, self.history, self.intake)
-        self.governance = Governance(parts, self.apps)
-        self.backtests = Backtests(parts, self.apps, self.installations, self.history)
+        self.rules, self.budgets = Rules(parts), Budgets(parts)
+        self.approvals = Approvals(parts, self.deploys)
+        self.backtests = Backtests(parts, self.deploys, self.installations, self.history)
         self.tenants = Tenants(parts, self.backtests)
         self.sandboxes = Sandboxes(parts)
         self.executions = Executions(parts, self.sandboxes, self.history)
 
     async def authenticate(self, token: str | None) -> Actor:
         return await authenticate(self._catalog, token)
-
-    async def send(
-        self, actor: Actor, tenant: str, type: str, body: bytes, headers: dict[str, str]
-    ) -> Accepted:
-        actor.require("send", tenant=tenant)
-        if not type:
-            raise InvalidInput("The event has no type. Put it in the path, after /events/.")
-        event = Event(
-            tenant=check_tenant(tenant),
-            type=type,
-            source=PLATFORM if actor.role == "operator" else TENANT_SOURCE,
-            id=headers.get("idempotency-key", ""),
-            correlation_id=headers.get("x-correlation-id", ""),
-            body=body,
-            content_type=headers.get("content-type", ""),
-            headers=headers,
-        )
-        return await self.intake.accept(event)

@@ -21,9 +21,10 @@ from runner.operations.access import Actor
 from runner.operations.history import History
 from runner.operations.parts import Operation, Parts
 from runner.operations.sandboxes import ORPHANED, Sandboxes, check_size
-from runner.workbench.bench import TENANT, hand_over, take_over
+from runner.workbench.bench import TENANT
 from runner.workbench.files import names_in
 from runner.workbench.policy import check_ceiling
+from runner.workbench.transfers import hand_over, take_over
 
 _USABLE = ("ready", "running")
 _PING_SECONDS = 3
@@ -62,11 +63,11 @@ class Executions(Operation):
         return sandbox
 
     async def _enforce(self, actor: Actor, action: str, **context: Any) -> None:
-        await self._parts.governor.enforce(action, context, Asker(actor.name, TENANT, "sandbox"))
+        await self._governor.enforce(action, context, Asker(actor.name, TENANT, "sandbox"))
 
     def _code_may_delete(self, sandbox: StoredSandbox) -> bool:
         """The kernel cannot ask about each path, so any rule against deleting stops it all."""
-        rules = read_rules(self._parts.governor.rules_text)
+        rules = read_rules(self._governor.rules_text)
         guarded = any(
             x.action == "delete_files" and x.effect != "allow" and x.covers(TENANT, "sandbox")
             for x in rules

@@ -1,29 +1,23 @@
-"""Reads what has happened: events, runs, logs and traces."""
+"""Reads what has happened: events, runs and traces."""
 
 import asyncio
 import re
-import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from datetime import UTC, datetime
 from typing import Any
 
 from runner.errors import NotFound
 from runner.model.base import Page
 from runner.model.events import Event, event_seq_of
-from runner.model.names import check_name, check_tenant
 from runner.model.runs import FINAL, Logs, Result
-from runner.model.text import loads
-from runner.model.views import EventView, FailureGroup, Overview, Point, Trace
+from runner.model.views import EventView, Trace
 from runner.operations.access import Actor
-from runner.operations.parts import Operation, number_in
-from runner.store import streams
+from runner.operations.paging import number_in
+from runner.operations.parts import Operation
 from runner.store.results import StoredAttempt
 from runner.store.search import Row, result_seqs
 
 MAX_TRACE_EVENTS, MAX_TRACE_RUNS = 200, 500
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
-_POINTS = 60
 _NOTES = {
     "waiting": "No worker has read this event yet.",
     "unsubscribed": "No installation subscribes to this event, so nothing ran.",
@@ -31,9 +25,6 @@ _NOTES = {
 
 
 class History(Operation):
-    async def _fresh(self) -> None:
-        await self._search.index.catch_up()
-
     async def attempts_of(self, run: Row) -> list[StoredAttempt]:
         found = await asyncio.gather(*map(self._store.results.read, result_seqs(run)))
         return [attempt for attempt in found if attempt is not None]
@@ -61,14 +52,14 @@ class History(Operation):
     ) -> Page[Result]:
         """`filters` are `tenant`, `app`, `status`, `cause`, `since` and `until`."""
         actor.require("read", tenant=filters.get("tenant"), app=filters.get("app"))
-        await self._fresh()
+        await self._search.index.catch_up()
         rows = await self._search.runs(actor.scope, limit, before=cursor or None, **filters)
         return Page(
             items=await self._results(rows), next=rows[-1]["id"] if len(rows) == limit else None
         )
 
     async def find_run(self, actor: Actor, run_id: str) -> Row:
-        await self._fresh()
+        await self._search.index.catch_up()
         if rows := await self._search.runs(actor.scope, 1, run_id=run_id):
             return rows[0]
         raise NotFound(f"There is no run {run_id[:80]!r}. It may be past retention.")
@@ -108,7 +99,7 @@ class History(Operation):
         self, actor: Actor, tenant: str | None = None, limit: int = 50, cursor: str | None = None
     ) -> Page[EventView]:
         actor.require("read", tenant=tenant)
-        await self._fresh()
+        await self._search.index.catch_up()
         rows = await self._search.events(
             actor.scope, limit, tenant=tenant, before=number_in(cursor)
         )
@@ -117,7 +108,7 @@ class History(Operation):
 
     async def event(self, actor: Actor, number: int) -> Event:
         """With its body."""
-        await self._fresh()
+        await self._search.index.catch_up()
         visible = await self._search.events_by(actor.scope, "seq", number, 1)
         event = await self._store.events.read(number) if visible else None
         if event is None:
@@ -142,7 +133,7 @@ class History(Operation):
 
     async def trace(self, actor: Actor, id: str) -> Trace:
         """`id` is a correlation, event, run or trace ID."""
-        await self._fresh()
+        await self._search.index.catch_up()
         rows = await self._trace_events(actor, id)
         if not rows:
             still = " The index is still being rebuilt." if self._search.index.rebuilding else ""
@@ -158,117 +149,17 @@ class History(Operation):
             events=list(await asyncio.gather(*map(self._with_origin, views))),
             runs=await self._results(shown),
             attempts=[each.result for each in attempts],
-            logs=await self._logs_of(attempts),
+            logs=await self.logs_of(attempts),
             truncated=len(rows) > MAX_TRACE_EVENTS or len(runs) > MAX_TRACE_RUNS,
         )
 
     async def _with_origin(self, view: EventView) -> EventView:
-        event = (
-            await self._store.events.read(view.number) if view.source.startswith("app:") else None
-        )
-        return (
-            view.model_copy(update={"emitted_by": event.lineage["run"]})
-            if event and event.lineage
-            else view
-        )
+        if view.source.startswith("app:"):
+            event = await self._store.events.read(view.number)
+            if event is not None and event.lineage:
+                return view.model_copy(update={"emitted_by": event.lineage["run"]})
+        return view
 
-    async def _logs_of(self, attempts: list[StoredAttempt]) -> list[Logs]:
-        return [
-            x
-            for x in await asyncio.gather(*map(self._store.results.logs_of, attempts))
-            if x is not None
-        ]
-
-    def _subject(self, actor: Actor, kind: str, tenant: str | None, app: str | None) -> str:
-        actor.require("read", tenant=tenant, app=app)
-        tenant = check_tenant(tenant) if tenant else actor.scope.tenant
-        subject = f"hooks.{kind}.{tenant or '*'}.{check_name(app, 'app') if app else '*'}"
-        return subject + (".*" if kind == "results" else "")
-
-    async def logs(
-        self,
-        actor: Actor,
-        tenant: str | None = None,
-        app: str | None = None,
-        run_id: str | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> Page[Logs]:
-        """Newest first."""
-        subject = self._subject(actor, "logs", tenant, app)
-        if run_id:
-            logs = await self._logs_of(await self.attempts_of(await self.find_run(actor, run_id)))
-            return Page(items=logs[::-1])
-        subjects = [subject]
-        if actor.scope.apps is not None and not app:
-            subjects = [subject.removesuffix("*") + each for each in actor.scope.apps]
-        found = [
-            x
-            for each in subjects
-            for x in await self._store.logs.newest(each, limit, number_in(cursor))
-        ]
-        found = sorted(found, key=lambda each: -each[0])[:limit]
-        items = [Logs.model_validate(item) for _, item in found]
-        return Page(items=items, next=str(found[-1][0]) if len(found) == limit else None)
-
-    async def follow(
-        self,
-        actor: Actor,
-        tenant: str | None = None,
-        app: str | None = None,
-        position: str | None = None,
-    ) -> AsyncIterator[list[tuple[str, str, Any]]]:
-        """Endless batches, some empty. An item is its kind, a position, and the record."""
-        wire = self._store.wire
-        feeds = {"log": streams.LOGS, "result": streams.RESULTS}
-        subjects = {kind: self._subject(actor, kind + "s", tenant, app) for kind in feeds}
-        if position and re.fullmatch(r"[0-9]{1,17}-[0-9]{1,17}", position):
-            seen = dict(zip(feeds, map(int, position.split("-")), strict=True))
-        else:
-            seen = {kind: (await wire.state(stream))["last_seq"] for kind, stream in feeds.items()}
-
-        async def batches() -> AsyncIterator[list[tuple[str, str, Any]]]:
-            while True:
-                batch, before = [], dict(seen)
-                for kind, stream in feeds.items():
-                    for message in await wire.page(stream, subjects[kind], seen[kind] + 1):
-                        seen[kind] = message.seq
-                        if actor.scope.covers(*message.subject.split(".")[2:4]):
-                            batch.append(
-                                (kind, "{log}-{result}".format(**seen), loads(message.data))
-                            )
-                yield batch
-                if seen == before:
-                    await asyncio.sleep(0.1)
-
-        return batches()
-
-    async def overview(self, actor: Actor, seconds: float = 3600) -> Overview:
-        await self._fresh()
-        step = max(1, round(seconds / 60 / _POINTS))
-        first = (int(time.time() // 60) // step - _POINTS + 1) * step
-        rows, unfinished, failures = await asyncio.gather(
-            self._search.minutes(actor.scope, first, step),
-            self._search.unfinished(actor.scope, "status"),
-            self._search.failures(actor.scope, first * 60),
-        )
-        steps = {row["step"]: _point(row) for row in rows}
-        times = (datetime.fromtimestamp((first + at * step) * 60, UTC) for at in range(_POINTS))
-        return Overview(
-            step_seconds=step * 60,
-            points=[Point(time=when, **steps.get(at, {})) for at, when in enumerate(times)],
-            unfinished={row["status"]: row["count"] for row in unfinished},
-            failures=[FailureGroup(**row) for row in map(dict, failures)],
-            rebuilding=self._search.index.rebuilding,
-        )
-
-
-def _point(row: Row) -> dict[str, Any]:
-    point = {name: row[name] for name in ("completed", "failed", "attempts", "backlog")}
-    if attempts := row["attempts"]:
-        point |= {
-            "mean_duration_ms": round(row["duration"] / attempts, 2),
-            "max_duration_ms": row["slowest"],
-        }
-        point |= {"mean_wait_ms": round(row["wait"] / attempts, 2)}
-    return point
+    async def logs_of(self, attempts: list[StoredAttempt]) -> list[Logs]:
+        found = await asyncio.gather(*map(self._store.results.logs_of, attempts))
+        return [logs for logs in found if logs is not None]

@@ -17,7 +17,8 @@ from runner.model.times import now
 from runner.model.units import show_size
 from runner.model.views import InstallationView
 from runner.operations.access import Actor
-from runner.operations.parts import Operation, page_of
+from runner.operations.paging import page_of
+from runner.operations.parts import Operation
 from runner.store.streams import EVENTS
 
 
@@ -209,7 +210,7 @@ class Installations(Operation):
                 [str(x) for x in settings.allow_private_networks],
                 "operator's settings",
             ),
-            "budgets": (self._parts.governor.attached(tenant, app), "attached budgets"),
+            "budgets": (self._governor.attached(tenant, app), "attached budgets"),
         }
         for name in ("timeout", "memory", "concurrency"):
             asked, ceiling = getattr(manifest.limits, name), getattr(settings, f"max_{name}")

@@ -1,4 +1,4 @@
-"""Removes finished history by age and size, and reports the backlog.
+"""Removes finished history by age and size.
 
 Only the worker that holds a partition knows which events its runs still need. Where no worker
 answers, nothing is removed.
@@ -10,7 +10,6 @@ import time
 
 from runner.errors import HookrunnerError, Unavailable
 from runner.model.base import FORMAT
-from runner.model.events import event_seq_of
 from runner.model.names import digest, is_tenant
 from runner.model.text import loads
 from runner.model.times import stamp
@@ -18,14 +17,12 @@ from runner.operations.parts import Operation, Parts
 from runner.pulse import until_pulse
 from runner.store import events, streams
 from runner.store.connection import Store
-from runner.store.search import UNFINISHED, Row, Scope
 from runner.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 _HIGH, _LOW = 0.8, 0.6  # trimming starts at the first share of a limit, and goes down to the second
 _LOOK_SECONDS = 2
-_SAMPLE_SECONDS = 15
 _TENANTS_AT_A_TIME = 50
 _STEPS_MARGIN = 3600  # a replay's steps are copied just before its event is stored
 
@@ -43,11 +40,10 @@ async def note_trim(store: Store, tenant: str | None, before: int, erased: bool 
     await store.trims.put(key, note, ttl=90 * 86400)
 
 
-class Janitor(Operation):
+class Retention(Operation):
     def __init__(self, parts: Parts, metrics: Metrics) -> None:
         super().__init__(parts)
         self._metrics = metrics
-        self._measured = 0.0
 
     async def run(self) -> None:
         aged = 0.0
@@ -57,39 +53,8 @@ class Janitor(Operation):
                 by_age = time.monotonic() - aged > min(60, self._settings.retention / 4)
                 await self.sweep(by_age)
                 aged = time.monotonic() if by_age else aged
-                await self.measure(_SAMPLE_SECONDS)
             except HookrunnerError as error:
                 log.debug("Retention waits: %s", error)
-
-    async def measure(self, unless_within: float = 1) -> None:
-        if time.monotonic() - self._measured < unless_within:
-            return
-        self._measured = time.monotonic()
-        await self._search.index.catch_up(0.5)
-        rows = await self._search.unfinished(Scope(), "status, tenant, app")
-        unread, first = await self._search.unread(self._store.layout.partitions)
-        for status in UNFINISHED:
-            self._metrics.record(
-                "backlog", sum(x["count"] for x in rows if x["status"] == status), status
-            )
-        self._metrics.record("backlog", unread, "unread")
-        waiting = [
-            event_seq_of(x["oldest"])
-            for x in rows
-            if x["status"] == "queued" and not self._paused(x)
-        ]
-        oldest = min(filter(None, [first, *waiting]), default=None)
-        stored = oldest and await self._search.time_of(oldest)
-        self._metrics.record(
-            "oldest_waiting_age_seconds", max(0, time.time() - stored) if stored else 0
-        )
-        self._search.index.note_backlog(
-            [(x["tenant"], x["app"], x["count"]) for x in rows], self._settings.retention
-        )
-
-    def _paused(self, row: Row) -> bool:
-        installation = self._catalog.installations.get(row["tenant"], row["app"])
-        return installation is not None and installation.paused
 
     async def _excess(self) -> dict[str, float]:
         """The bytes that should go from each stream that is nearly full."""

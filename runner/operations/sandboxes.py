@@ -27,7 +27,8 @@ from runner.model.text import dumps
 from runner.model.times import now
 from runner.model.units import show_duration
 from runner.operations.access import Actor
-from runner.operations.parts import Operation, page_of
+from runner.operations.paging import page_of
+from runner.operations.parts import Operation
 from runner.store.streams import FEED_LENGTH
 from runner.workbench import policy as policies
 
@@ -100,7 +101,7 @@ class Sandboxes(Operation):
 
     async def with_packages(self, sandbox: StoredSandbox, packages: list[str]) -> dict[str, Any]:
         packages = list(dict.fromkeys([*sandbox.packages, *packages]))
-        wheels = await self._parts.library.store_wheels(packages)
+        wheels = await self._parts.programs.store_wheels(packages)
         await self.ask(sandbox, "packages", 330, wheels=wheels)
         return {"packages": packages, "wheels": wheels}
 

@@ -11,7 +11,8 @@ from runner.model.requests import PutSource, RotateSource
 from runner.model.times import now
 from runner.model.views import RefusedDelivery, SourceView
 from runner.operations.access import Actor
-from runner.operations.parts import Operation, number_in, page_of
+from runner.operations.paging import number_in, page_of, page_of_feed
+from runner.operations.parts import Operation
 
 
 class Sources(Operation):
@@ -120,8 +121,7 @@ class Sources(Operation):
         actor.require("read a tenant's set-up", tenant=tenant)
         pattern = f"refusals.{check_tenant(tenant)}.{check_name(name, 'source') if name else '*'}"
         found = await self._store.feeds.newest(pattern, limit, number_in(cursor))
-        items = [RefusedDelivery.model_validate(item) for _, item in found]
-        return Page(items=items, next=str(found[-1][0]) if len(found) == limit else None)
+        return page_of_feed(RefusedDelivery, found, limit)
 
 
 def _existing(source: Source | None, tenant: str, name: str) -> Source:

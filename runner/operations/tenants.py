@@ -6,7 +6,8 @@ from runner.model.names import check_tenant
 from runner.model.views import TenantView
 from runner.operations.access import Actor
 from runner.operations.backtests import Backtests
-from runner.operations.parts import Operation, Parts, page_of
+from runner.operations.paging import page_of
+from runner.operations.parts import Operation, Parts
 from runner.operations.retention import note_trim
 from runner.store import events, streams
 from runner.store.catalog import ALL
@@ -47,7 +48,7 @@ class Tenants(Operation):
     async def erase(self, actor: Actor, name: str) -> None:
         """First what brings in work, then the work, then what it left. Safe to repeat."""
         actor.require("operate")
-        catalog, store, governor = self._catalog, self._store, self._parts.governor
+        catalog, store, governor = self._catalog, self._store, self._governor
         check_tenant(name)
         for key, token in list(catalog.tokens.within(ALL).items()):
             if token.tenant == name:

@@ -1,21 +1,18 @@
-"""Tokens, the audit log and the encryption key."""
+"""Creates, lists and revokes tokens."""
 
 import secrets
 from datetime import timedelta
-from typing import Any
 
-from runner.capabilities.steps import steps_purpose
-from runner.errors import InvalidInput, NotFound, Outdated, SetupError
+from runner.errors import InvalidInput, NotFound, SetupError
 from runner.model.base import Page
-from runner.model.catalog import KeyMark, Token
-from runner.model.governance import AuditEntry
-from runner.model.names import check_tenant, new_id
+from runner.model.catalog import Token
+from runner.model.names import new_id
 from runner.model.requests import CreateToken
-from runner.model.text import loads
 from runner.model.times import now
-from runner.model.views import KeyRotation, NewToken
+from runner.model.views import NewToken
 from runner.operations.access import Actor, token_key
-from runner.operations.parts import Operation, number_in, page_of
+from runner.operations.paging import page_of
+from runner.operations.parts import Operation
 from runner.store.catalog import ALL
 
 
@@ -70,53 +67,3 @@ class Tokens(Operation):
                     actor, "revoke_token", token.tenant, id=id, name=token.name
                 )
         raise NotFound(f"There is no token with the ID {id[:40]!r}. See `hookrunner token list`.")
-
-    async def audit(
-        self, actor: Actor, tenant: str | None = None, limit: int = 100, cursor: str | None = None
-    ) -> Page[AuditEntry]:
-        actor.require("read the service's set-up")
-        found = await self._store.audit.newest(
-            check_tenant(tenant) if tenant else "*", limit, number_in(cursor)
-        )
-        items = [AuditEntry.model_validate(item) for _, item in found]
-        return Page(items=items, next=str(found[-1][0]) if len(found) == limit else None)
-
-    async def rotate_key(self, actor: Actor) -> KeyRotation:
-        """Encrypt everything again with the newest key. The embedded service first makes one."""
-        actor.require("operate")
-        keyring, count = self._store.keyring, 0
-        if self._settings.nats_url is None:  # other machines would not have a key made here
-            keyring.add_key()
-        await self._catalog.keys.put(ALL, "current", KeyMark(key_id=keyring.current))
-        for table, pattern, purpose in (
-            (
-                self._catalog.table,
-                "installation.>",
-                lambda key, x: f"iparams/{x['tenant']}/{x['app']}",
-            ),
-            (self._catalog.table, "source.>", lambda key, x: f"source/{x['tenant']}/{x['name']}"),
-            (self._store.state, ">", lambda key, x: key),
-            (self._store.steps, ">", lambda key, x: steps_purpose(key.partition(".")[0])),
-        ):
-            async for key, data, revision in table.items(pattern):
-                count += await self._reseal(table, key, data, revision, purpose)
-        await self._catalog.announce()
-        await self._audit(actor, "rotate_key", key_id=keyring.current)
-        return KeyRotation(key_id=keyring.current, resealed=count)
-
-    async def _reseal(
-        self, table: Any, key: str, data: bytes | None, revision: int, purpose: Any
-    ) -> bool:
-        keyring = self._store.keyring
-        while data is not None:
-            record = loads(data)
-            if record.get("sealed", keyring.current).startswith(keyring.current):
-                break
-            record["sealed"] = keyring.reseal(record["sealed"], purpose(key, record))
-            ttl = record.get("expires") and record["expires"] - now().timestamp()
-            try:
-                await table.put(key, record, expect=revision, ttl=ttl)
-                return True
-            except Outdated:
-                data, revision = await table.get(key)
-        return False

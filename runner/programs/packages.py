@@ -37,7 +37,7 @@ def check_requirements(wanted: Sequence[str], allowed: Sequence[str] | None) -> 
             )
         if allowed is not None and canonicalize_name(requirement.name) not in bounds:
             raise InvalidInput(
-                f"The package {requirement.name!r} under `dependencies` is not on the allow-list. "
+                f"The package {requirement.name!r} is not on the allow-list. "
                 "Ask the operator to add it to `allow_packages`. Allowed: "
                 f"{', '.join(bounds) or 'none'}."
             )

@@ -13,9 +13,10 @@ from runner.model.names import digest
 from runner.model.outcome import Outcome
 from runner.model.units import show_size
 from runner.sandbox.allowlist import DEFAULT_MODULES, preloaded
-from runner.sandbox.attempt import Attempt
 from runner.sandbox.job import Host, Job, Packages, Program
-from runner.sandbox.snapshots import Recipe, Snapshots
+from runner.sandbox.recipe import Recipe
+from runner.sandbox.snapshots import Snapshots
+from runner.sandbox.supervisor import Supervisor
 from runner.sandbox.transcript import Transcript
 
 MAX_SOURCE = 4 << 20
@@ -86,7 +87,7 @@ class Executor:
             "guarded": self._guarded,
         }
         task = {"task": (_COMPILER, "compile_app"), "arguments": arguments}
-        attempt, outcome = await self._run(job, None, Transcript(Masker()), None, task)
+        supervisor, outcome = await self._run(job, None, Transcript(Masker()), None, task)
         if outcome.error is not None:
             message = f"The code could not be compiled. {outcome.error.message}"
             raise CodeRefused(message, kind="syntax", faults=[message])
@@ -94,14 +95,14 @@ class Executor:
             faults = [f"{file}, line {line}: {message}" for _, file, line, message in found]
             kind = "syntax" if any(each[0] == "syntax" for each in found) else "security"
             raise CodeRefused("\n".join(faults), kind=kind, faults=faults)
-        return self.program(attempt.attachment, outcome.result["imports"], packages)
+        return self.program(supervisor.attachment, outcome.result["imports"], packages)
 
     async def run(
         self,
         job: Job,
         host: Host | None = None,
         transcript: Transcript | None = None,
-        on_start: Callable[[Attempt], None] | None = None,
+        on_start: Callable[[Supervisor], None] | None = None,
     ) -> Outcome:
         """One attempt, in a fresh fork. Cancelling this kills it."""
         try:
@@ -114,17 +115,17 @@ class Executor:
         job: Job,
         host: Host | None,
         transcript: Transcript,
-        on_start: Callable[[Attempt], None] | None,
+        on_start: Callable[[Supervisor], None] | None,
         task: dict[str, Any] | None = None,
-    ) -> tuple[Attempt, Outcome]:
+    ) -> tuple[Supervisor, Outcome]:
         recipe = job.program.recipe
         if job.files is not None:
             recipe = replace(recipe, grants=job.files.shared)
         for _ in range(3):  # a snapshot that has just died gives a fork that never begins
-            attempt = Attempt(job, host, transcript)
+            supervisor = Supervisor(job, host, transcript)
             if on_start is not None:
-                on_start(attempt)
-            outcome = await attempt.run(await self.snapshots.fork(recipe), task)
-            if attempt.began or outcome.error is None or outcome.error.kind != "internal":
+                on_start(supervisor)
+            outcome = await supervisor.run(await self.snapshots.fork(recipe), task)
+            if supervisor.began or outcome.error is None or outcome.error.kind != "internal":
                 break
-        return attempt, outcome
+        return supervisor, outcome

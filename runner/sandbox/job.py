@@ -8,7 +8,7 @@ from runner.model.events import Event
 from runner.model.manifest import Limits
 from runner.model.outcome import Fault
 from runner.sandbox.libraries import Grant
-from runner.sandbox.snapshots import Recipe
+from runner.sandbox.recipe import Recipe
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,8 @@ class Job:
     files: Files | None = None
     parse_first: bool = False
     """Parse the body before the handler starts, and not on first use."""
+    limits_at: str = "limits."
+    """What stands before a limit's name where it was set, for an error to point there."""
 
     @classmethod
     def for_event(

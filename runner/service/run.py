@@ -15,7 +15,7 @@ from pydantic import SecretStr
 
 from runner.api.app import build_app
 from runner.capabilities.context import Services
-from runner.capabilities.tools import load_tools
+from runner.capabilities.toolbox import load_tools
 from runner.capabilities.transport import PooledTransport
 from runner.console.site import add_console
 from runner.errors import HookrunnerError, SetupError, Unavailable
@@ -23,9 +23,10 @@ from runner.governance.governor import Governor
 from runner.model.documents import read_text
 from runner.model.events import Event
 from runner.operations.everything import Operations
+from runner.operations.gauges import Gauges
 from runner.operations.parts import Parts
-from runner.operations.retention import Janitor
-from runner.programs.library import Library
+from runner.operations.retention import Retention
+from runner.programs.stored import Programs
 from runner.sandbox.allowlist import allowed_modules
 from runner.sandbox.executor import Executor
 from runner.sandbox.layers import missing_layers
@@ -37,12 +38,13 @@ from runner.store.connection import connect
 from runner.store.embedded import EmbeddedNats
 from runner.store.index import Index
 from runner.store.search import Search
+from runner.tasks import cancel
 from runner.telemetry.export import Export
 from runner.telemetry.logs import configure_logging
 from runner.telemetry.metrics import Metrics
 from runner.workbench.bench import Bench
 from runner.worker.attempts import Attempts
-from runner.worker.tasks import cancel
+from runner.worker.outcomes import Outcomes
 from runner.worker.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -77,7 +79,7 @@ class Service:
         self.stopping = asyncio.Event()
         self.failure: BaseException | None = None
         self._stack = AsyncExitStack()
-        self._janitor: Janitor | None = None
+        self._gauges: Gauges | None = None
         self._children: list[str] = []
 
     async def __aenter__(self) -> Self:
@@ -147,10 +149,10 @@ class Service:
         executor = Executor(
             allowed, hash_seed=store.layout.hash_seed, idle_seconds=settings.snapshot_idle
         )
-        self._library = Library(
+        self._programs = Programs(
             store, executor, settings.data / "packages", settings.allow_packages
         )
-        stack.push_async_callback(self._library.close)
+        stack.push_async_callback(self._programs.close)
         self._governor = Governor(store.records, settings.approval_expiry, store.catalog)
 
     def _keep_running(self, work: Coroutine[Any, Any, None]) -> None:
@@ -172,23 +174,22 @@ class Service:
         parts = Parts(
             self._store,
             Search(index),
-            self._library,
+            self._programs,
             self._governor,
             settings,
             frozenset(self._tools),
         )
-        operations, self._janitor = Operations(parts), Janitor(parts, self._metrics)
+        operations, self._gauges = Operations(parts), Gauges(parts, self._metrics)
         self._stack.push_async_callback(operations.backtests.close)
         self.connection["token"] = await operations.tokens.ensure_operator(previous_token)
         if (file := settings.policy_file) is not None:
             if not file.is_file():
                 raise SetupError(f"The `policy_file` {file} does not exist.")
-            await operations.governance.load_rules(
-                read_text(file.read_bytes(), str(file)), str(file)
-            )
+            await operations.rules.load(read_text(file.read_bytes(), str(file)), str(file))
         await index.check_against_store()
         self._keep_running(index.follow())
-        self._keep_running(self._janitor.run())
+        self._keep_running(Retention(parts, self._metrics).run())
+        self._keep_running(self._gauges.run())
         return operations
 
     async def _start_workers(self) -> None:
@@ -209,7 +210,7 @@ class Service:
             store.keyring,
         )
         bench = Bench(
-            store, self._library, services, settings, settings.data / "sandboxes" / self._seat
+            store, self._programs, services, settings, settings.data / "sandboxes" / self._seat
         )
         stack.callback(bench.stop)
         await bench.start()
@@ -218,8 +219,9 @@ class Service:
             f"{self._seat}-{number}" for number in range(1, min(count, store.layout.partitions))
         ]
         for_children = {"role": "worker", "nats_url": SecretStr(self.connection["nats_url"] or "")}
-        attempts = Attempts(store, self._library, services, settings, self._metrics, self._export)
-        worker = Worker(self._seat, store, self._library, attempts, settings, self._metrics)
+        outcomes = Outcomes(store, self._governor, settings, self._metrics, self._export)
+        attempts = Attempts(store, self._programs, services, settings, outcomes)
+        worker = Worker(self._seat, store, self._programs, attempts, settings, self._metrics)
         children = await stack.enter_async_context(AsyncExitStack())
         await children.enter_async_context(
             worker_processes(settings.model_copy(update=for_children), self._children)
@@ -243,8 +245,8 @@ class Service:
     async def _scrape(self) -> bytes:
         others = {}
         try:
-            if self._janitor is not None:
-                await self._janitor.measure()
+            if self._gauges is not None:
+                await self._gauges.measure()
             for seat in self._children:
                 others[seat.rpartition("-")[2]] = await self._store.calls.call(
                     f"metrics.{seat}", {}, 2

@@ -1,6 +1,5 @@
 """Requests from one process to another, over NATS, with errors carried across."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -11,6 +10,7 @@ from nats.aio.subscription import Subscription
 from runner.errors import HookrunnerError, Unavailable, error_named
 from runner.model.text import dumps, loads
 from runner.store.wire import Wire
+from runner.tasks import Tasks, cancel
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ Procedure = Callable[[dict[str, Any], Callable[[Any], Awaitable[None]]], Awaitab
 class Calls:
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     async def call(
         self,
@@ -54,9 +54,7 @@ class Calls:
         """If several processes offer one name, one of them gets each call."""
 
         async def begin(request: Msg) -> None:
-            task = asyncio.create_task(self._answer(procedure, request))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._tasks.start(self._answer(procedure, request))
 
         return await self._wire.client.subscribe(f"hookrunner.calls.{name}", "workers", begin)
 
@@ -77,6 +75,4 @@ class Calls:
             log.warning("An answer could not be sent: %s", error)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel(self._tasks)

@@ -79,7 +79,7 @@ class Catalog:
         self.tokens = self._shelf("token", records.Token)
         self.tenants = self._shelf("tenant", records.TenantOptions)
         self.attachments = self._shelf("attachment", records.Attachment)
-        self.rules = self._shelf("rules", records.Rules)
+        self.rules = self._shelf("rules", records.StoredRules)
         self.keys = self._shelf("key", records.KeyMark)
 
     def _shelf(self, kind: str, model: type[R]) -> Shelf[R]:

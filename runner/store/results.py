@@ -10,7 +10,7 @@ from runner.model.text import dumps, loads
 from runner.store.streams import LOGS, RECORDINGS, RESULTS, prefix
 from runner.store.wire import Message, Wire
 
-EVERY_RESULT, EVERY_LOG = "hooks.results.>", "hooks.logs.>"
+EVERY_RESULT = "hooks.results.>"
 NOTES = "Hookrunner-Attempt"
 
 

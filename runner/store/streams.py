@@ -23,7 +23,7 @@ EVENT_OVERHEAD = 2048
 FEED_LENGTH = 1000
 _SHARES = {EVENTS: 0.4, BODIES: 0.2, RESULTS: 0.15, LOGS: 0.1, RECORDINGS: 0.1, LATER: 0.05}
 _ADJUSTABLE = ("max_bytes", "max_age", "duplicate_window", "max_msgs_per_subject")
-_NANOSECONDS = 10**9
+NANOSECONDS = 10**9
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ def prefix(stream: str) -> str:
 
 
 def _configs(settings: Settings, layout: Layout) -> dict[str, dict[str, Any]]:
-    age = int(settings.retention * _NANOSECONDS)
-    history = {"max_age": age, "duplicate_window": min(age, RESULT_WINDOW * _NANOSECONDS)}
+    age = int(settings.retention * NANOSECONDS)
+    history = {"max_age": age, "duplicate_window": min(age, RESULT_WINDOW * NANOSECONDS)}
     table = {"max_msgs_per_subject": 1, "allow_msg_ttl": True}
     configs: dict[str, dict[str, Any]] = {
-        # No age limit: it would remove events that runs still wait on. The janitor knows which.
+        # No age limit: it would remove events that runs still wait on. Retention knows which.
         EVENTS: {
             "subjects": ["hooks.events.*.>", "hookrunner.events.*.>"],
             "subject_transform": {
@@ -64,7 +64,7 @@ def _configs(settings: Settings, layout: Layout) -> dict[str, dict[str, Any]]:
             # The only part of a tenant's quota that JetStream can hold a direct publisher to.
             "max_msgs_per_subject": max(1, settings.tenant_quota // EVENT_OVERHEAD),
             "discard_new_per_subject": True,
-            "duplicate_window": DUPLICATE_WINDOW * _NANOSECONDS,
+            "duplicate_window": DUPLICATE_WINDOW * NANOSECONDS,
             "metadata": {
                 "format": str(FORMAT),
                 "id": layout.id,

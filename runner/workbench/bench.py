@@ -6,46 +6,34 @@ import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from runner.capabilities.context import Services
+from runner.capabilities.memory import in_memory
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound
 from runner.model.documents import read_text
 from runner.model.events import PLATFORM, Event, is_credential
 from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.text import dumps
-from runner.programs.library import Library
+from runner.programs.stored import Programs
 from runner.sandbox import folders
 from runner.sandbox.job import Files
 from runner.settings import Settings
-from runner.standalone import Extras, Policy, Sandbox
+from runner.standalone.policy import Policy
+from runner.standalone.snippets import HANDLER, SCRIPT, Snippet, Snippets
 from runner.store.connection import Store
-from runner.store.table import MemoryTable
 from runner.workbench import files
 from runner.workbench.policy import inside, network_rules, workspace_of
+from runner.workbench.transfers import hand_over, take_over
 
 TENANT = "_workbench"
 """What rules and tools see. No real tenant can have this name."""
-TRANSFER_SECONDS = 300
 _RUNS_AT_ONCE, _RUNS_IN_A_SANDBOX = 64, 8
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 Send = Callable[[Any], Awaitable[None]]
-
-
-async def hand_over(store: Store, data: bytes) -> str:
-    """Content goes between processes by way of the store, since it may not fit in a message."""
-    name = f"transfers.{secrets.token_hex(12)}"
-    await store.files.put(name, data, TRANSFER_SECONDS)
-    return name
-
-
-async def take_over(store: Store, name: str) -> bytes:
-    data = await store.files.get(name)
-    await store.files.remove(name)
-    return data
 
 
 @dataclass
@@ -61,37 +49,12 @@ class _Place:
                 run.cancel()
 
 
-class _WorkerSandbox(Sandbox):
-    """`runner.Sandbox`, on the worker's own snapshots, connections, tools and rules."""
-
-    def __init__(self, library: Library, services: Services) -> None:
-        super().__init__()
-        self._executor = library.executor
-        self._shared = services
-
-    def _services_for(self, policy: Policy) -> Services:
-        own = replace(self._services, state=MemoryTable(), steps=MemoryTable())
-        shared = self._shared
-        return replace(
-            own, transport=shared.transport, tools=shared.tools, governor=shared.governor
-        )
-
-    async def run(
-        self, policy: Policy, code: str, event: Event | None, iparams: Any, extras: Extras
-    ) -> Outcome:
-        call = "script" if event is None else "handler:handler"
-        event = event or Event(TENANT, "script", PLATFORM, "", new_id("sbx"))
-        env = extras.env or {}
-        hidden = [env[name] for name in env if is_credential(name) or name.upper().endswith("KEY")]
-        return await self._run(policy, code, call, event, iparams, hidden, extras)
-
-
 class Bench:
     def __init__(
-        self, store: Store, library: Library, services: Services, settings: Settings, root: Path
+        self, store: Store, programs: Programs, services: Services, settings: Settings, root: Path
     ) -> None:
-        self._store, self._library, self._settings = store, library, settings
-        self._sandbox = _WorkerSandbox(library, services)
+        self._store, self._programs, self._settings = store, programs, settings
+        self._snippets, self._services = Snippets(programs.executor), services
         self._root, self._quota = str(root.resolve()), settings.sandbox_quota
         self._address = secrets.token_hex(8)
         self._places: dict[str, _Place] = {}
@@ -135,7 +98,7 @@ class Bench:
             case "stop":
                 return place.stop(request.get("execution"))
             case "packages":
-                return bool(await self._library.packages(request["wheels"]))
+                return bool(await self._programs.packages(request["wheels"]))
             case "list":
                 found = await asyncio.to_thread(folders.regular_files, place.folder)
                 listed = dumps(
@@ -204,20 +167,34 @@ class Bench:
     async def _run(
         self, folder: str, request: dict[str, Any], watcher: Callable[[LogEntry], None]
     ) -> Outcome:
-        policy, event = request["policy"], None
+        policy, call = request["policy"], SCRIPT
+        event = Event(TENANT, "script", PLATFORM, "", new_id("sbx"))
         if (about := request["event"]) is not None:
-            event = Event(TENANT, body=await take_over(self._store, about.pop("blob")), **about)
-        packages = await self._library.packages(request["wheels"])
-        tools = None if "tools" in policy["capabilities"] else ()
+            body = await take_over(self._store, about.pop("blob"))
+            event, call = Event(TENANT, body=body, **about), HANDLER
+        packages = await self._programs.packages(request["wheels"])
+        # The worker's own connections, tools and rules, with state that lasts for this run.
+        tools = self._services.tools if "tools" in policy["capabilities"] else {}
+        services = in_memory(self._services.transport, tools)
+        services.governor = self._services.governor
         limits = Policy(
             timeout=request["timeout"], memory=policy["memory"], network=network_rules(policy)
         )
         async with self._slots:
             granted, env = self._grant(folder, policy, request["deletes"])
-            extras = Extras(granted, packages, env, tools, watcher)
-            return await self._sandbox.run(
-                limits, request["code"], event, request["iparams"], extras
+            hidden = [env[x] for x in env if is_credential(x) or x.upper().endswith("KEY")]
+            snippet = Snippet(
+                request["code"],
+                call,
+                event,
+                request["iparams"],
+                hidden,
+                granted,
+                packages,
+                env,
+                watcher,
             )
+            return await self._snippets.run(snippet, limits, services)
 
     async def _log(self, id: str, entry: LogEntry) -> None:
         try:

@@ -3,32 +3,26 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any
 
-from runner.capabilities import http, policy
+from runner.capabilities import policy
 from runner.capabilities.context import Context, Services
 from runner.capabilities.host import RunHost
 from runner.capabilities.recording import Recorder
 from runner.errors import BudgetExceeded, CodeRefused, HookrunnerError, NotFound, Unavailable
-from runner.model.catalog import Version
-from runner.model.events import Event, event_seq_of
-from runner.model.governance import parse_amount
-from runner.model.manifest import RetryPlan
+from runner.model.events import event_seq_of
 from runner.model.outcome import Outcome
-from runner.model.runs import AWAITING, TERMINATED, Logs, Result, outcome_fields, status_after
+from runner.model.runs import AWAITING, TERMINATED
 from runner.programs.iparams import open_iparams
-from runner.programs.library import Library
+from runner.programs.stored import Programs
 from runner.sandbox.job import Interruption, Job, Refusal
 from runner.sandbox.transcript import Transcript
 from runner.settings import Settings
 from runner.store.catalog import ALL
 from runner.store.connection import Store
 from runner.telemetry.context import current_correlation
-from runner.telemetry.export import Export
-from runner.telemetry.metrics import Metrics
 from runner.telemetry.spans import Span, messaging, span, wanted_trace_id
+from runner.worker.attempt import Attempt
+from runner.worker.outcomes import Outcomes
 from runner.worker.partition import Partition
 from runner.worker.scheduler import Slot
 
@@ -39,38 +33,17 @@ _CONSUME = messaging("process", "hooks.events.{tenant}.{type}")
 _PUBLISH = messaging("send", "hooks.results.{tenant}.{app}.{status}")
 
 
-@dataclass(slots=True)
-class _Attempt:
-    slot: Slot
-    partition: Partition
-    event: Event
-    started: float = field(default_factory=time.time)
-    version: Version | None = None
-    job: Job | None = None
-    host: RunHost | None = None
-    budgets: list[str] = field(default_factory=list)
-    start_is_written: bool = False
-
-    async def before_call(self, reaches_outside: bool) -> None:
-        """Nothing happens without the lease, and nothing outside that a crash would not count."""
-        if reaches_outside and not self.start_is_written:
-            await self.partition.ledger.flush()
-            self.start_is_written = True
-        await self.partition.ledger.hold()
-
-
 class Attempts:
     def __init__(
         self,
         store: Store,
-        library: Library,
+        programs: Programs,
         services: Services,
         settings: Settings,
-        metrics: Metrics,
-        export: Export,
+        outcomes: Outcomes,
     ) -> None:
-        self._store, self._library, self._services = store, library, services
-        self._settings, self._metrics, self._export = settings, metrics, export
+        self._store, self._programs, self._services = store, programs, services
+        self._settings, self._outcomes = settings, outcomes
 
     async def make(self, slot: Slot, partition: Partition) -> None:
         """Ends with the run settled or postponed, whatever goes wrong."""
@@ -87,7 +60,7 @@ class Attempts:
                 return
             current_correlation.set(event.correlation_id)
             wanted_trace_id.set(event.trace_id)
-            await self._consume(_Attempt(slot, partition, event))
+            await self._consume(Attempt(slot, partition, event))
         except Exception as error:
             if not isinstance(error, Unavailable):
                 log.exception("An attempt of %s could not be made.", run.id)
@@ -96,7 +69,7 @@ class Attempts:
         finally:
             partition.slots.discard(slot)
 
-    async def _consume(self, attempt: _Attempt) -> None:
+    async def _consume(self, attempt: Attempt) -> None:
         run, event = attempt.slot.run, attempt.event
         if run.status == AWAITING and await self._still_waits(attempt):
             return
@@ -109,9 +82,9 @@ class Attempts:
                 consuming.fail(outcome.error.kind, outcome.error.message)
             with span("publish hooks.results", "producer") as publishing:
                 publishing.set(_PUBLISH)
-                await self._record(attempt, outcome, waited, publishing.traceparent)
+                await self._outcomes.record(attempt, outcome, waited, publishing.traceparent)
 
-    async def _still_waits(self, attempt: _Attempt) -> bool:
+    async def _still_waits(self, attempt: Attempt) -> bool:
         """A decision wakes the run. This look is for expiry, and for a wake-up that was lost."""
         run = attempt.slot.run
         approval = await self._services.governor.approvals.get(run.approval or "")
@@ -123,7 +96,7 @@ class Attempts:
         attempt.partition.postpone(run, run.due)
         return True
 
-    async def _outcome(self, attempt: _Attempt) -> Outcome:
+    async def _outcome(self, attempt: Attempt) -> Outcome:
         slot = attempt.slot
         slot.executing = True
         try:
@@ -155,7 +128,7 @@ class Attempts:
         finally:
             slot.executing = False
 
-    async def _load(self, attempt: _Attempt) -> Job:
+    async def _load(self, attempt: Attempt) -> Job:
         run, catalog, settings = attempt.slot.run, self._store.catalog, self._settings
         installation = catalog.installations.get(run.tenant, run.app)
         version = attempt.version = installation and catalog.version_for(installation)
@@ -194,18 +167,16 @@ class Attempts:
         recorded = manifest.record and (options is None or options.record)
         recorder = Recorder(iparams.hidden) if recorded else None
         attempt.host = RunHost(context, recorder, attempt.before_call)
-        program, meta = await self._library.program(version), event.meta(run.id, run.attempt)
+        program, meta = await self._programs.get(version), event.meta(run.id, run.attempt)
         job = Job.for_event(
             program, subscription.call, manifest.limits, event, iparams.values, meta
         )
-        job.timeout, job.memory = (
-            min(job.timeout, settings.max_timeout),
-            min(job.memory, settings.max_memory),
-        )
+        job.timeout = min(job.timeout, settings.max_timeout)
+        job.memory = min(job.memory, settings.max_memory)
         job.background = not attempt.slot.quiet
         return job
 
-    async def _check_approval(self, attempt: _Attempt) -> None:
+    async def _check_approval(self, attempt: Attempt) -> None:
         if attempt.slot.run.status == AWAITING:
             approval = await self._services.governor.approvals.get(attempt.slot.run.approval or "")
             if approval is None or approval.status != "approved":
@@ -213,7 +184,7 @@ class Attempts:
                 note = f" {approval.note}" if approval and approval.note else ""
                 raise Interruption("policy", f"The approval that it waited for was {status}.{note}")
 
-    async def _check(self, attempt: _Attempt) -> None:
+    async def _check(self, attempt: Attempt) -> None:
         """With no rule and no budget, this asks the store nothing."""
         assert attempt.host is not None and attempt.version is not None
         event, governor = attempt.event, self._services.governor
@@ -230,7 +201,7 @@ class Attempts:
         except BudgetExceeded as error:
             raise Interruption("budget", error.message) from None
 
-    async def _execute(self, attempt: _Attempt, job: Job) -> Outcome:
+    async def _execute(self, attempt: Attempt, job: Job) -> Outcome:
         assert attempt.host is not None
         slot, partition = attempt.slot, attempt.partition
         slot.run.status, slot.run.due = "running", None
@@ -240,87 +211,12 @@ class Attempts:
         await attempt.before_call(careful)
         attempt.job, attempt.started = job, time.time()
         transcript = attempt.host.context.transcript
-        return await self._library.executor.run(
-            job, attempt.host, transcript, lambda started: setattr(slot, "attempt", started)
+        return await self._programs.executor.run(
+            job, attempt.host, transcript, lambda started: setattr(slot, "supervisor", started)
         )
 
-    async def _record(
-        self, attempt: _Attempt, outcome: Outcome, waited: float, traceparent: str
-    ) -> None:
-        run, version = attempt.slot.run, attempt.version
-        plan = version.manifest.retry if version else RetryPlan()
-        status = status_after(outcome, attempts_left=run.attempt < plan.attempts)
-        fields = outcome_fields(outcome, attempt.started)
-        if status == "retrying":
-            due = time.time() + plan.delay(run.attempt, outcome.retry_after)
-            fields["next_attempt_at"] = datetime.fromtimestamp(due, UTC)
-        elif status == AWAITING and attempt.host is not None:
-            fields["approval_id"] = attempt.host.context.approval
-        number = version.number if version else None
-        result = Result.of(
-            attempt.event, run.id, run.app, status, version=number, attempt=run.attempt, **fields
-        )
-        notes: dict[str, Any] = {"wait_ms": round(waited * 1000, 1)}
-        while True:
-            await attempt.partition.ledger.hold()
-            try:
-                await self._store_details(attempt, outcome, notes)
-                break
-            except Unavailable:
-                await asyncio.sleep(0.25)
-        await attempt.partition.settle(run, result, notes, traceparent)
-        self._report(result, outcome, waited)
 
-    async def _store_details(
-        self, attempt: _Attempt, outcome: Outcome, notes: dict[str, Any]
-    ) -> None:
-        """Before the result, so that whoever sees the result finds these. Safe to repeat."""
-        run, job, host, results = attempt.slot.run, attempt.job, attempt.host, self._store.results
-        if job is None or host is None:
-            return
-        notes |= {"seed": job.seed, "calls": host.calls}
-        if (outcome.logs or outcome.dropped) and "logs" not in notes:
-            logs = Logs.model_construct(
-                run_id=run.id,
-                correlation_id=attempt.event.correlation_id,
-                tenant=run.tenant,
-                app=run.app,
-                attempt=run.attempt,
-                entries=outcome.logs,
-                dropped=outcome.dropped,
-            )
-            notes["logs"] = await results.publish_logs(logs, job.seed[:8])
-        if host.calls and host.recorder is not None and "recording" not in notes:
-            error = outcome.error and outcome.error.model_dump()
-            recording = host.recorder.finish(host.context.transcript.masker, error)
-            notes["recording"] = await results.publish_recording(run.tenant, recording)
-        if attempt.budgets:
-            prices = self._settings
-            cost = (
-                prices.price_per_run
-                + prices.price_per_cpu_second * parse_amount(outcome.cpu_ms) / 1000
-                + prices.price_per_http_call * host.context.counts.get(http.CALLS, 0)
-            )
-            if cost:
-                await self._services.governor.budgets.charge(
-                    attempt.budgets, parse_amount(cost), job.seed
-                )
-
-    def _report(self, result: Result, outcome: Outcome, waited: float) -> None:
-        kind = result.error.kind if result.error else ""
-        self._metrics.record("attempts", 1, result.status, kind)
-        self._metrics.record("attempt_duration_seconds", outcome.duration_ms / 1000)
-        self._metrics.record("queue_wait_seconds", waited)
-        level = logging.DEBUG if result.success else logging.INFO
-        if outcome.logs or log.isEnabledFor(level):
-            about = result.model_dump(
-                include={"run_id", "correlation_id", "tenant", "app", "attempt"}
-            )
-            self._export.handler_logs(outcome.logs, about)
-            log.log(level, "Run %s%s.", result.status, f" ({kind})" if kind else "", extra=about)
-
-
-def _describe(consuming: Span, attempt: _Attempt) -> None:
+def _describe(consuming: Span, attempt: Attempt) -> None:
     if consuming.traceparent:
         run, event = attempt.slot.run, attempt.event
         consuming.set(_CONSUME)

@@ -1,4 +1,4 @@
-"""FastStream subscribers: one for each partition's events, and one for delayed events."""
+"""Reads one partition's events."""
 
 import asyncio
 import logging
@@ -7,70 +7,20 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from faststream import AckPolicy
-from faststream.nats import JStream, PullSub
 from nats.aio.msg import Msg
 
 from runner.errors import HookrunnerError, NotFound
 from runner.pulse import until_pulse
 from runner.store import events
 from runner.store.connection import Store
-from runner.store.pull import Pull
-from runner.store.streams import EVENTS, LATER
+from runner.store.streams import EVENTS, NANOSECONDS
 from runner.store.wire import INBOX, Message, from_delivery
+from runner.worker.subscribers import BATCH, WATCH_SECONDS, subscribe, unsubscribe
 
 log = logging.getLogger(__name__)
 
-_BATCH = 64
 _MAX_UNACKNOWLEDGED = 4096
-_WATCH_SECONDS = 5
 _FAR_BEHIND = 500
-_NANOSECONDS = 10**9
-
-
-async def _subscribe(
-    store: Store,
-    stream: str,
-    config: dict[str, Any],
-    receive: Callable[[list[Msg]], Awaitable[None]],
-) -> Any:
-    name = config["durable_name"]
-    await store.wire.api(
-        f"CONSUMER.CREATE.{stream}.{name}", {"stream_name": stream, "config": config}
-    )
-
-    async def raw(message: Any) -> Any:
-        return message.raw_message
-
-    subscriber: Any = store.broker.subscriber(
-        config["filter_subject"],
-        stream=JStream(stream, declare=False),
-        durable=name,
-        pull_sub=PullSub(_BATCH, _WATCH_SECONDS, batch=True),
-        inbox_prefix=f"{INBOX}.".encode(),
-        ack_policy=AckPolicy.MANUAL,
-        no_reply=True,
-        decoder=raw,
-        persistent=False,
-    )
-    subscriber(receive)
-    pull = Pull(store.wire, stream, name)
-    await pull.subscribe()
-    try:
-        await subscriber.start()
-    except BaseException:
-        await pull.unsubscribe()
-        raise
-    unused, subscriber.subscription = subscriber.subscription, pull  # before its first fetch
-    await unused.unsubscribe()
-    return subscriber
-
-
-async def _unsubscribe(subscriber: Any) -> None:
-    try:
-        await subscriber.stop()
-    except Exception as error:  # the connection may be gone
-        log.debug("A subscriber did not stop cleanly: %s", error)
 
 
 class EventFeed:
@@ -108,7 +58,7 @@ class EventFeed:
         async def receive(delivery: list[Msg]) -> None:
             arrived.extend(delivery)
             has_arrived.set()
-            if len(arrived) > _BATCH:
+            if len(arrived) > BATCH:
                 has_room.clear()
                 await has_room.wait()
 
@@ -118,13 +68,13 @@ class EventFeed:
             "deliver_policy": "by_start_sequence",
             "opt_start_seq": cursor() + 1,
             "ack_policy": "all",
-            "ack_wait": 10 * _NANOSECONDS,
+            "ack_wait": 10 * NANOSECONDS,
             "max_ack_pending": _MAX_UNACKNOWLEDGED,
-            "inactive_threshold": 30 * _NANOSECONDS,
+            "inactive_threshold": 30 * NANOSECONDS,
             "mem_storage": True,
             "num_replicas": 1,
         }
-        subscriber = await _subscribe(self._store, EVENTS, config, receive)
+        subscriber = await subscribe(self._store, EVENTS, config, receive)
         self._receipts.clear()
         delivered = 0
         beside: asyncio.Task[None] | None = None
@@ -153,7 +103,7 @@ class EventFeed:
                 beside.cancel()
             arrived.clear()
             has_room.set()
-            await _unsubscribe(subscriber)
+            await unsubscribe(subscriber)
             try:
                 await self._store.wire.tell(
                     f"$JS.API.CONSUMER.DELETE.{EVENTS}.{name}", reply=f"{INBOX}.none"
@@ -165,7 +115,7 @@ class EventFeed:
         """A consumer that has vanished, or lost its last deliveries, looks like a quiet one."""
         while not has_arrived.is_set():
             try:
-                async with asyncio.timeout(_WATCH_SECONDS - 1 + until_pulse(1)):
+                async with asyncio.timeout(WATCH_SECONDS - 1 + until_pulse(1)):
                     await has_arrived.wait()
             except TimeoutError:
                 info = await self._store.wire.api(f"CONSUMER.INFO.{EVENTS}.{name}")
@@ -185,29 +135,3 @@ class EventFeed:
                 await self._store.wire.tell(reply)
         except HookrunnerError:
             pass  # those events come again, and are skipped
-
-
-async def follow_delayed(store: Store) -> None:
-    """Store each delayed event when JetStream hands it back. Any worker may."""
-
-    async def store_one(raw: Msg) -> None:
-        try:
-            await store.events.append_due(from_delivery(raw)[0])
-            await raw.ack()
-        except HookrunnerError as error:
-            log.warning("A delayed event could not be stored yet: %s", error)
-
-    async def receive(delivery: list[Msg]) -> None:
-        await asyncio.gather(*map(store_one, delivery))
-
-    config = {
-        "durable_name": "due",
-        "filter_subject": f"{events.DUE}.*",
-        "ack_policy": "explicit",
-        "ack_wait": 10 * _NANOSECONDS,
-    }
-    subscriber = await _subscribe(store, LATER, config, receive)
-    try:
-        await asyncio.Future()
-    finally:
-        await _unsubscribe(subscriber)

@@ -15,13 +15,13 @@ from runner.store.connection import Store
 from runner.store.journal import Checkpoint, Journal
 from runner.store.streams import EVENTS, RESULT_WINDOW
 from runner.store.wire import Message
+from runner.tasks import cancel
 from runner.telemetry.metrics import Metrics
 from runner.worker.consumer import EventFeed
 from runner.worker.dispatch import runs_for
 from runner.worker.ledger import Ledger
 from runner.worker.overtaking import Overtaking
 from runner.worker.scheduler import Scheduler, Slot
-from runner.worker.tasks import cancel
 
 log = logging.getLogger(__name__)
 

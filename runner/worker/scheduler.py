@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.model.runs import AWAITING, PendingRun
-from runner.sandbox.attempt import Attempt
+from runner.sandbox.supervisor import Supervisor
 from runner.worker.backlog import Backlog, lane_of
 
 QUIET_RUNS = 4
@@ -32,13 +32,13 @@ class Slot:
     quiet: bool
     began: float
     task: "asyncio.Task[None] | None" = None
-    attempt: Attempt | None = None
+    supervisor: Supervisor | None = None
     executing: bool = False
     """Whether cancelling the task only stops the handler, and cuts no publish short."""
     terminate: bool = False
 
     def wants_cpu(self) -> bool:
-        return self.attempt is None or self.attempt.wants_cpu()
+        return self.supervisor is None or self.supervisor.wants_cpu()
 
 
 @dataclass(slots=True, eq=False)
@@ -183,7 +183,7 @@ class Scheduler:
             hot = slot.wants_cpu()
             if not hot or age > _STARTING_SECONDS:
                 self._starting[slot.quiet].discard(slot)
-                if hot and slot.attempt is not None:
+                if hot and slot.supervisor is not None:
                     self._spinning.add(slot)
         self._pump()
 

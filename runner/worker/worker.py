@@ -5,29 +5,27 @@ import logging
 import time
 from typing import Any
 
-from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from runner.errors import HookrunnerError, Outdated, Unavailable
-from runner.programs.library import Library
+from runner.programs.stored import Programs
 from runner.pulse import until_pulse
 from runner.settings import Settings, cores
 from runner.store.connection import Store
-from runner.store.journal import Journal
+from runner.store.journal import Checkpoint, Journal
+from runner.tasks import cancel
 from runner.telemetry.metrics import Metrics
 from runner.worker.attempts import Attempts
 from runner.worker.backlog import lane_of
-from runner.worker.consumer import follow_delayed
+from runner.worker.delayed import follow_delayed
 from runner.worker.ledger import LEASE_SECONDS
 from runner.worker.partition import Partition, ResultsMark
+from runner.worker.peers import Peers
 from runner.worker.scheduler import Scheduler, Slot
-from runner.worker.tasks import cancel
 
 log = logging.getLogger(__name__)
 
-_PRESENCE = "hookrunner.notices.workers"
 _BEAT_SECONDS = 1.0
-_DOUBT_SECONDS, _SILENCE_SECONDS = 1.5, 4.0
 
 
 class Worker:
@@ -37,21 +35,21 @@ class Worker:
         self,
         seat: str,
         store: Store,
-        library: Library,
+        programs: Programs,
         attempts: Attempts,
         settings: Settings,
         metrics: Metrics,
     ) -> None:
-        self._seat, self._store, self._library, self._attempts = seat, store, library, attempts
+        self._seat, self._store, self._programs, self._attempts = seat, store, programs, attempts
         self._settings, self._metrics = settings, metrics
         self._scheduler = Scheduler(settings.max_processes, cores(), self._room, self._work)
         self._mark = ResultsMark()
         self._partitions: dict[int, Partition] = {}
         self._offers: dict[int, Subscription] = {}
         self._leaving: dict[int, asyncio.Task[None]] = {}
-        self._peers: dict[str, float] = {}
         self._standing: dict[int, tuple[int, float]] = {}
         self._changed = asyncio.Event()
+        self._peers = Peers(seat, store.wire, self._changed.set)
         self._stopping = False
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -59,24 +57,13 @@ class Worker:
         catalog = self._store.catalog
         catalog.installations.watchers.append(self._on_installation)
         catalog.apps.watchers.append(self._on_app)
-        self._presence = await self._store.wire.client.subscribe(_PRESENCE, cb=self._on_peer)
-        self._warm_offer = await self._store.calls.offer("warm", self._warm)
-        await self._store.wire.tell(_PRESENCE, f"joins {self._seat}".encode())
-        await self._store.wire.client.flush()
-        await asyncio.sleep(0.02)  # for the others' answers
+        await self._store.calls.offer("warm", self._warm)
+        await self._peers.join()
         await self._balance()
         self._tasks = [
             asyncio.create_task(self._keep_balance()),
-            asyncio.create_task(self._delayed()),
+            asyncio.create_task(follow_delayed(self._store)),
         ]
-
-    async def _delayed(self) -> None:
-        while True:
-            try:
-                await follow_delayed(self._store)
-            except Exception as error:
-                log.debug("Delayed events cannot be read yet: %r", error)
-                await asyncio.sleep(1)
 
     def _partition_of(self, tenant: str) -> Partition | None:
         return self._partitions.get(self._store.layout.partition_of(tenant))
@@ -109,32 +96,13 @@ class Worker:
     def _on_app(self, _: str, name: str) -> None:
         catalog = self._store.catalog
         if (app := catalog.app(name)) and (version := catalog.versions.get(name, app.live)):
-            self._library.warm_soon(version)
+            self._programs.warm_soon(version)
         self._scheduler.reconsider()
 
     async def _warm(self, request: dict[str, Any], _: object) -> None:
         await self._store.catalog.sync()
         if version := self._store.catalog.versions.get(request["app"], request["version"]):
-            await self._library.warm(version)
-
-    async def _on_peer(self, message: Msg) -> None:
-        news, _, seat = message.data.decode().partition(" ")
-        if seat == self._seat:
-            return
-        if news != "beats" or seat not in self._peers:
-            self._changed.set()
-        if news == "leaves":
-            self._peers.pop(seat, None)
-        else:
-            self._peers[seat] = time.monotonic()
-        if news == "joins":
-            await self._say("beats")
-
-    async def _say(self, news: str) -> None:
-        try:
-            await self._store.wire.tell(_PRESENCE, f"{news} {self._seat}".encode())
-        except Unavailable:
-            pass
+            await self._programs.warm(version)
 
     async def _keep_balance(self) -> None:
         while True:
@@ -144,7 +112,7 @@ class Worker:
             except TimeoutError:
                 pass
             self._changed.clear()
-            await self._say("beats")
+            await self._peers.say("beats")
             try:
                 await self._balance()
             except HookrunnerError as error:
@@ -152,13 +120,6 @@ class Worker:
                 log.debug("The partitions cannot be looked at: %s", error)
             except Exception:
                 log.exception("The partitions could not be shared out.")
-
-    def _share(self) -> int:
-        heard = time.monotonic() - _SILENCE_SECONDS
-        self._peers = {seat: at for seat, at in self._peers.items() if at > heard}
-        seats = sorted([self._seat, *self._peers])
-        each, extra = divmod(self._store.layout.partitions, len(seats))
-        return each + (seats.index(self._seat) < extra)
 
     async def _balance(self) -> None:
         """Who holds what is only a matter of load. The journal alone keeps two workers apart."""
@@ -168,14 +129,12 @@ class Worker:
         self._mark.seq = max(self._mark.seq, await self._store.results.last_seq())
         await self._store.catalog.sync()
         kept = [each for number, each in self._partitions.items() if number not in self._leaving]
-        share = self._share()
+        share = self._peers.share_of(self._store.layout.partitions)
         movable = [each for each in kept if each.longest_run < self._settings.drain_timeout]
         movable.sort(key=lambda each: (each.longest_run, len(each.slots)))
         for partition in movable[: max(0, len(kept) - share)]:
             self._leaving[partition.number] = asyncio.create_task(self._move(partition))
-        # A peer that has missed a beat may be dead, so start timing its leases.
-        doubt = any(time.monotonic() - at > _DOUBT_SECONDS for at in self._peers.values())
-        if len(kept) < share or doubt:
+        if len(kept) < share or self._peers.in_doubt:  # in doubt, start timing the leases
             others = [x for x in range(self._store.layout.partitions) if x not in self._partitions]
             free = [x for x in await asyncio.gather(*map(self._if_free, others)) if x is not None]
             free.sort(key=lambda each: each[1].seat != self._seat)
@@ -184,7 +143,7 @@ class Worker:
         self._metrics.record("partitions", len(self._partitions))
         self._metrics.record("running", len(self._scheduler.active))
 
-    async def _if_free(self, number: int) -> tuple[int, Any, int] | None:
+    async def _if_free(self, number: int) -> tuple[int, Checkpoint, int] | None:
         checkpoint, seq = await Journal(self._store.wire, number).last()
         if self._standing.get(number, (None,))[0] != seq:
             self._standing[number] = (seq, time.monotonic())
@@ -193,7 +152,7 @@ class Worker:
             return number, checkpoint, seq
         return None
 
-    async def _claim(self, number: int, previous: Any, seq: int) -> None:
+    async def _claim(self, number: int, previous: Checkpoint, seq: int) -> None:
         if not seq:
             previous.results = self._mark.seq
         partition = Partition(number, self._store, self._scheduler, self._mark, self._metrics)
@@ -229,7 +188,7 @@ class Worker:
         try:
             if await partition.drain(self._settings.drain_timeout):
                 await self._leave(partition, self._settings.drain_timeout)
-                await self._say("frees")
+                await self._peers.say("frees")
             elif not self._stopping:
                 partition.reopen()
         finally:
@@ -252,7 +211,7 @@ class Worker:
         for partition in self._partitions.values():
             partition.open = False
         await cancel(self._tasks)
-        await self._say("leaves")
+        await self._peers.say("leaves")
         deadline = time.monotonic() + self._settings.drain_timeout
 
         async def leave(partition: Partition) -> None:
@@ -262,7 +221,7 @@ class Worker:
                 await self._leave(partition, max(0, deadline - time.monotonic()))
 
         await asyncio.gather(*map(leave, list(self._partitions.values())))
-        await self._say("leaves")
+        await self._peers.say("leaves")
         self._store.catalog.installations.watchers.clear()
         self._store.catalog.apps.watchers.clear()
         self._scheduler.close()

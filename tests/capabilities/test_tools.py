@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from runner import Policy, Sandbox
-from runner.capabilities.tools import load_tools
+from runner.capabilities.toolbox import load_tools
 from runner.errors import InvalidInput, SetupError
 from tests.harness import Server
 

@@ -7,13 +7,8 @@ from hypothesis import strategies as st
 
 from runner.guest.body import FORM
 from runner.guest.exceptions import EventError
-from runner.model.events import (
-    Event,
-    check_nesting,
-    event_seq_of,
-    valid_traceparent,
-    without_credentials,
-)
+from runner.model.events import Event, event_seq_of, valid_traceparent, without_credentials
+from runner.model.nesting import check_nesting
 
 tricky = st.text('[]{}"\\%5B≛', max_size=6)
 values = st.recursive(tricky, lambda x: st.lists(x) | st.dictionaries(tricky, x), max_leaves=12)

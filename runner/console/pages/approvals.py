@@ -20,24 +20,24 @@ section = Section(
 @section.get("/approvals")
 async def list_approvals(visit: Visit) -> Response:
     status = visit.query("status") or "pending"
-    page = await visit.do.governance.approvals(visit.actor, status, PAGE_SIZE, visit.cursor)
+    page = await visit.do.approvals.page(visit.actor, status, PAGE_SIZE, visit.cursor)
     return visit.show("approvals", page=page, status=status, statuses=get_args(ApprovalStatus))
 
 
 @section.get("/approvals/{id}")
 async def show_approval(visit: Visit) -> Response:
-    approval = await visit.do.governance.approval(visit.actor, visit.path("id"))
+    approval = await visit.do.approvals.get(visit.actor, visit.path("id"))
     return visit.show("approval", approval=approval)
 
 
 @section.post("/approvals/{id}", again=show_approval)
 async def decide(visit: Visit) -> Response:
     approved, note = visit.field("decision") == "approve", visit.filled(Decide, "note").note
-    approval = await visit.do.governance.decide(visit.actor, visit.path("id"), approved, note)
+    approval = await visit.do.approvals.decide(visit.actor, visit.path("id"), approved, note)
     return visit.go(f"/approvals/{approval.id}", "Approved." if approved else "Denied.")
 
 
 @section.get("/approvals/{id}/arguments")
 async def download_arguments(visit: Visit) -> Response:
-    approval = await visit.do.governance.approval(visit.actor, visit.path("id"))
+    approval = await visit.do.approvals.get(visit.actor, visit.path("id"))
     return download(dumps(approval.context, indent=2), "arguments.json")

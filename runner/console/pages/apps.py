@@ -37,5 +37,5 @@ async def show_app(visit: Visit) -> Response:
 @section.post("/apps/{name}/rollback", again=show_app)
 async def roll_back(visit: Visit) -> Response:
     request = visit.filled(Rollback, "version")
-    done = await visit.do.apps.rollback(visit.actor, visit.path("name"), request)
+    done = await visit.do.deploys.rollback(visit.actor, visit.path("name"), request)
     return visit.go(f"/apps/{done.app}", f"Version {done.version} is live.")

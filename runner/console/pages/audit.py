@@ -15,5 +15,5 @@ section = Section(
 
 @section.get("/audit")
 async def list_entries(visit: Visit) -> Response:
-    page = await visit.do.tokens.audit(visit.actor, visit.query("tenant"), PAGE_SIZE, visit.cursor)
+    page = await visit.do.audit.page(visit.actor, visit.query("tenant"), PAGE_SIZE, visit.cursor)
     return visit.show("audit", page=page)

@@ -13,18 +13,18 @@ section = Section(
 
 @section.get("/budgets")
 async def list_budgets(visit: Visit) -> Response:
-    page = await visit.do.governance.budgets(visit.actor, PAGE_SIZE, visit.cursor)
+    page = await visit.do.budgets.page(visit.actor, PAGE_SIZE, visit.cursor)
     return visit.show("budgets", page=page)
 
 
 @section.post("/budgets", again=list_budgets)
 async def put_budget(visit: Visit) -> Response:
     request = visit.filled(PutBudget, "limit", "tenant", "app", "period")
-    budget = await visit.do.governance.put_budget(visit.actor, visit.form.get("id", ""), request)
+    budget = await visit.do.budgets.put(visit.actor, visit.form.get("id", ""), request)
     return visit.go("/budgets", f"The limit of {budget.id} is {budget.limit:,f}.")
 
 
 @section.post("/budgets/delete")
 async def delete_budget(visit: Visit) -> Response:
-    await visit.do.governance.delete_budget(visit.actor, visit.form.get("id", ""))
+    await visit.do.budgets.delete(visit.actor, visit.form.get("id", ""))
     return visit.go("/budgets", "The budget was deleted.")

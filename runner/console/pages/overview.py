@@ -16,7 +16,7 @@ RANGES = {"1h": 3600, "6h": 6 * 3600, "24h": 86400, "7d": 7 * 86400}
 @section.get("/")
 async def show_overview(visit: Visit) -> Response:
     chosen = next((name for name in RANGES if name == visit.query("range")), "1h")
-    overview = await visit.do.history.overview(visit.actor, RANGES[chosen])
+    overview = await visit.do.overviews.get(visit.actor, RANGES[chosen])
     points = overview.points
     attempts = sum(point.attempts for point in points)
     duration = sum((point.mean_duration_ms or 0) * point.attempts for point in points)

@@ -6,6 +6,7 @@ import math
 import time
 from typing import Any
 
+from runner.guest.exceptions import Ending
 from runner.model.outcome import MAX_LOG_BYTES, MAX_LOG_ENTRIES, MAX_RESULT_BYTES, Fault, Outcome
 from runner.model.text import dumps, loads
 from runner.model.units import show_duration, show_size
@@ -23,8 +24,7 @@ _PROMPT_SECONDS = 0.05  # a run that takes longer gives way to those that have j
 _MAX_FRAMES = 400_000
 _MAX_FRAME_BYTES = 128 << 20
 _MAX_UNREAD_BYTES = 64 << 20
-_GUEST_KINDS = {"runtime", "retry", "fail", "security", "memory", "output", "event", "policy"}
-_GUEST_KINDS |= {"budget", "internal"}
+_GUEST_KINDS = {"runtime", "memory", *(each.kind for each in Ending.__subclasses__())}
 _GARBLED = "The sandbox sent something that is not a valid frame, and was stopped."
 _CRASHED = "The sandbox's process ended without a result. It crashed, or the system killed it."
 
@@ -58,7 +58,7 @@ def describe(job: Job) -> dict[str, Any]:
     return message
 
 
-class Attempt:
+class Supervisor:
     def __init__(self, job: Job, host: Host | None, transcript: Transcript) -> None:
         self.attachment = b""
         self._job, self._host, self._transcript = job, host, transcript
@@ -117,10 +117,11 @@ class Attempt:
         return bool(cpu and self._fork and self._fork.cpu_seconds() >= cpu * 0.98)
 
     def _time_out(self) -> None:
-        if self._job.cpu and self._out_of_cpu():
-            limit = f"CPU time limit of {show_duration(self._job.cpu)} (limits.cpu)"
+        job = self._job
+        if job.cpu and self._out_of_cpu():
+            limit = f"CPU time limit of {show_duration(job.cpu)} ({job.limits_at}cpu)"
         else:
-            limit = f"time limit of {show_duration(self._job.timeout)} (limits.timeout)"
+            limit = f"time limit of {show_duration(job.timeout)} ({job.limits_at}timeout)"
         self._fail("timeout", f"The run was stopped at its {limit}.", exit_code=124)
 
     def _end(self, outcome: Outcome) -> None:
@@ -201,7 +202,9 @@ class Attempt:
             return
         if kind == "memory":
             limit = show_size(self._job.memory)
-            message = f"The run went over its memory limit of {limit} (limits.memory)."
+            message = (
+                f"The run went over its memory limit of {limit} ({self._job.limits_at}memory)."
+            )
         after = None if error.get("after") is None else max(0.0, float(error["after"]))
         if after == math.inf:
             raise ValueError("an endless delay")

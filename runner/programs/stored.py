@@ -20,6 +20,7 @@ from runner.programs.packages import PackageFolders, Wheels, resolve
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Packages, Program
 from runner.store.connection import Store
+from runner.tasks import Tasks, cancel
 
 log = logging.getLogger(__name__)
 
@@ -39,22 +40,21 @@ def _wheel_blob(wheel: str) -> str:
     return f"wheels.{digest(wheel)}"
 
 
-class Library:
+class Programs:
     def __init__(self, store: Store, executor: Executor, folder: Path, allowed: list[str]) -> None:
         self.executor = executor
         self._store, self._allowed = store, allowed
         self._folders = PackageFolders(folder)
-        self._programs: dict[str, Program] = {}
+        self._cached: dict[str, Program] = {}
         self._loading: dict[str, asyncio.Task[Program]] = {}
-        self._warming: set[asyncio.Task[None]] = set()
+        self._warming = Tasks()
         self._size = 0
 
     async def store_wheels(self, requirements: list[str]) -> list[str]:
         """Resolve once. Every worker then unpacks these very files, and needs no index."""
         names = []
-        for file, content in (
-            await resolve(requirements, self._allowed) if requirements else {}
-        ).items():
+        wheels = await resolve(requirements, self._allowed) if requirements else {}
+        for file, content in wheels.items():
             names.append(f"{hashlib.sha256(content).hexdigest()}/{file}")
             if not (await self._store.records.get(_wheel_blob(names[-1])))[0]:
                 blob = f"wheels.{secrets.token_hex(12)}"
@@ -104,9 +104,9 @@ class Library:
     async def files(self, version: Version) -> dict[str, str]:
         return dict((await self._content(version))["files"])
 
-    async def program(self, version: Version) -> Program:
-        if (program := self._programs.pop(version.bundle, None)) is not None:
-            self._programs[version.bundle] = program
+    async def get(self, version: Version) -> Program:
+        if (program := self._cached.pop(version.bundle, None)) is not None:
+            self._cached[version.bundle] = program
             return program
         if version.bundle not in self._loading:
             task = self._loading[version.bundle] = asyncio.create_task(self._load(version))
@@ -126,25 +126,20 @@ class Library:
         return program
 
     def _keep(self, name: str, program: Program) -> None:
-        self._programs[name] = program
+        self._cached[name] = program
         self._size += len(program.code)
         while self._size > _CACHE_BYTES:
-            self._size -= len(self._programs.pop(next(iter(self._programs))).code)
+            self._size -= len(self._cached.pop(next(iter(self._cached))).code)
 
     async def warm(self, version: Version) -> None:
         try:
-            await self.executor.snapshots.warm((await self.program(version)).recipe)
+            await self.executor.snapshots.warm((await self.get(version)).recipe)
         except HookrunnerError as error:
             log.warning("%s v%d could not be made ready: %s", version.app, version.number, error)
 
     def warm_soon(self, version: Version) -> None:
-        task = asyncio.create_task(self.warm(version))
-        self._warming.add(task)
-        task.add_done_callback(self._warming.discard)
+        self._warming.start(self.warm(version))
 
     async def close(self) -> None:
-        tasks = [*self._warming, *self._loading.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel([*self._warming, *self._loading.values()])
         await self.executor.snapshots.close()

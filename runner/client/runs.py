@@ -1,0 +1,122 @@
+"""The calls about events, runs, logs and traces."""
+
+from datetime import datetime
+from typing import Any
+
+from runner.client.calls import Call, call, endpoint, raw
+from runner.model import views
+from runner.model.base import Page
+from runner.model.fixtures import Fixture
+from runner.model.runs import Logs, Result
+from runner.model.text import dumps
+
+
+class RunEndpoints:
+    @endpoint
+    def send(
+        self,
+        tenant: str,
+        type: str,
+        event: Any,
+        *,
+        event_id: str | None = None,
+        correlation_id: str | None = None,
+        content_type: str = "application/json",
+        traceparent: str | None = None,
+    ) -> Call[views.Accepted]:
+        """`event` is JSON values, or the body's bytes. One `event_id` runs once."""
+        return call(views.Accepted, "POST", "/tenants/{}/events/{}", tenant, type).carrying(
+            event if isinstance(event, bytes) else dumps(event),
+            content_type,
+            idempotency_key=event_id,
+            x_correlation_id=correlation_id,
+            traceparent=traceparent,
+        )
+
+    @endpoint
+    def events(
+        self, *, tenant: str | None = None, limit: int = 50, cursor: str | None = None
+    ) -> Call[Page[views.EventView]]:
+        return call(Page[views.EventView], "GET", "/events").where(
+            tenant=tenant, limit=limit, cursor=cursor
+        )
+
+    @endpoint
+    def event_body(self, number: int) -> Call[bytes]:
+        return raw("GET", "/events/{}/body", number)
+
+    @endpoint
+    def runs(
+        self,
+        *,
+        tenant: str | None = None,
+        app: str | None = None,
+        status: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Call[Page[Result]]:
+        listing = call(Page[Result], "GET", "/runs")
+        return listing.where(
+            tenant=tenant,
+            app=app,
+            status=status,
+            since=since,
+            until=until,
+            limit=limit,
+            cursor=cursor,
+        )
+
+    @endpoint
+    def run(self, id: str) -> Call[Result]:
+        return call(Result, "GET", "/runs/{}", id)
+
+    @endpoint
+    def logs(
+        self,
+        *,
+        tenant: str | None = None,
+        app: str | None = None,
+        run_id: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Call[Page[Logs]]:
+        return call(Page[Logs], "GET", "/logs").where(
+            tenant=tenant, app=app, run_id=run_id, limit=limit, cursor=cursor
+        )
+
+    @endpoint
+    def trace(self, id: str) -> Call[views.Trace]:
+        """By a correlation, event, run or trace ID."""
+        return call(views.Trace, "GET", "/traces/{}", id)
+
+    @endpoint
+    def overview(self, *, seconds: int = 3600) -> Call[views.Overview]:
+        return call(views.Overview, "GET", "/overview").where(seconds=seconds)
+
+    @endpoint
+    def replay(
+        self, run_id: str, *, fresh: bool = False, event: str | None = None
+    ) -> Call[views.Replayed]:
+        """`event` is a body to use in place of the stored one."""
+        return call(views.Replayed, "POST", "/runs/{}/replay", run_id).sending(
+            fresh=fresh, event=event
+        )
+
+    @endpoint
+    def replay_many(
+        self, /, *, dry_run: bool = False, fresh: bool = False, **filters: Any
+    ) -> Call[views.Replays]:
+        """`filters` are the fields of `POST /v1/replays`, such as `run_ids` or `tenant`."""
+        return call(views.Replays, "POST", "/replays").sending(
+            dry_run=dry_run, fresh=fresh, **filters
+        )
+
+    @endpoint
+    def terminate(self, run_id: str) -> Call[Result]:
+        return call(Result, "POST", "/runs/{}/terminate", run_id)
+
+    @endpoint
+    def fixture(self, run_id: str, *, attempt: int | None = None) -> Call[Fixture]:
+        return call(Fixture, "GET", "/runs/{}/fixture", run_id).where(attempt=attempt)

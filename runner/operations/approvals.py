@@ -1,0 +1,69 @@
+"""Lists approvals, decides them, and carries out what was approved."""
+
+from runner.errors import Conflict, NotFound, Unavailable
+from runner.model.base import Page
+from runner.model.governance import Approval
+from runner.operations.access import Actor
+from runner.operations.deploys import Deploys
+from runner.operations.paging import page_of
+from runner.operations.parts import Operation, Parts
+
+
+class Approvals(Operation):
+    def __init__(self, parts: Parts, deploys: Deploys) -> None:
+        super().__init__(parts)
+        self._deploys = deploys
+
+    async def page(
+        self, actor: Actor, status: str | None = None, limit: int = 100, cursor: str | None = None
+    ) -> Page[Approval]:
+        every = await self._governor.approvals.all()
+        found = (
+            x for x in every if status in (None, x.status) and actor.scope.covers(x.tenant, x.app)
+        )
+        return page_of(
+            found,
+            lambda x: f"{x.created_at.timestamp():.3f}{x.id}",
+            limit,
+            cursor,
+            newest_first=True,
+        )
+
+    async def get(self, actor: Actor, id: str) -> Approval:
+        approval = await self._governor.approvals.get(id)
+        if approval is None or not actor.scope.covers(approval.tenant, approval.app):
+            raise NotFound(f"There is no approval {id[:80]!r}.")
+        return approval
+
+    async def decide(self, actor: Actor, id: str, approved: bool, note: str = "") -> Approval:
+        actor.require("operate")
+        waiting = await self.get(actor, id)
+        version = self._catalog.versions.get(waiting.app or "", waiting.version)
+        if approved and waiting.status == "pending" and waiting.version is not None:
+            if version is None:
+                raise Conflict("That version has been deleted. Deny this instead.")
+            self._deploys.misfits(version.app, version.declared, waiting.context["force"])
+        approval = await self._governor.approvals.decide(id, approved, actor.name, note)
+        await self._audit(
+            actor,
+            "approve" if approved else "deny",
+            approval.tenant,
+            approval.app,
+            id=id,
+            note=note,
+            covers={approval.action: approval.context},
+        )
+        if approved and version is not None:
+            version = version.model_copy(update={"approved": True})
+            await self._catalog.versions.put(version.app, version.number, version)
+            app = self._catalog.app(version.app)
+            if app is not None and (app.live or 0) < version.number:  # never over a later deploy
+                await self._deploys.make_live(version, approval.context["force"])
+        if approval.run_id is not None and approval.tenant is not None:
+            try:
+                await self._store.call_partition(
+                    approval.tenant, {"do": "wake", "run_id": approval.run_id}
+                )
+            except Unavailable:
+                pass  # the run looks for itself
+        return approval

@@ -1,0 +1,192 @@
+"""Checks an upload, makes it a version, and changes which version is live."""
+
+from runner.errors import Conflict, Forbidden, InvalidInput, NotFound, PolicyDenied, Unavailable
+from runner.governance.approvals import approval_id
+from runner.governance.governor import Asker
+from runner.model import iparams
+from runner.model.bundles import Bundle
+from runner.model.catalog import App, Installation, Version
+from runner.model.documents import suggestion
+from runner.model.manifest import Manifest, new_requests
+from runner.model.policy import Decision
+from runner.model.requests import Deploy, Rollback
+from runner.model.times import now
+from runner.model.units import show_duration, show_size
+from runner.model.views import Deployment
+from runner.operations.access import Actor
+from runner.operations.apps import Apps
+from runner.operations.installations import Installations
+from runner.operations.parts import Operation, Parts
+from runner.programs.packages import check_requirements
+from runner.programs.stored import Built
+from runner.store.catalog import ALL
+
+
+class Deploys(Operation):
+    def __init__(self, parts: Parts, apps: Apps, installations: Installations) -> None:
+        super().__init__(parts)
+        self._apps, self._installations = apps, installations
+
+    async def build(self, actor: Actor, files: dict[str, str]) -> Built:
+        """Check an upload in every way that needs no installation."""
+        actor.require("deploy")
+        bundle = Bundle.of(files)
+        _check_owner(actor, self._catalog.apps.get(ALL, bundle.manifest.name))
+        if faults := self._beyond_the_operator(bundle):
+            raise InvalidInput.listing("The app asks for more than this service offers:", faults)
+        return await self._parts.programs.build(bundle)
+
+    def _beyond_the_operator(self, bundle: Bundle) -> list[str]:
+        settings, manifest, faults = self._settings, bundle.manifest, []
+        for name, ceiling, shown in (
+            ("timeout", settings.max_timeout, show_duration(settings.max_timeout)),
+            ("memory", settings.max_memory, show_size(settings.max_memory)),
+            ("concurrency", settings.max_concurrency, str(settings.max_concurrency)),
+        ):
+            if (
+                name in manifest.limits.model_fields_set
+                and getattr(manifest.limits, name) > ceiling
+            ):
+                place = bundle.place("limits", name)
+                faults.append(
+                    f"{place}: limits.{name} is over the ceiling of {shown} (`max_{name}`)."
+                )
+        try:
+            check_requirements(manifest.dependencies, settings.allow_packages)
+        except InvalidInput as error:
+            faults.append(f"{bundle.place('dependencies')}: {error.message}")
+        offered = sorted(self._parts.tools)
+        return faults + [
+            f"{bundle.place('tools')}: the tool {name!r} is not offered. "
+            f"{suggestion(name, offered)}"
+            for name in manifest.tools
+            if name not in offered
+        ]
+
+    async def deploy(self, actor: Actor, request: Deploy) -> Deployment:
+        built = await self.build(actor, request.files)
+        manifest, name = built.bundle.manifest, built.bundle.manifest.name
+        self.misfits(name, built.bundle.declared, request.force)
+        app = self._catalog.app(name)
+        live = app and self._catalog.versions.get(name, app.live)
+        asks = new_requests(live and live.manifest, manifest)
+        decision = self._decide(actor, manifest, asks)
+        version = await self._add_version(actor, built, approved=decision.allowed)
+        await self._audit(actor, "deploy", app=name, version=version.number, force=request.force)
+        if decision.allowed:
+            return await self.make_live(version, request.force)
+        approval = await self._governor.approvals.request(
+            approval_id("deploy", version.bundle),
+            "deploy",
+            {"asks_for": asks, "force": request.force, "replaces": app and app.live},
+            decision,
+            app=name,
+            version=version.number,
+            requested_by=actor.name,
+        )
+        return Deployment(
+            app=name,
+            version=version.number,
+            status="awaiting_approval",
+            approval_id=approval.id,
+            asks_for=asks,
+        )
+
+    def _decide(self, actor: Actor, manifest: Manifest, asks: dict[str, list[str]]) -> Decision:
+        context = {
+            "role": actor.role,
+            "by": actor.name,
+            "hosts": [rule.host for rule in manifest.network if rule.host],
+            "tools": manifest.tools,
+            "packages": manifest.dependencies,
+            "events": [pattern for each in manifest.subscriptions for pattern in each.events],
+        }
+        decision = self._governor.check("deploy", context, Asker(actor.name, app=manifest.name))
+        if not decision.allowed and not decision.requires_approval:
+            raise PolicyDenied(decision.reason, rule=decision.rule)
+        if decision.rule is None and asks and actor.role == "developer":
+            reason = f"This version asks for new {' and '.join(asks)}."
+            return Decision(allowed=False, requires_approval=True, reason=reason)
+        return decision
+
+    async def _add_version(self, actor: Actor, built: Built, approved: bool) -> Version:
+        name = built.bundle.manifest.name
+        blob = await self._parts.programs.save(built)
+
+        def next_number(old: App | None) -> App:
+            _check_owner(actor, old)
+            app = old or App(name=name, owner=actor.name if actor.role == "developer" else None)
+            return app.model_copy(update={"latest": app.latest + 1, "deleted": False})
+
+        number = (await self._catalog.apps.update(ALL, name, next_number)).latest
+        version = Version(
+            app=name,
+            number=number,
+            manifest=built.bundle.manifest,
+            lone_file=built.bundle.lone_file,
+            bundle=blob,
+            wheels=built.wheels,
+            created_at=now(),
+            created_by=actor.name,
+            approved=approved,
+        )
+        return await self._catalog.versions.put(name, number, version)
+
+    def misfits(
+        self, name: str, declared: dict[str, iparams.Iparam] | None, force: bool
+    ) -> list[Installation]:
+        """The installations that follow the live version, and whose iparams would not fit."""
+        misfits, faults = [], []
+        for each in self._catalog.installations.all() if declared else ():
+            if each.app == name and each.pinned is None:
+                stored = self._store.keyring.open(each.sealed, each.purpose)
+                if found := iparams.resolve(declared, stored)[1]:
+                    misfits.append(each)
+                    faults.append(f"{each.tenant}: {' '.join(found)}")
+        if misfits and not force:
+            heading = (
+                f"{len(misfits)} installation(s) lack iparams that this version needs. Give each a "
+                "default, or use --force, which leaves them on their old version:"
+            )
+            raise Conflict(
+                "\n  ".join([heading, *faults[:50]]), tenants=[x.tenant for x in misfits]
+            )
+        return misfits
+
+    async def make_live(self, version: Version, force: bool) -> Deployment:
+        name = version.app
+        misfits, app = self.misfits(name, version.declared, force), self._catalog.app(name)
+        if app is None:
+            raise NotFound(f"The app {name!r} has been deleted.")
+        for each in misfits:
+            await self._installations.hold(each, app.live)
+        try:  # so that the first run finds its snapshot warm
+            await self._store.calls.call("warm", {"app": name, "version": version.number}, 120)
+        except Unavailable:
+            pass
+        await self._catalog.apps.update(
+            ALL, name, lambda old: (old or app).model_copy(update={"live": version.number})
+        )
+        await self._installations.release_held(version)
+        held = sorted(each.tenant for each in misfits)
+        return Deployment(app=name, version=version.number, status="live", held=held)
+
+    async def rollback(self, actor: Actor, name: str, request: Rollback) -> Deployment:
+        app = self._apps.find(actor, "deploy", name)
+        every = self._catalog.versions.within(name).values()
+        earlier = [each.number for each in every if each.approved and each.number < (app.live or 0)]
+        if request.version is None and not earlier:
+            raise Conflict(f"{name} has no earlier version to go back to.")
+        version = self._apps.find_version(name, request.version or max(earlier))
+        if not version.approved:
+            raise Conflict(f"Version {version.number} was never approved.")
+        if not self._decide(actor, version.manifest, {}).allowed and actor.role != "operator":
+            raise Forbidden("The rules require approval for this. Deploy the old code again.")
+        deployment = await self.make_live(version, request.force)
+        await self._audit(actor, "rollback", app=name, version=version.number)
+        return deployment
+
+
+def _check_owner(actor: Actor, app: App | None) -> None:
+    if app is not None and actor.role == "developer" and app.owner != actor.name:
+        raise Forbidden(f"The name {app.name!r} belongs to someone else's app. Choose another.")

@@ -1,0 +1,174 @@
+"""The host's end of one warm interpreter: it starts it, and orders forks of it."""
+
+import asyncio
+import logging
+import os
+import socket
+import subprocess
+import sys
+import time
+from array import array
+from contextlib import suppress
+
+from runner.errors import SetupError
+from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE
+from runner.model.text import loads
+from runner.sandbox import libraries
+from runner.sandbox.fork import Fork, framed, kill
+from runner.sandbox.recipe import Recipe, config_of
+
+log = logging.getLogger(__name__)
+
+START_SECONDS = 60
+_TIDY_SECONDS = 0.002
+_REAPS_IN_AN_ORDER = 64
+_BOOT = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from runner.guest.snapshot import main; main(int(sys.argv[2]))"
+)
+
+
+def _send_order(control: socket.socket, listed: list[int], sockets: list[socket.socket]) -> None:
+    numbers = array("i", [each.fileno() for each in sockets])
+    attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers)] if sockets else []
+    control.sendmsg([array("i", listed)], attached)
+
+
+class Snapshot:
+    def __init__(self, recipe: Recipe) -> None:
+        self.used = time.monotonic()
+        self.running = 0
+        self._loop = asyncio.get_running_loop()
+        self._control, theirs = socket.socketpair()
+        self._control.setblocking(False)
+        self._unordered: list[socket.socket] = []
+        self._spare: Fork | None = None
+        self._dead: list[int] = []
+        self._tidying: asyncio.TimerHandle | None = None
+        self._closed = False
+        flags = ["-S", "-s", "-P", "-X", "utf8"]
+        with theirs:
+            self.process = subprocess.Popen(
+                [
+                    sys.executable,
+                    *flags,
+                    "-c",
+                    _BOOT,
+                    libraries.RUNNER.parent,
+                    str(theirs.fileno()),
+                ],
+                env={"PYTHONHASHSEED": str(recipe.hash_seed), "TZ": "UTC0", "LD_BIND_NOW": "1"},
+                cwd="/",
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                process_group=0,  # Ctrl-C is for the host, which lets runs finish
+            )
+        if sys.platform == "linux":  # a fork that wakes should not push the host off its core
+            with suppress(OSError):
+                os.sched_setscheduler(self.process.pid, os.SCHED_BATCH, os.sched_param(0))
+        self.ready = asyncio.create_task(self._start(recipe))
+
+    async def _start(self, recipe: Recipe) -> None:
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                config = await asyncio.to_thread(config_of, recipe)
+                await self._loop.sock_sendall(self._control, framed(config))
+                reply = await self._loop.sock_recv(self._control, 1 << 16)
+            if reply[8:] != b'["ready"]':
+                raise OSError(loads(reply[8:])[1] if reply else "its interpreter exited")
+        except Exception as error:
+            self._stop()
+            raise SetupError(
+                f"The sandbox did not start: {str(error) or 'it took too long'}. "
+                "Run `hookrunner doctor`."
+            ) from None
+        self._loop.add_reader(self._control.fileno(), self._on_exit)
+        self._spare = self._order_fork()
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed
+
+    def _on_exit(self) -> None:
+        log.warning("A snapshot died. The next run starts a new one.")
+        self.close()
+
+    def fork(self) -> Fork:
+        """The spare, if it is there: forking ahead takes that wait out of an event's latency."""
+        fork, self._spare = self._spare or self._order_fork(), None
+        self.used = time.monotonic()
+        self.running += 1
+        return fork
+
+    def _order_fork(self) -> Fork:
+        """The forks that are asked for in one turn of the loop share an order."""
+        ours, theirs = socket.socketpair()
+        if not self._unordered:
+            self._loop.call_soon(self._send_orders)
+        self._unordered.append(theirs)
+        return Fork(ours, self._release)
+
+    def _release(self, pid: int) -> None:
+        self.running -= 1
+        if self._closed:
+            if pid and sys.platform != "linux":  # on Linux a fork dies with its snapshot
+                kill(pid)
+            return
+        if pid:
+            kill(pid)
+            self._dead.append(pid)
+        if self._tidying is not None:
+            self._tidying.cancel()
+        # Not at once: the run's result should have the CPU first, and an order may be coming.
+        self._tidying = self._loop.call_later(_TIDY_SECONDS, self._tidy)
+
+    def _tidy(self) -> None:
+        self._tidying = None
+        if not self._closed:
+            self._spare = self._spare or self._order_fork()
+            self._send_orders()
+
+    def _send_orders(self) -> None:
+        if self._closed:
+            return
+        while self._unordered or self._dead:
+            sockets, dead = self._unordered[:FORKS_IN_AN_ORDER], self._dead[:_REAPS_IN_AN_ORDER]
+            # While there is a spare, it is taken before any other is ordered, so it comes last.
+            ends_with_spare = self._spare and 0 < len(self._unordered) <= FORKS_IN_AN_ORDER
+            try:
+                _send_order(self._control, [*dead, SPARE if ends_with_spare else 0], sockets)
+            except BlockingIOError:
+                self._loop.add_writer(self._control.fileno(), self._on_writable)
+                return
+            except OSError:
+                pass  # the snapshot is gone, and the forks' sockets close unanswered
+            del self._unordered[: len(sockets)], self._dead[: len(dead)]
+            for each in sockets:
+                each.close()
+
+    def _on_writable(self) -> None:
+        self._loop.remove_writer(self._control.fileno())
+        self._send_orders()
+
+    def close(self) -> None:
+        self.ready.cancel()
+        self._stop()
+
+    def _stop(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._loop.remove_reader(self._control.fileno())
+        self._loop.remove_writer(self._control.fileno())
+        if self._spare is not None:
+            self._spare.discard()
+        self._control.close()  # it reaps its forks, and exits
+        while self._unordered:
+            self._unordered.pop().close()
+        try:
+            self.process.wait(0.05 if self.ready.done() else 0)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
