@@ -2,10 +2,9 @@
 
 A burst of billing events is dealt out across all the installations. Every app has run once before,
 and that first pass is reported apart. A second service, which keeps one installation, takes turns
-with the growing one at the last step, and is what every step is compared with.
+with the growing one at every step, and gets a burst of the same length.
 """
 
-import statistics
 import time
 
 from benchmarks import billing, fleet
@@ -38,7 +37,6 @@ async def _rate(server: Server, traffic: Traffic, tenants: list[str], events: in
 async def measure(plan: Plan, report: Report) -> None:
     steps = sorted({plan.size(step, 2) for step in _STEPS})
     apps, events = plan.size(_APPS), plan.size(_EVENTS, 100)
-    rates: dict[int, list[float]] = {step: [] for step in (1, *steps)}
     async with running() as (server, traffic), running() as (single, single_traffic):
         await _grow(single, 0, 1, apps)
         await single_traffic.lone_events("tenant-0", 1)
@@ -49,19 +47,13 @@ async def measure(plan: Plan, report: Report) -> None:
             if new := tenants[had:apps]:
                 first_pass = await _rate(server, traffic, new, max(len(new), 100))
                 report.figure(f"The first runs of {len(new):,} apps", [first_pass], "events/s")
+            many, one, count = [], [], max(events, step)
             for _ in range(plan.rounds):
-                rates[step].append(await _rate(server, traffic, tenants, max(events, step)))
-                if step == steps[-1]:
-                    rates[1].append(await _rate(single, single_traffic, _tenants(1), events))
-            name = f"{step:,} installations of {min(step, apps):,} apps"
-            report.figure(name, rates[step], "events/s")
+                many.append(await _rate(server, traffic, tenants, count))
+                one.append(await _rate(single, single_traffic, _tenants(1), count))
+            report.figure(f"{step:,} installations of {min(step, apps):,} apps", many, "events/s")
+            shares = [100 * share for share in ratios(many, one)]
+            target = 80 if step == steps[-1] else None
+            report.figure(f"{step:,} installations against one", shares, "%", at_least=target)
         memory = Usage(server.process.pid).rss()[SERVICE]
-    report.figure("1 installation", rates[1], "events/s")
-    for step in steps:
-        last = step == steps[-1]
-        shares = ratios(
-            rates[step], rates[1] if last else [statistics.median(rates[1])] * plan.rounds
-        )
-        name = f"{step:,} installations against one"
-        report.figure(name, [100 * x for x in shares], "%", at_least=80 if last else None)
     report.figure(f"The service process with {steps[-1]:,} installations, RSS", [memory], "MB")

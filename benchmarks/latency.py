@@ -104,7 +104,7 @@ async def measure(plan: Plan, report: Report) -> None:
                 lone["HTTP"].append(
                     await traffic.lone_events("billing", count, partial(_post, http))
                 )
-            idle = await idle_cost(server, plan.size(6))
+            idle = await idle_cost(server, plan.size(20))
             ingress = await ingress_rate(server, traffic, plan.size(5000, _CONNECTIONS))
         run = command_seconds("run", "billing.py", "--event", "event.json")
         check = command_seconds("check", "billing.py")

@@ -1,6 +1,12 @@
 """Every error that Hookrunner reports to a person or a calling program."""
 
+from http import HTTPStatus
 from typing import Any, ClassVar
+
+
+def problem_details(status: int, code: str, detail: str) -> dict[str, Any]:
+    title = HTTPStatus(status).phrase
+    return {"type": f"urn:hookrunner:{code}", "title": title, "status": status, "detail": detail}
 
 
 class HookrunnerError(Exception):
@@ -8,12 +14,20 @@ class HookrunnerError(Exception):
 
     status: ClassVar[int] = 500
     code: ClassVar[str] = "internal"
-    exit_code: ClassVar[int] = 2
 
     def __init__(self, message: str, /, **details: Any) -> None:
         super().__init__(message)
         self.message = message
         self.details = details
+
+    @property
+    def exit_code(self) -> int:
+        """Bad input, unless it is the server that failed."""
+        return 3 if self.status >= 500 else 2
+
+    def problem(self) -> dict[str, Any]:
+        """As RFC 9457 problem details, which the API and `--json` both give."""
+        return problem_details(self.status, self.code, self.message) | self.details
 
 
 class InvalidInput(HookrunnerError):
@@ -82,7 +96,7 @@ class LimitReached(HookrunnerError):
 class Unavailable(HookrunnerError):
     """The server, its store or a worker cannot be reached, or the store is full."""
 
-    status, code, exit_code = 503, "unavailable", 3
+    status, code = 503, "unavailable"
 
 
 class StoreFull(Unavailable):
@@ -92,7 +106,7 @@ class StoreFull(Unavailable):
 class SetupError(HookrunnerError):
     """The machine or the settings do not let Hookrunner start."""
 
-    code = "setup"
+    code, exit_code = "setup", 2
 
 
 def error_named(code: str, root: type[HookrunnerError] = HookrunnerError) -> type[HookrunnerError]:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, SettingsConfigDict
 
-from runner.errors import InvalidInput
+from runner.errors import InvalidInput, SetupError
 from runner.model.base import Lowered
 from runner.model.documents import explain, line_of, parse_toml, read_text
 from runner.model.governance import Amount
@@ -17,6 +17,8 @@ from runner.model.sandboxes import SandboxPolicy, Template
 from runner.model.units import Duration, Size
 
 FILE = "hookrunner.toml"
+CONNECTION = "connection.json"
+"""In the data folder."""
 
 
 def _split(value: Any) -> Any:
@@ -149,6 +151,17 @@ class Settings(BaseSettings):
     """Named sets of policy and packages for workbench sandboxes."""
     sandbox_ceiling: SandboxPolicy = Field(default_factory=SandboxPolicy)
     """The most that a workbench sandbox's policy may ask for."""
+
+    def policy_text(self) -> str:
+        """The rules in `policy_file`, if there is one."""
+        if self.policy_file is None:
+            return ""
+        try:
+            return read_text(self.policy_file.read_bytes(), str(self.policy_file))
+        except OSError as error:
+            raise SetupError(
+                f"The `policy_file` {self.policy_file} cannot be read: {error.strerror}."
+            ) from None
 
     @classmethod
     def settings_customise_sources(  # type: ignore[override]

@@ -162,3 +162,16 @@ async def test_the_policy_sets_limits_and_adds_modules(sandbox):
 
     sandbox.policy = Policy(memory="64MiB", allow_modules=["getopt"])
     assert (await sandbox.run_script("import getopt\nbytearray(1 << 30)")).error.kind == "memory"
+
+
+@pytest.mark.parametrize(
+    ("code", "limits", "told"),
+    [
+        ("while True: pass", {"timeout": "200ms"}, "(timeout)"),
+        ("text = 'x' * 2**30", {"memory": "32MiB"}, "(memory)"),
+        ("from runner.sdk import tools\ntools.absent()", {}, "not offered to this sandbox"),
+    ],
+)
+async def test_an_error_does_not_point_at_a_manifest(sandbox, code, limits, told):
+    sandbox.policy = Policy(**limits)
+    assert told in (await sandbox.run_script(code)).error.message

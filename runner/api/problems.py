@@ -8,16 +8,13 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from runner.errors import HookrunnerError, InvalidInput
+from runner.errors import HookrunnerError, InvalidInput, problem_details
 from runner.model.documents import explain
 from runner.model.text import dumps
 
 
-def _problem(status: int, code: str, detail: str, headers: dict[str, str], **more: Any) -> Response:
-    body = {"type": f"urn:hookrunner:{code}", "title": HTTPStatus(status).phrase, "status": status}
-    return Response(
-        dumps(body | {"detail": detail} | more), status, headers, "application/problem+json"
-    )
+def _reply(details: dict[str, Any], status: int, headers: dict[str, str]) -> Response:
+    return Response(dumps(details), status, headers, "application/problem+json")
 
 
 def problem(error: HookrunnerError, challenge: str = "Bearer") -> Response:
@@ -26,7 +23,7 @@ def problem(error: HookrunnerError, challenge: str = "Bearer") -> Response:
         headers["Retry-After"] = str(error.details.get("retry_after", 5))
     if error.status == 401:
         headers["WWW-Authenticate"] = challenge
-    return _problem(error.status, error.code, error.message, headers, **error.details)
+    return _reply(error.problem(), error.status, headers)
 
 
 async def _on_error(_: Request, error: Exception) -> Response:
@@ -38,7 +35,8 @@ async def _on_error(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "-")
         detail = f"{error.detail}. The routes are listed at /openapi.json."
-        return _problem(error.status_code, code, detail, dict(error.headers or {}))
+        details = problem_details(error.status_code, code, detail)
+        return _reply(details, error.status_code, dict(error.headers or {}))
     if isinstance(error, ClientDisconnect):
         return problem(InvalidInput("The connection closed before the body ended."))
     return problem(HookrunnerError("The service failed. Its log has the cause."))

@@ -44,10 +44,9 @@ def _lineage(context: Context, delay: float) -> dict[str, Any]:
             f"{MAX_PER_CHAIN:,} in all. Check that no app gets back the events that it caused.",
         )
     # Only a run's first emit may start afresh: with two, each round could double.
-    fresh = delay >= LOOP_DELAY and context.counts["emits"] == 1
-    return {"run": context.run_id, "root": root, "depth": 0 if fresh else parent["depth"] + 1} | (
-        {"root": context.run_id} if fresh else {}
-    )
+    if delay >= LOOP_DELAY and context.counts["emits"] == 1:
+        return {"run": context.run_id, "root": context.run_id, "depth": 0}
+    return {"run": context.run_id, "root": root, "depth": parent["depth"] + 1}
 
 
 async def emit(context: Context, arguments: Emission, _: bytes) -> str:

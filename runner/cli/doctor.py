@@ -11,17 +11,20 @@ from runner.cli.options import Json
 from runner.cli.output import say, show_json
 from runner.errors import HookrunnerError, SetupError
 from runner.guest.kernel import landlock_version
-from runner.model.documents import read_text
 from runner.model.policy import read_rules
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Job
 from runner.sandbox.layers import missing_layers
-from runner.settings import Settings, load_settings
+from runner.settings import CONNECTION, Settings, load_settings
 from runner.store import binary
 
-Finding = tuple[str, str, str]
+Check = tuple[str, str, str]
 """What was looked at; ok, warning or failed; and the details."""
 
+_STILL_ROOT = (
+    "sandboxes keep root's user ID, with no capabilities, since no other user can read this Python "
+    "or Hookrunner. Run as an ordinary user, or install both where all can read them"
+)
 _PROBE = """
 import ctypes, os, resource, socket
 
@@ -57,7 +60,7 @@ async def _probe() -> tuple[dict[str, Any], bool]:
         return outcome.result, refused is not None and refused.kind == "security"
 
 
-def _sandbox(settings: Settings) -> Iterator[Finding]:
+def _sandbox(settings: Settings) -> Iterator[Check]:
     try:
         seen, language = asyncio.run(_probe())
     except HookrunnerError as error:
@@ -70,71 +73,50 @@ def _sandbox(settings: Settings) -> Iterator[Finding]:
     ):
         excused = sys.platform != "linux" or layer in settings.allow_missing_layers
         why = missing_layers().get(layer, "it loaded, but did not hold")
-        yield (
-            (layer, "ok", stops)
-            if seen[layer]
-            else (layer, "warning" if excused else "failed", why)
-        )
-    yield (
-        "limits",
-        "ok" if seen["limits"] else "warning",
-        "time, CPU and memory" if seen["limits"] else "no memory limit here",
-    )
-    if seen["user"] != 0:
-        yield (
-            "privileges",
-            "ok",
-            f"user {seen['user']}, with no capabilities and no way to gain any",
-        )
+        if seen[layer]:
+            yield layer, "ok", stops
+        else:
+            yield layer, "warning" if excused else "failed", why
+    if seen["limits"]:
+        yield "limits", "ok", "time, CPU and memory"
     else:
-        yield (
-            "privileges",
-            "warning" if seen["capabilities"] else "failed",
-            "sandboxes keep root's user ID, with no capabilities, since no other user can read "
-            "this "
-            "Python or Hookrunner. Run as an ordinary user, or install both where all can read "
-            "them",
-        )
+        yield "limits", "warning", "no memory limit here"
+    if user := seen["user"]:
+        yield "privileges", "ok", f"user {user}, with no capabilities and no way to gain any"
+    else:
+        yield "privileges", "warning" if seen["capabilities"] else "failed", _STILL_ROOT
 
 
-def _setup(settings: Settings) -> Iterator[Finding]:
+def _setup(settings: Settings) -> Iterator[Check]:
     def nats() -> tuple[str, str]:
         if settings.nats_url is not None:
             return "ok", "your own, by `nats_url`; `serve` checks it at start"
         if found := binary.find(settings):
             return "ok", f"{'.'.join(map(str, binary.version_of(found)))} at {found}"
-        return (
-            ("warning", "none yet; `serve` will fetch one")
-            if settings.fetch_nats
-            else ("failed", "none, and `fetch_nats` is off")
-        )
+        if settings.fetch_nats:
+            return "warning", "none yet; `serve` will fetch one"
+        return "failed", "none, and `fetch_nats` is off"
 
     def data() -> tuple[str, str]:
         nearest = next(
             each for each in (settings.data, *settings.data.resolve().parents) if each.exists()
         )
-        usable = nearest.is_dir() and os.access(nearest, os.W_OK)
-        return (
-            ("ok", str(settings.data))
-            if usable
-            else ("failed", f"{nearest} is not a folder that you can write to")
-        )
+        if nearest.is_dir() and os.access(nearest, os.W_OK):
+            return "ok", str(settings.data)
+        return "failed", f"{nearest} is not a folder that you can write to"
 
     def tools() -> tuple[str, str]:
         return "ok", ", ".join(load_tools(settings.tools)) or "none"
 
     def rules() -> tuple[str, str]:
-        file = settings.policy_file
-        text = read_text(file.read_bytes(), str(file)) if file else ""
-        return (
-            "ok",
-            f"{len(read_rules(text, str(file))) - 1} in {file}" if file else "no `policy_file`",
-        )
+        if (file := settings.policy_file) is None:
+            return "ok", "no `policy_file`"
+        return "ok", f"{len(read_rules(settings.policy_text(), str(file))) - 1} in {file}"
 
     def server() -> tuple[str, str]:
         from runner.client import Client
 
-        if settings.url is None and not (settings.data / "connection.json").exists():
+        if settings.url is None and not (settings.data / CONNECTION).exists():
             return "ok", "none is set up here"
         try:
             with Client(timeout=5) as client:
@@ -158,21 +140,13 @@ def _setup(settings: Settings) -> Iterator[Finding]:
 def doctor(*, as_json: Json = False) -> int:
     """Say which sandbox layers work here, and what is wrong with the set-up."""
     settings = load_settings()
-    findings = [*_sandbox(settings), *_setup(settings)]
-    healthy = all(status != "failed" for _, status, _ in findings)
+    checks = [*_sandbox(settings), *_setup(settings)]
+    healthy = all(status != "failed" for _, status, _ in checks)
     if as_json:
-        show_json(
-            {
-                "ok": healthy,
-                "checks": [
-                    dict(zip(("name", "status", "detail"), x, strict=True)) for x in findings
-                ],
-            }
-        )
-    for name, status, detail in () if as_json else findings:
-        say(
-            (f"{status:<8}", {"ok": "green", "warning": "yellow"}.get(status, "red")),
-            f"{name:<12}",
-            detail,
-        )
+        listed = [dict(zip(("name", "status", "detail"), x, strict=True)) for x in checks]
+        show_json({"ok": healthy, "checks": listed})
+    else:
+        for name, status, detail in checks:
+            colour = {"ok": "green", "warning": "yellow"}.get(status, "red")
+            say((f"{status:<8}", colour), f"{name:<12}", detail)
     return 0 if healthy else 1

@@ -53,13 +53,8 @@ def check(action: str, /, *context: str, as_json: Json = False) -> int:
     }
     with Client() as client:
         decision = client.check(action, **values)
-    word = (
-        "allowed"
-        if decision.allowed
-        else "needs approval"
-        if decision.requires_approval
-        else "denied"
-    )
+    refusal = "needs approval" if decision.requires_approval else "denied"
+    word = "allowed" if decision.allowed else refusal
     report(decision, as_json, (word, "bold"), f": {decision.reason}")
     return 0 if decision.allowed else 1
 

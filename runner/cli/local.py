@@ -12,15 +12,22 @@ from runner.capabilities.memory import in_memory
 from runner.capabilities.toolbox import load_tools
 from runner.capabilities.transport import PooledTransport
 from runner.cli.options import Assignments, Json, assignments
-from runner.cli.output import report, say, show_ending, show_entries, show_error, show_json, styled
+from runner.cli.output import (
+    report,
+    say,
+    show_ending,
+    show_entries,
+    show_error,
+    show_json,
+    styled,
+    warn,
+)
 from runner.errors import HookrunnerError, InvalidInput
 from runner.local import files
 from runner.local.app import LocalApp, LocalResult, local_executor
 from runner.local.scaffold import scaffold
-from runner.model.documents import read_text
 from runner.model.events import Event
 from runner.model.fixtures import RECORDING_GAPS
-from runner.model.manifest import matches_any
 from runner.sandbox.executor import Executor
 from runner.sandbox.layers import missing_layers_warning
 from runner.settings import Settings, load_settings
@@ -42,7 +49,7 @@ def init(path: Path = Path("my-app"), /, *, as_json: Json = False) -> None:
 
 def _warn_of_missing_layers() -> None:
     if warning := missing_layers_warning():
-        say(("warning: ", "yellow"), warning, errors=True)
+        warn(warning)
 
 
 def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
@@ -92,36 +99,13 @@ def _event(
             known = f", or pick a sample with --type: {', '.join(found)}" if found else ""
             raise InvalidInput(f"Give the event with --event FILE{known}.")
     body = files.read_event(file, content_type)
-    if type is None:  # the file's name, else what the body calls itself, else the one type there is
-        patterns = [
-            pattern for each in app.bundle.manifest.subscriptions for pattern in each.events
-        ]
-        parsed = (
-            app.event("", *body).parsed()
-            if body[1] == "application/json" and app.bundle.manifest.on
-            else None
-        )
-        own = (
-            [parsed.get(name) for name in ("event_type", "type")]
-            if isinstance(parsed, dict)
-            else []
-        )
-        guesses = [
-            file.stem,
-            *own,
-            *(patterns if len(patterns) == 1 and file.parent.name != "events" else ()),
-        ]
-        type = next(
-            (x for x in guesses if isinstance(x, str) and matches_any(x, patterns)), file.stem
-        )
-    return app.event(type, *body, source)
+    return app.event(app.type_of(file, *body) if type is None else type, *body, source)
 
 
 async def _live(
     app: LocalApp, event: Event, iparams: dict[str, Any], settings: Settings
 ) -> LocalResult:
-    transport, file = PooledTransport(settings.allow_private_networks), settings.policy_file
-    rules = read_text(files.read_bytes(file), str(file)) if file else ""
+    rules, transport = settings.policy_text(), PooledTransport(settings.allow_private_networks)
     try:
         return await app.run(
             event, iparams, in_memory(transport, load_tools(settings.tools), rules)
@@ -173,18 +157,14 @@ def run(
         raise InvalidInput("A fixture has its own event and iparams. Edit the file to change them.")
     _warn_of_missing_layers()
     if debug:
-        say(
-            ("warning: ", "yellow"),
-            "--debug runs the code outside the sandbox, with your own rights.",
-            errors=True,
-        )
+        warn("--debug runs the code outside the sandbox, with your own rights.")
 
     async def once(executor: Executor) -> int:
         app = LocalApp.read(path, executor, debug)
         if fixture is not None:
             recorded = files.read_fixture(fixture)
             if recorded.recording in RECORDING_GAPS:
-                say(("warning: ", "yellow"), RECORDING_GAPS[recorded.recording], errors=True)
+                warn(RECORDING_GAPS[recorded.recording])
             result = await app.play(recorded)
         else:
             values = app.iparams(files.read_iparams(iparams) if iparams else None, assignments(set))
@@ -217,36 +197,12 @@ def _show(result: LocalResult, as_json: bool) -> None:
 async def _watch(
     paths: list[Path], once: Callable[[], Coroutine[Any, Any, int]], as_json: bool
 ) -> int:
-    from watchfiles import DefaultFilter, awatch
+    from runner.local.watch import saves
 
-    paths, usual = [each.resolve() for each in paths], DefaultFilter()
-
-    def wanted(change: Any, changed: str) -> bool:
-        inside = any(Path(changed).is_relative_to(each) for each in paths)
-        return Path(changed) in paths or (
-            inside
-            and usual(change, changed)
-            and changed.lower().endswith((".py", ".toml", *files.SAMPLE_ENDINGS))
-        )
-
-    # Folders are watched, since editors save by replacing a file. The first round is a timeout.
-    folders = {each if each.is_dir() else each.parent for each in paths}
-    if missing := [each for each in folders if not each.exists()]:
-        raise InvalidInput(f"{missing[0]} does not exist.")
-    first = True
-    async for changes in awatch(
-        *folders,
-        watch_filter=wanted,
-        rust_timeout=200,
-        yield_on_timeout=True,
-        recursive=any(each.is_dir() for each in paths),  # a lone file may lie in a home folder
-        ignore_permission_denied=True,
-    ):
-        if first or changes:
-            first = False
-            try:
-                await once()
-            except HookrunnerError as error:
-                show_error(error, as_json)
-            say(("Watching for changes. Ctrl-C stops.", "dim"), errors=True)
+    async for _ in saves(paths):
+        try:
+            await once()
+        except HookrunnerError as error:
+            show_error(error, as_json)
+        say(("Watching for changes. Ctrl-C stops.", "dim"), errors=True)
     return 0

@@ -38,7 +38,7 @@ _COMMANDS = {
         "events": ("history:events", "List events."),
         "runs": ("history:runs", "List runs."),
         "logs": ("history:logs", "Show handlers' logs."),
-        "trace": ("history:trace", "Show an event, its runs and their logs as a timeline."),
+        "trace": ("trace:trace", "Show an event, its runs and their logs as a timeline."),
         "replay": ("runs:replay", "Run finished runs again."),
         "terminate": ("runs:terminate", "End an unfinished run."),
     },
@@ -77,10 +77,10 @@ def main() -> None:
         code = build()(sys.argv[1:], exit_on_error=False)
     except CycloptsError as error:  # which it has shown already
         if "--json" in sys.argv:
-            from runner.cli.output import error_as_json, show_json
+            from runner.cli.output import show_json
 
-            show_json(error_as_json(InvalidInput(str(error))))
-        code = InvalidInput.exit_code
+            show_json(InvalidInput(str(error)).problem())
+        code = 2
     except HookrunnerError as error:
         from runner.cli.output import show_error
 

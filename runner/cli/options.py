@@ -34,6 +34,13 @@ def assignments(pairs: list[str] | None) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (pair.partition("=") for pair in pairs or ())}
 
 
+def duration(text: str, flag: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise InvalidInput(f"{flag}: {error}.") from None
+
+
 def moment(text: str | None) -> datetime | None:
     """A time with no zone is UTC, as all that Hookrunner shows is."""
     if text is None:

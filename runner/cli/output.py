@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from runner.errors import HookrunnerError
 from runner.model.base import Page
@@ -72,14 +72,14 @@ def report(value: object, as_json: bool, *pieces: Piece) -> None:
         say(*pieces)
 
 
-def error_as_json(error: HookrunnerError) -> dict[str, Any]:
-    return {"type": f"urn:hookrunner:{error.code}", "detail": error.message, **error.details}
+def warn(text: str) -> None:
+    say(("warning: ", "yellow"), text, errors=True)
 
 
 def show_error(error: HookrunnerError, as_json: bool) -> None:
     say(("error: ", "bold red"), error.message, errors=True)
     if as_json:
-        show_json(error_as_json(error))
+        show_json(error.problem())
 
 
 def brief(value: object, most: int = 80) -> str:

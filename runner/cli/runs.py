@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from runner.cli.history import show_trace
-from runner.cli.options import Json, OnlyApp, OnlyTenant, Tenant, When, moment
-from runner.cli.output import progress, report, say, show_json
+from runner.cli.options import Json, OnlyApp, OnlyTenant, Tenant, When, duration, moment
+from runner.cli.output import progress, report, show_json, warn
+from runner.cli.trace import show_trace
 from runner.client import Client
 from runner.errors import InvalidInput, NotFound
 from runner.local.files import read_bytes, read_event
@@ -56,7 +56,7 @@ def send(
     *,
     tenant: Tenant,
     wait: bool = False,
-    timeout: float = 60,
+    timeout: str = "60s",
     event_id: str | None = None,
     correlation_id: str | None = None,
     content_type: str | None = None,
@@ -71,7 +71,7 @@ def send(
     wait
         Wait for each run's first attempt, and show the trace. Exit 1 unless all completed.
     timeout
-        The most seconds to wait.
+        The longest to wait.
     event_id
         An event that is sent again with the same ID runs once.
     correlation_id
@@ -79,6 +79,7 @@ def send(
     content_type
         By default, by the file's ending.
     """
+    seconds = duration(timeout, "--timeout")
     body, content_type = read_event(file, content_type)
     with Client() as client:
         accepted = client.send(
@@ -97,7 +98,7 @@ def send(
                 f"{word}. Follow it with: hookrunner trace {accepted.correlation_id}",
             )
             return 0
-        found, runs = _first_attempts(client, accepted, timeout)
+        found, runs = _first_attempts(client, accepted, seconds)
     show_json(accepted.model_dump() | {"runs": runs}) if as_json else show_trace(found)
     read = _own_event(found, accepted).status != "waiting"
     return 0 if read and all(run.success for run in runs) else 1
@@ -212,7 +213,7 @@ def pull(
     except OSError as error:
         raise InvalidInput(f"{path} cannot be written: {error.strerror}.") from None
     if fixture.recording in RECORDING_GAPS:
-        say(("warning: ", "yellow"), RECORDING_GAPS[fixture.recording], errors=True)
+        warn(RECORDING_GAPS[fixture.recording])
     summary = {
         "path": str(path),
         "run_id": run_id,

@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_origin
 from cyclopts import Parameter
 
 from runner.model.units import show_duration, show_size
-from runner.settings import Settings, load_settings
+from runner.settings import CONNECTION, Settings, load_settings
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ def announce(service: Any) -> None:
     log.info(
         "Hookrunner is ready%s. Its credentials are in %s.",
         f" at {where}" if where else "",
-        service.settings.data / "connection.json",
+        service.settings.data / CONNECTION,
     )
 
 

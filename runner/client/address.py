@@ -12,14 +12,12 @@ def _find(url: str | None, token: str | None) -> tuple[str, str]:
     """What is not given comes from the settings, and then from the data folder."""
     if url and token:
         return url, token
-    from runner.settings import load_settings
+    from runner.settings import CONNECTION, load_settings
 
     settings = load_settings()
-    url, token = (
-        url or settings.url,
-        token or (settings.token.get_secret_value() if settings.token else None),
-    )
-    file = settings.data / "connection.json"
+    url = url or settings.url
+    token = token or (settings.token.get_secret_value() if settings.token else None)
+    file = settings.data / CONNECTION
     try:
         connection = {} if url and token else dict(json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError):

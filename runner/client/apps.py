@@ -35,8 +35,8 @@ class AppEndpoints:
         return call(Page[views.AppView], "GET", "/apps").where(limit=limit, cursor=cursor)
 
     @endpoint
-    def app(self, name: str) -> Call[views.AppView]:
-        return call(views.AppView, "GET", "/apps/{}", name)
+    def app(self, app: str) -> Call[views.AppView]:
+        return call(views.AppView, "GET", "/apps/{}", app)
 
     @endpoint
     def versions(
@@ -47,12 +47,12 @@ class AppEndpoints:
         )
 
     @endpoint
-    def version(self, app: str, number: int) -> Call[views.VersionView]:
-        return call(views.VersionView, "GET", "/apps/{}/versions/{}", app, number)
+    def version(self, app: str, version: int) -> Call[views.VersionView]:
+        return call(views.VersionView, "GET", "/apps/{}/versions/{}", app, version)
 
     @endpoint
-    def delete_app(self, name: str, *, force: bool = False) -> Call[None]:
-        return delete("/apps/{}", name).where(force=force)
+    def delete_app(self, app: str, *, force: bool = False) -> Call[None]:
+        return delete("/apps/{}", app).where(force=force)
 
     @endpoint
     def start_backtest(self, app: App, runs: int) -> Call[Backtest]:

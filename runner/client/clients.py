@@ -121,10 +121,8 @@ class AsyncClient(_Endpoints, Awaiting):
 
     async def _lines(self, call: Call[bytes]) -> AsyncIterator[bytes]:
         with _reaching(self._http.base_url):
-            response, pending = (
-                await self._http.send(call.request(self._http), stream=True),
-                bytearray(),
-            )
+            response = await self._http.send(call.request(self._http), stream=True)
+            pending = bytearray()
             try:
                 if not response.is_success:
                     await response.aread()

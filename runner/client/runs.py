@@ -69,8 +69,8 @@ class RunEndpoints:
         )
 
     @endpoint
-    def run(self, id: str) -> Call[Result]:
-        return call(Result, "GET", "/runs/{}", id)
+    def run(self, run_id: str) -> Call[Result]:
+        return call(Result, "GET", "/runs/{}", run_id)
 
     @endpoint
     def logs(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from runner.errors import ApprovalRequired, PolicyDenied
 from runner.governance.approvals import Approvals, approval_id
 from runner.governance.budgets import Budgets, refusal
+from runner.model.catalog import ALL
 from runner.model.governance import Approval
 from runner.model.policy import Decision, decide, read_rules
 from runner.model.text import dumps
@@ -46,7 +47,7 @@ class Governor:
 
     @property
     def rules_text(self) -> str:
-        stored = self._catalog.rules.get("all", "current") if self._catalog else None
+        stored = self._catalog.rules.get(ALL, "current") if self._catalog else None
         return stored.text if stored else self._rules
 
     def check(self, action: str, context: dict[str, Any], asker: Asker) -> Decision:

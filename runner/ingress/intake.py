@@ -110,7 +110,7 @@ class Intake:
 
     def check_quota(self, tenant: str, size: int) -> None:
         quota = self._settings.tenant_quota
-        if self._index.usage[tenant] + size > quota:
+        if self._index.tables.usage[tenant] + size > quota:
             raise LimitReached(
                 f"This tenant's events are at its quota of {show_size(quota)} (`tenant_quota`). "
                 "It takes more once its waiting runs have finished.",

@@ -107,6 +107,18 @@ class LocalApp:
         ]
         return next(filter(self.bundle.manifest.subscription_for, events), events[0])
 
+    def type_of(self, file: Path, body: bytes, content_type: str) -> str:
+        """The file's name, else what the body calls itself, else the only type of the app."""
+        manifest, guesses = self.bundle.manifest, [file.stem]
+        patterns = [pattern for each in manifest.subscriptions for pattern in each.events]
+        if content_type == "application/json" and manifest.on:
+            parsed = self.event("", body, content_type).parsed()
+            guesses += [value_at(parsed, name) for name in ("event_type", "type")]
+        if len(patterns) == 1 and file.parent.name != "events":
+            guesses += patterns
+        taken = (x for x in guesses if isinstance(x, str) and matches_any(x, patterns))
+        return next(taken, file.stem)
+
     def iparams(
         self, given: dict[str, Any] | None, texts: dict[str, str] | None = None
     ) -> dict[str, Any]:

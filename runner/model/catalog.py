@@ -7,6 +7,8 @@ from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
 from runner.model.times import Time
 
+ALL = "all"
+"""The group of the records that belong to no tenant and no app."""
 Role = Literal["operator", "viewer", "developer", "tenant"]
 
 

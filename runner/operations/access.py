@@ -4,9 +4,9 @@ import hashlib
 from dataclasses import dataclass
 
 from runner.errors import Forbidden, Unauthorized
-from runner.model.catalog import Token
+from runner.model.catalog import ALL, Token
 from runner.model.times import now
-from runner.store.catalog import ALL, Catalog
+from runner.store.catalog import Catalog
 from runner.store.search import Scope
 
 # What each role may do, beside the operator, who may do everything. A tenant's token is further

@@ -4,13 +4,12 @@ from collections import Counter
 
 from runner.errors import Conflict, NotFound
 from runner.model.base import Page
-from runner.model.catalog import App, Version
+from runner.model.catalog import ALL, App, Version
 from runner.model.views import AppView, VersionView
 from runner.operations.access import Actor
 from runner.operations.installations import Installations
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
-from runner.store.catalog import ALL
 
 
 class Apps(Operation):

@@ -5,7 +5,7 @@ from runner.governance.approvals import approval_id
 from runner.governance.governor import Asker
 from runner.model import iparams
 from runner.model.bundles import Bundle
-from runner.model.catalog import App, Installation, Version
+from runner.model.catalog import ALL, App, Installation, Version
 from runner.model.documents import suggestion
 from runner.model.manifest import Manifest, new_requests
 from runner.model.policy import Decision
@@ -19,7 +19,6 @@ from runner.operations.installations import Installations
 from runner.operations.parts import Operation, Parts
 from runner.programs.packages import check_requirements
 from runner.programs.stored import Built
-from runner.store.catalog import ALL
 
 
 class Deploys(Operation):

@@ -72,10 +72,8 @@ class History(Operation):
     async def _event_views(
         self, actor: Actor, rows: list[Row]
     ) -> tuple[list[EventView], list[Row]]:
-        runs, ids = (
-            await self._search.runs_of(actor.scope, [row["seq"] for row in rows]),
-            defaultdict(list),
-        )
+        runs = await self._search.runs_of(actor.scope, [row["seq"] for row in rows])
+        ids = defaultdict(list)
         for run in runs:
             ids[event_seq_of(run["id"])].append(run["id"])
         views = []

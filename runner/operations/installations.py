@@ -107,13 +107,9 @@ class Installations(Operation):
         return version
 
     def _changed(self, old: Installation, request: Install) -> Installation:
-        pinned = (
-            old.pinned
-            if request.version is None
-            else None
-            if request.version == "live"
-            else request.version
-        )
+        pinned = old.pinned
+        if request.version is not None:
+            pinned = None if request.version == "live" else request.version
         held = old.held and request.version is None
         if held:  # it follows the live version again as soon as its iparams fit that
             try:
@@ -148,9 +144,8 @@ class Installations(Operation):
             raise InvalidInput.listing(f"The iparams do not fit {old.app}:", faults)
         _check_size(values)
         unchanged = {name for name in values if name in stored and values[name] == stored[name]}
-        secret = (private - {*old.hidden}) & unchanged | iparams.secret_names(
-            declared
-        ) & values.keys()
+        declared_secret = iparams.secret_names(declared) & values.keys()
+        secret = ((private - {*old.hidden}) & unchanged) | declared_secret
         hidden = set(values) - secret if declared is None else {*old.hidden} & unchanged - secret
         sealed = self._store.keyring.seal(values, old.purpose)
         return old.model_copy(

@@ -5,13 +5,12 @@ from typing import Any
 
 from runner.capabilities.steps import steps_purpose
 from runner.errors import Outdated
-from runner.model.catalog import KeyMark, iparams_purpose, source_purpose
+from runner.model.catalog import ALL, KeyMark, iparams_purpose, source_purpose
 from runner.model.text import loads
 from runner.model.times import now
 from runner.model.views import KeyRotation
 from runner.operations.access import Actor
 from runner.operations.parts import Operation
-from runner.store.catalog import ALL
 from runner.store.table import Table
 
 _Purpose = Callable[[str, dict[str, Any]], str]

@@ -60,10 +60,8 @@ class Retention(Operation):
         """The bytes that should go from each stream that is nearly full."""
         wire, excess, fullest = self._store.wire, {}, 0.0
         for stream in (streams.EVENTS, streams.BODIES):
-            used, limit = (
-                (await wire.state(stream))["bytes"],
-                streams.share_of(self._settings, stream),
-            )
+            used = (await wire.state(stream))["bytes"]
+            limit = streams.share_of(self._settings, stream)
             fullest = max(fullest, used / limit)
             if used > limit * _HIGH:
                 excess[stream] = used - limit * _LOW
@@ -84,7 +82,7 @@ class Retention(Operation):
         excess, cut = await self._excess(), await self._cut_by_age() if by_age else 0
         cuts = {
             tenant: await self._search.seq_freeing(used - quota * _LOW, "quota", tenant)
-            for tenant, used in list(index.usage.items())
+            for tenant, used in list(index.tables.usage.items())
             if used > quota * _HIGH
         }
         aged = "SELECT 1 FROM events WHERE seq < ? LIMIT 1"
@@ -110,7 +108,7 @@ class Retention(Operation):
     async def _needed(self) -> tuple[list[int], dict[str, int]]:
         """Each partition's first unread event, and each tenant's first that a run still needs."""
         wire, unread, floors = self._store.wire, [], dict[str, int]()
-        end = self._search.index.marks.get(streams.EVENTS, 0) + 1
+        end = self._search.index.tables.marks.get(streams.EVENTS, 0) + 1
         for number in range(self._store.layout.partitions):
             try:
                 answer = await self._store.calls.call(f"partition.{number}", {"do": "floors"})

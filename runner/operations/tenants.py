@@ -1,7 +1,7 @@
 """Lists tenants, and erases one with all its data."""
 
 from runner.model.base import Page
-from runner.model.catalog import TenantOptions
+from runner.model.catalog import ALL, TenantOptions
 from runner.model.names import check_tenant
 from runner.model.views import TenantView
 from runner.operations.access import Actor
@@ -10,7 +10,6 @@ from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
 from runner.operations.retention import note_trim
 from runner.store import events, streams
-from runner.store.catalog import ALL
 from runner.store.streams import prefix
 
 
@@ -23,7 +22,7 @@ class Tenants(Operation):
         return TenantView(
             name=name,
             installations=len(self._catalog.installations.within(name)),
-            stored_bytes=self._search.index.usage[name],
+            stored_bytes=self._search.index.tables.usage[name],
             quota_bytes=self._settings.tenant_quota,
             record=(self._catalog.tenants.get(ALL, name) or TenantOptions()).record,
         )
@@ -33,7 +32,7 @@ class Tenants(Operation):
     ) -> Page[TenantView]:
         actor.require("read a tenant's set-up")
         await self._search.index.catch_up()
-        names = {name for name, size in self._search.index.usage.items() if size > 0}
+        names = {name for name, size in self._search.index.tables.usage.items() if size > 0}
         names |= {each.tenant for each in self._catalog.installations.all()}
         names |= {each.tenant for each in self._catalog.sources.all()}
         page = page_of((x for x in names if actor.scope.covers(x, None)), str, limit, cursor)

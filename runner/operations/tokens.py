@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from runner.errors import InvalidInput, NotFound, SetupError
 from runner.model.base import Page
-from runner.model.catalog import Token
+from runner.model.catalog import ALL, Token
 from runner.model.names import new_id
 from runner.model.requests import CreateToken
 from runner.model.times import now
@@ -13,7 +13,6 @@ from runner.model.views import NewToken
 from runner.operations.access import Actor, token_key
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation
-from runner.store.catalog import ALL
 
 
 def _new_secret() -> str:

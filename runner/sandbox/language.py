@@ -202,6 +202,5 @@ def compile_app(
             faults.append(("syntax", file, 1, "A library has this module's name. Rename it."))
     outside = sorted(name for name in imports if name.partition(".")[0] not in own)
     report = {"faults": faults[:100], "imports": outside}
-    return report, b"" if faults else marshal.dumps(
-        (compiled, dict(modules.values()), own, guarded)
-    )
+    bundle = (compiled, dict(modules.values()), own, guarded)
+    return report, b"" if faults else marshal.dumps(bundle)

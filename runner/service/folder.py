@@ -12,9 +12,9 @@ from pathlib import Path
 
 from runner.errors import SetupError
 from runner.model.names import digest
+from runner.settings import CONNECTION
 from runner.store.keyring import write_private
 
-CONNECTION = "connection.json"
 _LOCK_SECONDS = 1.5  # the children of a killed service need a moment to go
 
 
@@ -39,8 +39,7 @@ def locked(folder: Path) -> Iterator[int]:
                 if time.monotonic() > deadline:
                     raise SetupError(
                         f"The data folder {folder} is in use: another `hookrunner serve` is "
-                        "already "
-                        "running on it. Stop that one, or choose another folder with --data."
+                        "already running on it. Stop that one, or choose another with --data."
                     ) from None
                 time.sleep(0.05)
         yield lock

@@ -20,7 +20,6 @@ from runner.capabilities.transport import PooledTransport
 from runner.console.site import add_console
 from runner.errors import HookrunnerError, SetupError, Unavailable
 from runner.governance.governor import Governor
-from runner.model.documents import read_text
 from runner.model.events import Event
 from runner.operations.everything import Operations
 from runner.operations.gauges import Gauges
@@ -101,16 +100,12 @@ class Service:
         lock, listener, previous_token = -1, None, None
         if not self._is_child:
             lock = stack.enter_context(folder.locked(settings.data))
-            port = (
-                DEFAULT_PORT
-                if settings.port is None and settings.role != "worker"
-                else settings.port
-            )
+            port = settings.port
+            if port is None and settings.role != "worker":
+                port = DEFAULT_PORT
             listener = None if port is None else stack.enter_context(web.bind(settings.host, port))
-            self._seat, previous_token = (
-                folder.seat_of(settings.data),
-                folder.take_previous_token(settings.data),
-            )
+            self._seat = folder.seat_of(settings.data)
+            previous_token = folder.take_previous_token(settings.data)
         self._export = Export()
         stack.callback(self._export.close)
         self._metrics = Metrics(self._export.meter)
@@ -182,10 +177,8 @@ class Service:
         operations, self._gauges = Operations(parts), Gauges(parts, self._metrics)
         self._stack.push_async_callback(operations.backtests.close)
         self.connection["token"] = await operations.tokens.ensure_operator(previous_token)
-        if (file := settings.policy_file) is not None:
-            if not file.is_file():
-                raise SetupError(f"The `policy_file` {file} does not exist.")
-            await operations.rules.load(read_text(file.read_bytes(), str(file)), str(file))
+        if settings.policy_file is not None:
+            await operations.rules.load(settings.policy_text(), str(settings.policy_file))
         await index.check_against_store()
         self._keep_running(index.follow())
         self._keep_running(Retention(parts, self._metrics).run())

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from runner.model import catalog as records
 from runner.model.base import Stored
+from runner.model.catalog import ALL
 from runner.model.text import loads
 from runner.store.stream_table import StreamTable
 from runner.store.streams import CATALOG, prefix
@@ -19,7 +20,7 @@ _TOMBSTONE_SECONDS = 7 * 86400
 
 
 class Shelf(Generic[R]):
-    """The records of one kind, by group (a tenant, an app, or "all") and name."""
+    """The records of one kind, by group (a tenant, an app, or ALL) and name."""
 
     def __init__(self, catalog: "Catalog", kind: str, model: type[R]) -> None:
         self._catalog, self._kind, self._model = catalog, kind, model
@@ -58,9 +59,6 @@ class Shelf(Generic[R]):
     async def delete(self, group: str, name: object) -> None:
         await self._catalog.table.put(f"{self._kind}.{group}.{name}", None, ttl=_TOMBSTONE_SECONDS)
         await self._catalog.announce()
-
-
-ALL = "all"
 
 
 class Catalog:

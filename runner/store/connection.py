@@ -11,12 +11,12 @@ from faststream.nats import NatsBroker
 from faststream.security import BaseSecurity
 
 from runner.errors import HookrunnerError, NotFound, SetupError, Unavailable
-from runner.model.catalog import KeyMark
+from runner.model.catalog import ALL, KeyMark
 from runner.settings import Settings
 from runner.store import streams
 from runner.store.blobs import Blobs
 from runner.store.calls import Calls
-from runner.store.catalog import ALL, Catalog
+from runner.store.catalog import Catalog
 from runner.store.events import Events
 from runner.store.feeds import Feed
 from runner.store.keyring import Keyring
@@ -57,7 +57,7 @@ class Store:
         name = f"partition.{self.layout.partition_of(tenant)}"
         return await self.calls.call(name, {"tenant": tenant, **request}, timeout)
 
-    async def _check_key(self) -> None:
+    async def check_key(self) -> None:
         ours = KeyMark(key_id=self.keyring.current)
         mark = self.catalog.keys.get(ALL, "current") or await self.catalog.keys.update(
             ALL, "current", lambda old: old or ours
@@ -131,7 +131,7 @@ async def connect(settings: Settings, url: str) -> Store:
         await wire.open()
         store = Store(broker, wire, await _declare(wire, settings), settings)
         await store.catalog.follow()
-        await store._check_key()
+        await store.check_key()
     except BaseException:
         await _disconnect(wire)
         raise

@@ -86,7 +86,10 @@ class Search:
 
     async def seq_at(self, time: float) -> int:
         """The first event stored at or after `time`. Times rise with places, so halve the range."""
-        db, sql = self.index.db, "SELECT time FROM events WHERE seq >= ? ORDER BY seq LIMIT 1"
+        db, sql = (
+            self.index.tables.db,
+            "SELECT time FROM events WHERE seq >= ? ORDER BY seq LIMIT 1",
+        )
         with self.index.guarded():
             low, high = 0, db.execute("SELECT max(seq) + 1 FROM events").fetchone()[0] or 0
             while low < high:
@@ -217,9 +220,8 @@ class Search:
                 json.dumps(floors),
             )
         sql = (
-            f"SELECT seq + 1 FROM (SELECT seq, sum({_ROOM_TAKEN[where]}) OVER (ORDER BY seq) AS "
-            "total "
-            f"FROM events WHERE 1{whose.sql}) WHERE total >= ? LIMIT 1"
+            f"SELECT seq + 1 FROM (SELECT seq, sum({_ROOM_TAKEN[where]}) OVER (ORDER BY seq) "
+            f"AS total FROM events WHERE 1{whose.sql}) WHERE total >= ? LIMIT 1"
         )
         rows = await self.rows(sql, [*whose.values, size])
         return int(rows[0][0]) if rows else 1 << 62

@@ -136,12 +136,8 @@ async def declare(wire: Wire, settings: Settings) -> Layout:
         if limits.get("max_msgs_per_subject", 0) < existing["max_msgs_per_subject"]:
             limits.pop("max_msgs_per_subject", None)  # lowering it would delete unfinished work
         if 0 < limits["max_bytes"] < existing["max_bytes"] and config.get("discard") == "new":
-            limits["max_bytes"] = max(
-                limits["max_bytes"], (await wire.state(config["name"]))["bytes"] * 2
-            )
-            limits["max_bytes"] = min(
-                limits["max_bytes"], existing["max_bytes"]
-            )  # and so would this
+            in_use = (await wire.state(config["name"]))["bytes"]  # and so would going under this
+            limits["max_bytes"] = min(max(limits["max_bytes"], 2 * in_use), existing["max_bytes"])
         if settings.role != "worker" and any(existing[key] != limits[key] for key in limits):
             await wire.api(f"STREAM.UPDATE.{config['name']}", existing | limits, 15)
 

@@ -54,9 +54,8 @@ def from_delivery(message: Msg) -> tuple[Message, int]:
     tokens = message.reply.split(".")
     seq, delivery, nanoseconds = tokens[5:8] if len(tokens) == 9 else tokens[7:10]
     time = int(nanoseconds) // 1000 / 1e6
-    return Message(message.subject, int(seq), time, message.headers or {}, message.data), int(
-        delivery
-    )
+    stored = Message(message.subject, int(seq), time, message.headers or {}, message.data)
+    return stored, int(delivery)
 
 
 class Wire:

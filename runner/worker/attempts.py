@@ -9,6 +9,7 @@ from runner.capabilities.context import Context, Services
 from runner.capabilities.host import RunHost
 from runner.capabilities.recording import Recorder
 from runner.errors import BudgetExceeded, CodeRefused, HookrunnerError, NotFound, Unavailable
+from runner.model.catalog import ALL
 from runner.model.events import event_seq_of
 from runner.model.outcome import Outcome
 from runner.model.runs import AWAITING, TERMINATED
@@ -17,7 +18,6 @@ from runner.programs.stored import Programs
 from runner.sandbox.job import Interruption, Job, Refusal
 from runner.sandbox.transcript import Transcript
 from runner.settings import Settings
-from runner.store.catalog import ALL
 from runner.store.connection import Store
 from runner.telemetry.context import current_correlation
 from runner.telemetry.spans import Span, messaging, span, wanted_trace_id

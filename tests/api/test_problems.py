@@ -18,6 +18,7 @@ JSON = {"content-type": "application/json"}
         ("POST", "/v1/tokens", b"[" * 100, 400, "64 levels"),
         ("POST", "/v1/tokens", b'{"rol": "viewer"}', 400, "role is required"),
         ("POST", "/v1/tenants/a.b/events/x", b"{}", 400, "not a tenant name"),
+        ("POST", "/v1/tenants/acme/events/", b"{}", 400, "has no type"),
         ("POST", "/hooks/nobody/nothing", b"{}", 404, "source add"),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 
 from runner.cli import output
 from runner.cli.main import main
+from runner.errors import HookrunnerError
 from tests.harness import app_files, clean_environment, hookrunner
 
 CODE = """
@@ -110,6 +111,7 @@ def test_a_handler_that_fails_is_exit_code_1(cli, app):
         ("send a broken.json --tenant t", "broken.json, line 2"),
         ("send a event.json --tenant a.b", "not a tenant name"),
         ("send a event.json", "--tenant"),
+        ("send a event.json --tenant t --wait --timeout soon", '--timeout: write it like "500ms"'),
         ("install nothing --tenant t", "Deploy it first"),
         ("install nothing --tenant t --set size", "NAME=VALUE"),
         ("runs --since yesterday", "not a time"),
@@ -134,6 +136,14 @@ def test_a_server_that_cannot_be_reached_is_exit_code_3(tmp_path):
         done = hookrunner("runs", "--json", env={"HOOKRUNNER_URL": url}, cwd=tmp_path)
     assert (done.returncode, json.loads(done.stdout)["type"]) == (3, "urn:hookrunner:unavailable")
     assert "cannot be reached" in done.stderr
+
+
+def test_a_server_that_fails_is_exit_code_3_and_json_gives_its_problem(stand_in):
+    problem = HookrunnerError("It broke.").problem()
+    stand_in.answer = lambda _: (500, problem)
+    env = {"HOOKRUNNER_URL": stand_in.url, "HOOKRUNNER_TOKEN": "any"}
+    process = hookrunner("runs", "--json", env=env)
+    assert (process.returncode, json.loads(process.stdout)) == (3, problem)
 
 
 def test_a_source_is_added_rotated_and_removed(cli, server, name):

@@ -41,8 +41,8 @@ def test_a_wrong_result_exits_1(scratch):
     shutil.copytree(ROOT / "handlers", scratch, dirs_exist_ok=True)
     (scratch / "pr-triage/handler.py").write_text("def handler(payload): ...")
     code = (
-        "import pathlib, runner.cli.demo as demo; "
-        "demo._examples_folder = pathlib.Path.cwd; raise SystemExit(demo.demo())"
+        "import pathlib, runner.cli.demo as demo, runner.cli.examples as examples; "
+        "examples.examples_folder = pathlib.Path.cwd; raise SystemExit(demo.demo())"
     )
 
     process = subprocess.run(

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from runner.errors import InvalidInput
-from runner.model.governance import Ledger, parse_amount
+from runner.model.governance import StoredBudget, parse_amount
 from runner.model.policy import decide, read_rules
 
 
@@ -156,7 +156,7 @@ def test_an_amount_keeps_twelve_places():
     ],
 )
 def test_a_budget_starts_afresh_only_in_a_later_period(period, month, day, spent):
-    ledger = Ledger(id="b", serial="s", limit=5, period=period).at(
+    ledger = StoredBudget(id="b", serial="s", limit=5, period=period).at(
         datetime(2030, 3, 15, tzinfo=UTC)
     )
     ledger = ledger.model_copy(update={"spent": Decimal(4)})

@@ -134,7 +134,7 @@ def test_a_package_with_no_wheel_is_refused(server, wheels, name):
 
 
 def test_a_package_off_the_allow_list_names_the_setting(server, name):
-    with pytest.raises(InvalidInput, match=r"'numpy' under `dependencies`.*`allow_packages`"):
+    with pytest.raises(InvalidInput, match=r"app.toml, line 2: .*'numpy'.*`allow_packages`"):
         server.deploy(name, "def handler(payload): ...", 'dependencies = ["numpy"]')
 
 

@@ -1,10 +1,11 @@
 """Lists the public surface, one fact a line. `python -m tests.promises.surface` pins it anew."""
 
 import asyncio
-import dataclasses
 import inspect
 import re
 from pathlib import Path
+from types import SimpleNamespace
+from typing import get_args
 
 from pydantic import BaseModel
 
@@ -13,66 +14,84 @@ import runner.client
 import runner.sdk
 from runner.api.app import build_app
 from runner.cli.main import build
-from runner.local import harness
+from runner.errors import HookrunnerError
+from runner.ingress.schemes import SCHEMES
+from runner.local import fakes, harness
+from runner.local.app import LocalResult
 from runner.model.documents import _model_in
+from runner.model.iparams import IparamType
 from runner.model.manifest import Manifest
+from runner.model.outcome import Fault, LogEntry
 from runner.model.policy import RuleSet
-from runner.model.runs import Logs, Result
+from runner.model.runs import Logs, Result, Status
 from runner.settings import Settings
+from runner.telemetry import metrics
 
 FOLDER = Path(__file__).parent / "surface"
 
 
-def _signature(function):
-    parameters = [
-        each.replace(
-            annotation=each.empty, default=each.empty if each.default is each.empty else ...
-        )
-        for each in inspect.signature(function).parameters.values()
-        if each.name != "self"
-    ]
-    return str(inspect.Signature(parameters)).replace("=Ellipsis", "=…")
+def _calling(name, function):
+    """A line for each parameter, so that a new optional one only adds a line."""
+    yield name + "()"
+    parameters = [x for x in inspect.signature(function).parameters.values() if x.name != "self"]
+    for place, each in enumerate(parameters, 1):
+        ways = {
+            each.POSITIONAL_ONLY: f"argument {place}",
+            each.POSITIONAL_OR_KEYWORD: f"argument {place}, {each.name}=",
+            each.KEYWORD_ONLY: f"{each.name}=",
+            each.VAR_POSITIONAL: "*",
+            each.VAR_KEYWORD: "**",
+        }
+        required = each.default is each.empty and "*" not in ways[each.kind]
+        yield f"{name}() {ways[each.kind]}" + " (required)" * required
 
 
-def _members(name, value):
+def _members(name, value, module=runner):
     kind = value if inspect.isclass(value) else type(value)
     if inspect.isfunction(value):
-        yield name + _signature(value)
+        yield from _calling(name, value)
     elif issubclass(kind, BaseModel):
         yield from (f"{name}.{field}" for field in kind.model_fields)
     elif issubclass(kind, BaseException):
-        yield f"{name} is {kind.__mro__[1].__name__}"
+        bases = [x.__name__ for x in kind.__mro__[1:] if x.__name__ in module.__all__]
+        yield from (f"{name} is {base}" for base in [*bases, "Exception"])
     else:
-        built = kind is value and inspect.isfunction(kind.__init__) and name in _CONSTRUCTED
-        yield name + (_signature(kind.__init__) if built else "")
-        names = {each for each in dir(kind) if each not in dir(dict)} | set(
-            getattr(kind, "__annotations__", ())
-        )
-        names |= {x for x in ("get",) if hasattr(kind, x) and not issubclass(kind, dict)}
-        if dataclasses.is_dataclass(kind):
-            names |= {field.name for field in dataclasses.fields(kind)}
-        for member in sorted(
-            each for each in names if each[0] != "_" and (name, each) not in _INTERNAL
-        ):
-            found = getattr(kind, member, None)
-            yield f"{name}.{member}" + (_signature(found) if inspect.isfunction(found) else "")
+        yield from _calling(name, kind.__init__) if name in _CONSTRUCTED else [name]
+        names = {x for x in dir(kind) if not (issubclass(kind, dict) and x in dir(dict))}
+        names |= set(getattr(kind, "__annotations__", ()))
+        if kind is not value:
+            names |= set(vars(value))
+        for member in (x for x in names if x[0] != "_" and f"{name}.{x}" not in _INTERNAL):
+            found, path = getattr(kind, member, None), f"{name}.{member}"
+            yield from _calling(path, found) if inspect.isfunction(found) else [path]
 
 
-_INTERNAL = {("runner.Outcome", "failure"), ("runner.testing.app.http", "send")}
+_INTERNAL = {"runner.Outcome.failure", "runner.testing.app.http.send"}
 _CONSTRUCTED = {
     "runner.Sandbox",
     "runner.client.Client",
     "runner.client.AsyncClient",
     "runner.client.Publisher",
 }
+# What programs are handed, and cannot import.
+_HANDED = {
+    "runner.Outcome.error": Fault,
+    "runner.Outcome.logs[]": LogEntry,
+    "runner.testing.app": harness.App(SimpleNamespace(wait=None), None, None),
+    "runner.testing.app.emitted[]": harness.Emitted,
+    "runner.testing.app.http": fakes.FakeHttp(),
+    "runner.testing.app.http.calls[]": fakes.HttpCall,
+    "runner.testing.app.run()": LocalResult,
+}
 
 
 def python():
     for module in (runner, runner.sdk, runner.client):
         for name in module.__all__:
-            yield from _members(f"{module.__name__}.{name}", getattr(module, name))
-    for name, kind in (("app", harness.App), ("app.http", harness.FakeHttp)):
-        yield from _members(f"runner.testing.{name}", kind)
+            yield from _members(f"{module.__name__}.{name}", getattr(module, name), module)
+    for name, value in _HANDED.items():
+        yield from _members(name, value)
+    yield from (f"runner.client.HookrunnerError.{x}" for x in vars(HookrunnerError("")))
 
 
 def command_line(app=None, words="hookrunner"):
@@ -130,7 +149,22 @@ def files():
     yield from _keys(Logs, "hooks.logs ")
 
 
-PARTS = {part.__name__: part for part in (python, command_line, http, files)}
+def _descendants(kind):
+    return [kind, *(x for child in kind.__subclasses__() for x in _descendants(child))]
+
+
+def names():
+    """Words that programs and dashboards branch on."""
+    for error in (kind("") for kind in _descendants(HookrunnerError)):
+        yield f"problem {error.problem()['type']}: {error.status}, exit code {error.exit_code}"
+    for name, (kind, labels, _) in metrics._METRICS.items():
+        yield " ".join(["metric", f"hookrunner_{name}", kind, *labels])
+    yield from (f"status {status}" for status in get_args(Status))
+    yield from (f"scheme {scheme}" for scheme in SCHEMES)
+    yield from (f"iparam type {type}" for type in get_args(IparamType))
+
+
+PARTS = {part.__name__: part for part in (python, command_line, http, files, names)}
 
 
 def listed(part):

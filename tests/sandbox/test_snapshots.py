@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import pytest
 
+from runner.guest.channel import FORKS_IN_AN_ORDER
 from runner.sandbox import snapshots
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Job, Packages
@@ -155,3 +156,33 @@ async def test_an_apps_own_packages_can_be_imported(tmp_path):
             modules, [CALL], Packages(str(tmp_path), frozenset({"vendor"}))
         )
         assert (await executor.run(Job(program, CALL, 30, 64 << 20))).result == "/"
+
+
+async def test_forks_that_are_ordered_together_hold_only_their_own_sockets(executor):
+    body = """
+        import os, stat
+        def is_socket(fd):
+            try:
+                return stat.S_ISSOCK(os.fstat(fd).st_mode)
+            except OSError:
+                return False
+        return [payload.event, sum(map(is_socket, range(64)))]
+    """
+    job = await job_for(executor, handler(body))
+    await executor.snapshots.warm(job.program.recipe)
+    numbers = range(2 * FORKS_IN_AN_ORDER + 3)
+    runs = (executor.run(replace(job, body=b"%d" % number)) for number in numbers)
+    assert [x.result for x in await asyncio.gather(*runs)] == [[number, 1] for number in numbers]
+
+
+async def test_a_spare_fork_gives_what_any_other_does_and_all_are_reaped(executor):
+    body = """
+        import os, random, sys
+        return [os.getpid(), random.random(), sorted(sys.modules), len(sys.meta_path)]
+    """
+    job = await job_for(executor, handler(body))
+    assert (await executor.snapshots.warm(job.program.recipe))._spare is not None
+    await asyncio.sleep(0)  # so that the spare has an order of its own
+    spare, other = (x.result for x in await asyncio.gather(executor.run(job), executor.run(job)))
+    assert spare[1:] == other[1:]
+    assert [await gone(spare[0]), await gone(other[0])] == [True, True]

@@ -10,10 +10,10 @@ from runner.worker.scheduler import Scheduler
 
 
 class Bench:
-    def __init__(self, slots):
+    def __init__(self, slots, cores=100):
         self.started, self.paused, self._count = [], set(), 0
         self._ends = asyncio.Semaphore(0)
-        self.scheduler = Scheduler(slots, 100, self._room, self._work)
+        self.scheduler = Scheduler(slots, cores, self._room, self._work)
 
     def _room(self, tenant, app):
         return 0 if app in self.paused else 1000
@@ -74,3 +74,15 @@ async def test_a_tenant_that_left_with_a_paused_backlog_is_served_when_it_comes_
     await bench.add("acme", "held")
     await bench.end(1)
     assert (bench.started, errors) == (["acme/other", "acme/held"], [])
+
+
+@pytest.mark.parametrize(("tenants", "waits"), [(8, False), (100, True)])
+async def test_a_quiet_tenants_result_waits_for_others_only_in_a_crowd(tenants, waits):
+    bench = Bench(slots=256, cores=1)
+    for number in range(tenants):
+        await bench.add(f"tenant{number}", "app")
+    finishing = bench.scheduler.bunch(next(iter(bench.scheduler.active.values())))
+    assert (next(finishing.__await__(), None) is not None) == waits
+    finishing.close()
+    await bench.end(200)
+    bench.scheduler.close()
