@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 FORM = "application/x-www-form-urlencoded"
+_JSON = "application/json"
 MAX_FORM_FIELDS = 100_000
 _MARKS = ((b"\xef\xbb\xbf", "utf-8-sig"), (b"\xff\xfe", "utf-16"), (b"\xfe\xff", "utf-16"))
 
@@ -32,7 +33,7 @@ _scan = _make_scanner(_Grammar)
 
 
 def media_type(content_type: str) -> str:
-    return content_type.partition(";")[0].strip().lower() or "application/json"
+    return content_type.partition(";")[0].strip().lower() or _JSON
 
 
 def is_json(content_type: str) -> bool:
@@ -96,8 +97,11 @@ def _parse_form(body: bytes, content_type: str) -> Any:
 
 def parse(body: bytes, content_type: str) -> Any:
     """JSON values, a dict for a form, else text or bytes. An empty JSON body is None."""
-    kind = media_type(content_type)
+    usual = content_type in ("", _JSON) and body[:2] == b'{"'
+    kind = _JSON if usual else media_type(content_type)
     try:
+        if usual:  # the general way would have a fork copy a dozen more pages
+            return parse_json(body.decode())
         if is_json(kind):
             text = decode(body, content_type)
             return parse_json(text) if text and not text.isspace() else None

@@ -45,16 +45,15 @@ class Payload:
         """The exact bytes that were sent."""
         self.iparams = iparams
         self.meta = Meta(meta)
-        self._content_type = content_type
+        self._content_type: str | None = content_type
+        """None once the body has been parsed."""
 
     @property
     def event(self) -> Any:
         """The parsed body: JSON values, a dict for a form, else text or bytes."""
-        try:
-            return self._event
-        except AttributeError:
-            pass
-        self._event: Any = parse(self.body, self._content_type)
+        if self._content_type is not None:
+            self._event = parse(self.body, self._content_type)
+            self._content_type = None
         return self._event
 
     def __repr__(self) -> str:

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 START_SECONDS = 60
 _TIDY_SECONDS = 0.002
 _REAPS_IN_AN_ORDER = 64
+# The last two spare each fork the lookup of symbols, and the mappings of a locale.
+_ENVIRONMENT = {"TZ": "UTC0", "LD_BIND_NOW": "1", "PYTHONCOERCECLOCALE": "0"}
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from runner.guest.snapshot import main; main(int(sys.argv[2]))"
@@ -57,7 +59,7 @@ class Snapshot:
                     libraries.RUNNER.parent,
                     str(theirs.fileno()),
                 ],
-                env={"PYTHONHASHSEED": str(recipe.hash_seed), "TZ": "UTC0", "LD_BIND_NOW": "1"},
+                env={"PYTHONHASHSEED": str(recipe.hash_seed), **_ENVIRONMENT},
                 cwd="/",
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -135,10 +137,12 @@ class Snapshot:
             return
         while self._unordered or self._dead:
             sockets, dead = self._unordered[:FORKS_IN_AN_ORDER], self._dead[:_REAPS_IN_AN_ORDER]
-            # While there is a spare, it is taken before any other is ordered, so it comes last.
-            ends_with_spare = self._spare and 0 < len(self._unordered) <= FORKS_IN_AN_ORDER
+            # A spare is taken before any other fork is ordered, so it comes last. Its rehearsal
+            # is extra work, which is worth doing only while nothing else runs.
+            ends_with_spare = self._spare and sockets and sockets[-1] is self._unordered[-1]
+            mark = SPARE if ends_with_spare and not self.running else 0
             try:
-                _send_order(self._control, [*dead, SPARE if ends_with_spare else 0], sockets)
+                _send_order(self._control, [*dead, mark], sockets)
             except BlockingIOError:
                 self._loop.add_writer(self._control.fileno(), self._on_writable)
                 return
