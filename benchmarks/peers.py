@@ -33,6 +33,7 @@ from benchmarks.usage import KINDS, Usage
 from tests.harness import ROOT
 
 EVENTS = 8000
+_FAULTS = "Page faults in a fork"
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,13 @@ async def drain_peer(peer: Peer, count: int) -> float:
     return rate
 
 
+def _spent(usage: Usage) -> dict[str, float]:
+    milliseconds = {kind: seconds * 1000 for kind, seconds in usage.cpu_seconds().items()}
+    return milliseconds | {_FAULTS: usage.fork_faults()}
+
+
 async def drain_hookrunner(count: int) -> tuple[float, dict[str, float]]:
-    """The rate, and the milliseconds of CPU that an event takes in each kind of process."""
+    """The rate, and for one event the milliseconds of CPU in each kind of process, and _FAULTS."""
     marks: list[tuple[int, dict[str, float]]] = []
     with scratch() as folder:
         async with lone_nats(folder) as url, connect(url) as traffic:
@@ -123,11 +129,11 @@ async def drain_hookrunner(count: int) -> tuple[float, dict[str, float]]:
             with server_in(folder, nats_url=url) as server:
                 usage = Usage(server.process.pid)
                 rate = await steady_rate(
-                    traffic.last_seq, count, lambda done: marks.append((done, usage.cpu_seconds()))
+                    traffic.last_seq, count, lambda done: marks.append((done, _spent(usage)))
                 )
             await traffic.verify(0, billing.answers(count))
     (first, before), (last, after) = marks
-    return rate, {kind: (after[kind] - before[kind]) * 1000 / (last - first) for kind in KINDS}
+    return rate, {kind: (after[kind] - before[kind]) / (last - first) for kind in after}
 
 
 async def measure(plan: Plan, report: Report) -> None:
@@ -135,7 +141,7 @@ async def measure(plan: Plan, report: Report) -> None:
     if not peers:
         report.note("The peers", "skipped: redis-server is not installed")
     rates, costs = defaultdict(list), []
-    for number in range(1, plan.rounds + 1):
+    for number in range(1, 2 * plan.rounds + 2):  # a ratio has the noise of both its sides
         rate, cost = await drain_hookrunner(plan.size(EVENTS, 300))
         rates["Hookrunner"].append(rate)
         costs.append(cost)
@@ -151,4 +157,5 @@ async def measure(plan: Plan, report: Report) -> None:
         report.figure(f"Hookrunner against {peer.name}", times, "times", at_least=peer.target)
     for kind in KINDS:
         report.figure(f"CPU an event: {kind}", [cost[kind] for cost in costs], "ms")
-    report.figure("CPU an event: in all", [sum(cost.values()) for cost in costs], "ms")
+    report.figure("CPU an event: in all", [sum(map(cost.get, KINDS)) for cost in costs], "ms")
+    report.figure(_FAULTS, [cost[_FAULTS] for cost in costs])

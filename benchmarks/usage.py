@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
@@ -47,6 +48,14 @@ class Usage:
         own = self._sum(lambda process: sum(process.cpu_times()[:2]))
         reaped = self._sum(lambda process: sum(process.cpu_times()[2:4]))
         return own | {FORKS: reaped[SNAPSHOTS]}
+
+    def fork_faults(self) -> float:
+        """The page faults of the forks that have been reaped."""
+
+        def reaped(process: psutil.Process) -> float:
+            return int(Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2].split()[8])
+
+        return sum(reaped(process) for kind, process in self.processes() if kind == SNAPSHOTS)
 
     def rss(self) -> dict[str, float]:
         """In MB. A page that processes share counts for each of them."""
