@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Header, Path, Request, Response
+from fastapi import APIRouter, Header, Request, Response
 
 from runner.api.problems import problem
 from runner.api.routing import (
@@ -26,7 +26,7 @@ from runner.model.views import Accepted
 from runner.telemetry.spans import span
 
 hooks = APIRouter(tags=["events"], route_class=LeanRoute, responses=PROBLEMS)
-routes = router("events", LeanRoute)
+routes = router("events", LeanRoute)  # a route here is open until it authenticates
 _Optional = Annotated[str | None, Header()]
 
 
@@ -115,7 +115,7 @@ async def receive_webhook(request: Request, tenant: str, source: str) -> Respons
 async def send_event(
     request: Request,
     tenant: str,
-    type: Annotated[str, Path(min_length=1)],
+    type: str,
     # These three are here for the schema. They are read with the other headers.
     idempotency_key: _Optional = None,
     x_correlation_id: _Optional = None,

@@ -1,4 +1,4 @@
-"""What every /v1 route shares: the token, limits on the body, and exact JSON."""
+"""What the routes share: the token, limits on the body, and exact JSON."""
 
 import functools
 from collections.abc import Callable, Coroutine
@@ -100,9 +100,9 @@ class Route(APIRoute):
 
 
 class LeanRoute(APIRoute):
-    """For an endpoint that takes the request and its path's text, and checks all else itself.
+    """For an endpoint that takes the request and its path's text, and checks the token itself.
 
-    Solving dependencies would be a fifth of the work of taking an event.
+    No dependency is solved and no parameter checked, which is much of the work of taking an event.
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:

@@ -1,4 +1,4 @@
-"""The attempt's socket to the host.
+"""The socket to the host: a snapshot's for its orders, and an attempt's for all else.
 
 The host sends marshalled values. The guest is not trusted, so it sends only JSON, with raw
 bytes attached where needed. Both directions put lengths first.

@@ -1,4 +1,4 @@
-"""Readies a snapshot's memory, since a fork's cost is mostly the pages that it copies."""
+"""Readies memory ahead of a job, since a fork's cost is mostly the pages that it copies."""
 
 from __future__ import annotations
 

@@ -146,8 +146,10 @@ class Snapshot:
             except BlockingIOError:
                 self._loop.add_writer(self._control.fileno(), self._on_writable)
                 return
-            except OSError:
-                pass  # the snapshot is gone, and the forks' sockets close unanswered
+            except OSError:  # their sockets close unanswered, and those runs try again
+                while self._unordered:
+                    self._unordered.pop().close()
+                return
             del self._unordered[: len(sockets)], self._dead[: len(dead)]
             for each in sockets:
                 each.close()

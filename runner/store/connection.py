@@ -57,7 +57,7 @@ class Store:
         name = f"partition.{self.layout.partition_of(tenant)}"
         return await self.calls.call(name, {"tenant": tenant, **request}, timeout)
 
-    async def check_key(self) -> None:
+    async def _check_key(self) -> None:
         ours = KeyMark(key_id=self.keyring.current)
         mark = self.catalog.keys.get(ALL, "current") or await self.catalog.keys.update(
             ALL, "current", lambda old: old or ours
@@ -131,7 +131,7 @@ async def connect(settings: Settings, url: str) -> Store:
         await wire.open()
         store = Store(broker, wire, await _declare(wire, settings), settings)
         await store.catalog.follow()
-        await store.check_key()
+        await store._check_key()
     except BaseException:
         await _disconnect(wire)
         raise

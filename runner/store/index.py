@@ -139,8 +139,8 @@ class Index:
                 if not page or (len(page) < _PAGE // 8 and not thorough):
                     break
         with self._db:
-            self.tables.mark(self.tables.read_cursors)
-        self.tables.read_cursors, self.rebuilding = {}, False
+            self.tables.mark_cursors()
+        self.rebuilding = False
         return busy
 
     def _commit(self, stream: str, add: _Add, page: list[Message]) -> None:

@@ -82,7 +82,7 @@ class Tables:
 
     def __init__(self, db: sqlite3.Connection, identity: str) -> None:
         self.db = db
-        self.read_cursors: dict[str, int] = {}
+        self._read_cursors: dict[str, int] = {}
         """Not yet among the marks, since the results that go with them may be unread."""
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;")
         db.execute("PRAGMA cache_size = -16000")
@@ -98,12 +98,17 @@ class Tables:
         self.db.executemany("REPLACE INTO marks VALUES (?, ?)", marks.items())
         self.marks |= marks
 
+    def mark_cursors(self) -> None:
+        """Once every feed has been read to its end."""
+        self.mark(self._read_cursors)
+        self._read_cursors = {}
+
     def add_checkpoints(self, page: list[Message]) -> None:
         for message in page:
             checkpoint = journal.decode(message)
             name = "cursor." + message.subject.rpartition(".")[2]
             if checkpoint.cursor != self.marks.get(name, 0):
-                self.read_cursors[name] = checkpoint.cursor
+                self._read_cursors[name] = checkpoint.cursor
             rows = []
             for run in (PendingRun(*row) for row in checkpoint.runs):
                 attempt = run.attempt - (run.status == "retrying")

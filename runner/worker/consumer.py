@@ -15,11 +15,12 @@ from runner.store import events
 from runner.store.connection import Store
 from runner.store.streams import EVENTS, NANOSECONDS
 from runner.store.wire import INBOX, Message, from_delivery
-from runner.worker.subscribers import BATCH, WATCH_SECONDS, subscribe, unsubscribe
+from runner.worker.subscribers import BATCH, subscribe, unsubscribe
 
 log = logging.getLogger(__name__)
 
 _MAX_UNACKNOWLEDGED = 4096
+_WATCH_SECONDS = 5
 _FAR_BEHIND = 500
 
 
@@ -115,7 +116,7 @@ class EventFeed:
         """A consumer that has vanished, or lost its last deliveries, looks like a quiet one."""
         while not has_arrived.is_set():
             try:
-                async with asyncio.timeout(WATCH_SECONDS - 1 + until_pulse(1)):
+                async with asyncio.timeout(_WATCH_SECONDS - 1 + until_pulse(1)):
                     await has_arrived.wait()
             except TimeoutError:
                 info = await self._store.wire.api(f"CONSUMER.INFO.{EVENTS}.{name}")

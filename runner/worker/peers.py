@@ -23,11 +23,11 @@ class Peers:
 
     async def join(self) -> None:
         await self._wire.client.subscribe(_SUBJECT, cb=self._hear)
-        await self.say("joins")
+        await self._wire.tell(_SUBJECT, f"joins {self._seat}".encode())
         await self._wire.client.flush()
         await asyncio.sleep(0.02)  # for the others' answers
 
-    async def say(self, news: Literal["joins", "beats", "frees", "leaves"]) -> None:
+    async def say(self, news: Literal["beats", "frees", "leaves"]) -> None:
         try:
             await self._wire.tell(_SUBJECT, f"{news} {self._seat}".encode())
         except Unavailable:

@@ -83,10 +83,10 @@ class Scheduler:
         # Each of these has an entry for the quiet tenants (True) and one for the busy.
         self._queues: dict[bool, deque[_Tenant]] = {True: deque(), False: deque()}
         self._starting: dict[bool, set[Slot]] = {True: set(), False: set()}
+        self._freed = {True: 0, False: 0}
         self._spinning: set[Slot] = set()
         self._loop = asyncio.get_running_loop()
         self._bunch: dict[Slot, asyncio.Future[None]] = {}
-        self._freed = 0
         self._pump_due = False
         self._look: asyncio.TimerHandle | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -174,10 +174,11 @@ class Scheduler:
         self._look, now = None, time.monotonic()
         self._spinning.clear()
         # Each look is a read of /proc. While runs end briskly, the young are only in line for CPU.
-        young = _STARTING_SECONDS / 2 if self._freed >= self._gate // 4 else 2 * _LOOK_SECONDS
-        self._freed = 0
+        brisk = {quiet: count >= self._gate // 4 for quiet, count in self._freed.items()}
+        self._freed = {True: 0, False: 0}
         for slot in self.active.values():
             age = now - slot.began
+            young = _STARTING_SECONDS / 2 if brisk[slot.quiet] else 2 * _LOOK_SECONDS
             if age < young or slot in self._bunch:
                 continue
             hot = slot.wants_cpu()
@@ -227,7 +228,7 @@ class Scheduler:
             del self.active[slot.run.id]
         self._starting[slot.quiet].discard(slot)
         self._spinning.discard(slot)
-        self._freed += 1
+        self._freed[slot.quiet] += 1
         lane.running -= 1
         lane.tenant.running -= 1
         self._list(lane)

@@ -14,10 +14,8 @@ from runner.store.wire import INBOX
 
 log = logging.getLogger(__name__)
 
-
 BATCH = 64
-
-WATCH_SECONDS = 5
+_PULL_SECONDS = 5
 
 
 async def subscribe(
@@ -38,7 +36,7 @@ async def subscribe(
         config["filter_subject"],
         stream=JStream(stream, declare=False),
         durable=name,
-        pull_sub=PullSub(BATCH, WATCH_SECONDS, batch=True),
+        pull_sub=PullSub(BATCH, _PULL_SECONDS, batch=True),
         inbox_prefix=f"{INBOX}.".encode(),
         ack_policy=AckPolicy.MANUAL,
         no_reply=True,

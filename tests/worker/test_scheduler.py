@@ -1,11 +1,13 @@
 """Whose turn it is, with runs that end only when a test says so."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
 from runner.model.events import run_id_prefix
 from runner.model.runs import PendingRun
+from runner.worker import scheduler
 from runner.worker.scheduler import Scheduler
 
 
@@ -84,5 +86,24 @@ async def test_a_quiet_tenants_result_waits_for_others_only_in_a_crowd(tenants, 
     finishing = bench.scheduler.bunch(next(iter(bench.scheduler.active.values())))
     assert (next(finishing.__await__(), None) is not None) == waits
     finishing.close()
+    await bench.end(200)
+    bench.scheduler.close()
+
+
+async def test_a_busy_tenants_brisk_runs_do_not_keep_waiting_quiet_ones_in_the_gate(monkeypatch):
+    monkeypatch.setattr(scheduler, "time", SimpleNamespace(monotonic=lambda: clock))
+    monkeypatch.setattr(scheduler, "_LOOK_SECONDS", 100)  # the test takes each look itself
+    monkeypatch.setattr(scheduler, "_STARTING_SECONDS", 2500)
+    monkeypatch.setattr(scheduler.Slot, "wants_cpu", lambda _: False)
+    bench, clock = Bench(slots=256, cores=1), 0
+    await bench.add("busy", "app", 100)
+    for number in range(12):
+        await bench.add(f"quiet{number}", "app")
+    await bench.end(4)  # the oldest, which are the busy tenant's
+    assert "quiet11/app" not in bench.started
+    clock = 300
+    bench.scheduler._look_at_cpu()
+    await bench.end(0)
+    assert "quiet11/app" in bench.started
     await bench.end(200)
     bench.scheduler.close()
