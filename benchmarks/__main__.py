@@ -24,7 +24,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--scale", type=float, default=1, metavar="F", help="multiplies the sizes")
-    parser.add_argument("--rounds", type=int, default=5, metavar="N", help="5 by default")
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="3 by default")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     options = parser.parse_args()
     if unknown := [part for part in options.parts if part not in PARTS]:

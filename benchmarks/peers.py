@@ -15,7 +15,6 @@ import signal
 import socket
 import subprocess
 import sys
-from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -140,14 +139,18 @@ async def measure(plan: Plan, report: Report) -> None:
     peers = PEERS if shutil.which("redis-server") else ()
     if not peers:
         report.note("The peers", "skipped: redis-server is not installed")
-    rates, costs = defaultdict(list), []
-    for number in range(1, 2 * plan.rounds + 2):  # a ratio has the noise of both its sides
-        rate, cost = await drain_hookrunner(plan.size(EVENTS, 300))
-        rates["Hookrunner"].append(rate)
-        costs.append(cost)
-        for peer in peers:
-            count = plan.size(peer.events, peer.events // 20)
-            rates[peer.name].append(await drain_peer(peer, count))
+    rates, costs = {name: [] for name in ("Hookrunner", *(peer.name for peer in peers))}, []
+    # Hookrunner (None) is next to both peers that have a target, and the order flips each round,
+    # so that a machine that is speeding up or slowing down favours nobody.
+    turns = [*peers[2:], None, *peers[:2]]
+    for number in range(1, 3 * plan.rounds + 1):  # a ratio has the noise of both its sides
+        for peer in turns if number % 2 else reversed(turns):
+            if peer is None:
+                rate, cost = await drain_hookrunner(plan.size(EVENTS, 300))
+                costs.append(cost)
+            else:
+                rate = await drain_peer(peer, plan.size(peer.events, peer.events // 20))
+            rates[peer.name if peer else "Hookrunner"].append(rate)
         so_far = ", ".join(f"{name} {each[-1]:,.0f}/s" for name, each in rates.items())
         print(f"round {number}: {so_far}", file=sys.stderr)
     for name, each in rates.items():

@@ -44,6 +44,11 @@ class _Function(_c.CFuncPtr):  # type: ignore[misc]
     _restype_ = _c._SimpleCData.__class__("_Int", (_c._SimpleCData,), {"_type_": "i"})
 
 
+class _WideFunction(_c.CFuncPtr):  # type: ignore[misc]
+    _flags_ = _Function._flags_
+    _restype_ = _c._SimpleCData.__class__("_Address", (_c._SimpleCData,), {"_type_": "l"})
+
+
 if _LINUX:
     _libc = _c.dlopen(None, 0)
     _prctl, _syscall, _capset = (
@@ -62,6 +67,15 @@ def _call(function: Any, *arguments: int | bytes | None) -> int:
     if result < 0:
         raise OSError(_c.get_errno(), os.strerror(_c.get_errno()))
     return result
+
+
+def address_of(symbol: str) -> int:
+    return int(_c.dlsym(_libc, symbol))
+
+
+def call_libc(name: str, *arguments: int, gives_address: bool = False) -> int:
+    """Raises OSError if it gives -1."""
+    return _call((_WideFunction if gives_address else _Function)(address_of(name)), *arguments)
 
 
 def _word(value: int, size: int = 8) -> bytes:

@@ -14,7 +14,7 @@ import sys
 import time
 from os import _exit, close, getpid, write
 
-from runner.guest import channel, guards, kernel, output
+from runner.guest import channel, guards, huge_pages, kernel, output
 from runner.guest.adapters import Adapters, give_a_home
 from runner.guest.attempt import confine, perform
 from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE, receive
@@ -40,6 +40,7 @@ def _prepare(config: dict[str, Any]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_NOFILE, (_MAX_DESCRIPTORS, _MAX_DESCRIPTORS))
     if sys.platform == "linux":
+        huge_pages.move_code()
         kernel.drop_privileges(config["user"])
     if config["landlock"]:
         kernel.restrict_files(config["libraries"] + config["grants"])
