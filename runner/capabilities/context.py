@@ -70,6 +70,8 @@ class Context:
     """If not, `network` comes from a sandbox's policy."""
     local: bool = False
     """The app's author runs the host too, so nothing of the host is kept from them."""
+    hold: Callable[[], Awaitable[None]] | None = None
+    """Returns only while this worker is known to have the run."""
 
     @property
     def tenant(self) -> str:
@@ -80,6 +82,18 @@ class Context:
         return Asker(
             f"app:{self.app}", self.tenant, self.app, self.run_id, self.event.correlation_id
         )
+
+    async def replace(
+        self, table: Table, key: str, value: object, revision: int, ttl: float | None = None
+    ) -> None:
+        """Write over what was read at `revision`. Raises Outdated if that has changed.
+
+        The lease is checked between the read and the write, so a worker that has lost the run, as
+        in a freeze, can never undo what its successor wrote.
+        """
+        if self.hold is not None:
+            await self.hold()
+        await table.put(key, value, expect=revision, ttl=ttl)
 
     def count(self, what: str, limit: int) -> None:
         if self.counts.get(what, 0) >= limit:

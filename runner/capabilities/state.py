@@ -89,7 +89,7 @@ async def _change(context: Context, key: str, change: Change) -> Any:
             )
         stored = context.services.seal(value, place) if secret else {"value": value}
         record = {"format": FORMAT, "key": key, "expires": expires, "secret": secret, **stored}
-        await table.put(place, record, expect=revision, ttl=expires and expires - time.time())
+        await context.replace(table, place, record, revision, expires and expires - time.time())
         return changed
 
     async with table.lock(everything):
@@ -123,5 +123,10 @@ async def increment(context: Context, arguments: Increment, _: bytes) -> int:
 
 async def delete(context: Context, arguments: Key, _: bytes) -> None:
     table, place = context.services.state, _place(context, arguments.key)
-    if (await table.get(place))[0] is not None:
-        await table.put(place, None, ttl=1)
+
+    async def write() -> None:
+        data, revision = await table.get(place)
+        if data is not None:
+            await context.replace(table, place, None, revision, ttl=1)
+
+    await until_it_wins(write)

@@ -4,11 +4,13 @@ import time
 from typing import Any
 
 from runner.capabilities.context import Context
+from runner.errors import Outdated
 from runner.model.base import FORMAT, Input
 from runner.model.names import digest
 from runner.model.text import dumps, loads
 from runner.model.units import show_size
 from runner.sandbox.job import Refusal
+from runner.store.table import until_it_wins
 from runner.telemetry.spans import span
 
 MAX_STEPS = 1000
@@ -40,7 +42,15 @@ async def recall(context: Context, kind: str, name: str) -> Any:
 async def remember(context: Context, kind: str, name: str, value: Any) -> None:
     """Encrypted, since a step often returns a token."""
     record = {"format": FORMAT, **context.services.seal(value, steps_purpose(context.tenant))}
-    await context.services.steps.put(_place(context, kind, name), record)
+    table, place = context.services.steps, _place(context, kind, name)
+
+    async def overwrite() -> None:
+        await context.replace(table, place, record, (await table.get(place))[1])
+
+    try:
+        await context.replace(table, place, record, 0)
+    except Outdated:  # an interrupted attempt's write landed late, and this is the value in use
+        await until_it_wins(overwrite)
 
 
 async def get(context: Context, arguments: Step, _: bytes) -> dict[str, Any] | None:

@@ -162,6 +162,7 @@ class Attempts:
             manifest.network,
             manifest.tools,
             Transcript(iparams.masker()),
+            hold=attempt.partition.ledger.hold,
         )
         options = catalog.tenants.get(ALL, run.tenant)
         recorded = manifest.record and (options is None or options.record)
