@@ -1,12 +1,13 @@
 import asyncio
 
-import nats
 import pytest
 
 from runner import Sandbox
 from runner.capabilities import state
 from runner.store import streams
+from runner.store.wire import Wire
 from tests.harness import eventually
+from tests.store.direct import connected
 
 # The event is a list of calls, each a method, its arguments and its options.
 CALLS = """
@@ -48,19 +49,12 @@ def stored(server, tenant):
     """What the store itself holds for the tenant."""
 
     async def read():
-        connection = await nats.connect(server.nats_url)
-        try:
-            jetstream, pattern = (
-                connection.jetstream(),
-                f"{streams.prefix(streams.STATE)}.{tenant}.>",
-            )
-            info = await jetstream.stream_info(streams.STATE, subjects_filter=pattern)
-            return [
-                (await jetstream.get_last_msg(streams.STATE, subject)).data
-                for subject in info.state.subjects or ()
-            ]
-        finally:
-            await connection.close()
+        async with connected(server.nats_url) as client:
+            wire = Wire(client)
+            await wire.open()
+            # One scan, since a value may expire between being listed and being read.
+            pattern = f"{streams.prefix(streams.STATE)}.{tenant}.>"
+            return [message.data async for message in wire.scan(streams.STATE, pattern)]
 
     return asyncio.run(read())
 
