@@ -46,7 +46,7 @@ class _Function(_c.CFuncPtr):  # type: ignore[misc]
 
 class _WideFunction(_c.CFuncPtr):  # type: ignore[misc]
     _flags_ = _Function._flags_
-    _restype_ = _c._SimpleCData.__class__("_Address", (_c._SimpleCData,), {"_type_": "l"})
+    _restype_ = _Long
 
 
 if _LINUX:

@@ -147,12 +147,15 @@ class Snapshot:
                 self._loop.add_writer(self._control.fileno(), self._on_writable)
                 return
             except OSError:  # their sockets close unanswered, and those runs try again
-                while self._unordered:
-                    self._unordered.pop().close()
+                self._drop_unordered()
                 return
             del self._unordered[: len(sockets)], self._dead[: len(dead)]
             for each in sockets:
                 each.close()
+
+    def _drop_unordered(self) -> None:
+        while self._unordered:
+            self._unordered.pop().close()
 
     def _on_writable(self) -> None:
         self._loop.remove_writer(self._control.fileno())
@@ -171,8 +174,7 @@ class Snapshot:
         if self._spare is not None:
             self._spare.discard()
         self._control.close()  # it reaps its forks, and exits
-        while self._unordered:
-            self._unordered.pop().close()
+        self._drop_unordered()
         try:
             self.process.wait(0.05 if self.ready.done() else 0)
         except subprocess.TimeoutExpired:
