@@ -1,4 +1,4 @@
-"""Runs the examples of the handler author's guide and of the library's page."""
+"""Runs the manual's examples of handlers and of the library, and follows its links."""
 
 import re
 import shlex
@@ -7,15 +7,11 @@ import sys
 
 import pytest
 
-from tests.harness import ROOT, Server, clean_environment
+from tests.harness import Server, clean_environment
+from tests.manual import PAGES, anchors, blocks, text_of
 
 MODULES = {"hookrunner": "runner", "pytest": "pytest"}
-
-
-def blocks(page):
-    """Each fenced block's language, the file that it is (if any), and its text."""
-    text = (ROOT / "docs" / page).read_text()
-    return re.findall(r"^```(\w*)(?: file=(\S+))?\n(.*?)^```$", text, re.S | re.M)
+LIBRARY = blocks(text_of("reference.md", "### The sandbox as a library", "## The workbench"))
 
 
 def python(*arguments, cwd, env=None):
@@ -33,7 +29,7 @@ def python(*arguments, cwd, env=None):
 
 def test_the_guide_works_from_top_to_bottom(tmp_path):
     commands = []
-    for language, file, text in blocks("handlers.md"):
+    for language, file, text in blocks(text_of("handlers.md", end="## Reproducing")):
         assert file or language == "sh", f"nothing runs this example:\n{text}"
         if file:
             (tmp_path / file).parent.mkdir(exist_ok=True)
@@ -55,8 +51,22 @@ def test_the_guide_works_from_top_to_bottom(tmp_path):
         assert refused.error.message == "ToolError: There is no customer cus_7."
 
 
-@pytest.mark.parametrize("number", range(len(blocks("library.md"))))
+@pytest.mark.parametrize("number", range(len(LIBRARY)))
 def test_an_example_of_the_library_runs_with_no_warning(tmp_path, number):
-    _, _, code = blocks("library.md")[number]
+    _, _, code = LIBRARY[number]
 
     assert python("-W", "error", "-c", code, cwd=tmp_path).stderr == ""
+
+
+def test_every_link_leads_to_a_file_and_its_heading():
+    link = re.compile(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)")
+    links = [
+        (page.parent / path if path else page, anchor)
+        for page in PAGES
+        for path, anchor in link.findall(page.read_text("utf-8"))
+    ]
+
+    assert links
+    for target, anchor in links:
+        assert target.exists()
+        assert not anchor or anchor in anchors(target.read_text("utf-8")), target

@@ -1,4 +1,3 @@
-import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -12,7 +11,7 @@ from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tests.governance.cases import WAITING
-from tests.harness import ROOT
+from tests.manual import blocks, text_of
 
 
 @workflow.defn
@@ -28,8 +27,8 @@ class Script:
 
 
 def example(containing):
-    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/governance.md").read_text(), re.S)
-    [found] = [each for each in blocks if containing in each]
+    examples = blocks(text_of("operating.md", "## Rules, approvals and budgets"))
+    [found] = [text for _, _, text in examples if containing in text]
     return found
 
 
