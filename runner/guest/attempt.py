@@ -8,7 +8,7 @@ import sys
 from os import PRIO_PROCESS, setpriority
 from resource import RLIMIT_AS, RLIMIT_CPU, RLIMIT_FSIZE, setrlimit
 
-from runner.guest import chance, channel, guards, kernel, output, tracebacks
+from runner.guest import chance, channel, current, guards, kernel, output, tracebacks
 from runner.guest.exceptions import Ending, Retry, seconds
 from runner.guest.modules import AppModules
 from runner.guest.payload import Payload
@@ -24,14 +24,13 @@ _RESERVE = 4 << 20
 
 
 def perform(job: dict[str, Any], reserve: tuple[int, int] | None) -> None:
-    output.entries_left, output.bytes_left = job["log_entries"], job["log_bytes"]
     try:
         if "task" in job:  # the host's own work on untrusted input, such as compiling
             module, function = job["task"]
             result, attachment = getattr(sys.modules[module], function)(**job["arguments"])
         else:
             result, attachment = None, channel.encode(plain(execute(job), "result"))
-            if len(attachment) > job["result_bytes"]:
+            if len(attachment) > channel.MAX_RESULT_BYTES:
                 result, attachment = len(attachment), b""
         ending = ["done", output.dropped, result]
     except BaseException as error:
@@ -49,7 +48,7 @@ def confine(job: dict[str, Any], snapshot: dict[str, Any]) -> tuple[int, int] | 
         setpriority(PRIO_PROCESS, 0, job["background"])
     if "folder" in job:
         os.chdir(job["folder"])
-        guards.has_files = True
+        current.has_files = True
         setrlimit(RLIMIT_FSIZE, (job["file_bytes"], job["file_bytes"]))
         if snapshot["landlock"]:
             kernel.restrict_files(snapshot["libraries"] + job["grants"])
@@ -62,10 +61,12 @@ def confine(job: dict[str, Any], snapshot: dict[str, Any]) -> tuple[int, int] | 
 
 
 def execute(job: dict[str, Any]) -> Any:
-    modules, tracebacks.sources, guards.own, guarded = marshal.loads(job["code"])
+    modules, current.sources, current.own, guarded = marshal.loads(job["code"])
     app = AppModules(modules, guards.GUARDED if guarded else guards.UNGUARDED)
     sys.meta_path.insert(0, app)
-    chance.seed(job["seed"])
+    current.seed = job["seed"]
+    if "random" in sys.modules:
+        chance.seed_random(sys.modules["random"])
     if "clock" in job:
         chance.pin(job["clock"])
     module, _, function = job["call"].partition(":")
@@ -77,7 +78,7 @@ def execute(job: dict[str, Any]) -> Any:
     if "parse_first" in job:
         _ = payload.event  # an unreadable event fails before the handler has any effect
     result = getattr(app.load(module), function)(payload)
-    if hasattr(type(result), "__await__"):
+    if type(result) is not dict and hasattr(type(result), "__await__"):
         import asyncio
 
         result = asyncio.run(_awaited(result))

@@ -3,29 +3,21 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 
+from runner.guest import current
 from runner.guest.modules import stand_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_seed = ""
 _draws: dict[str, int] = {}
 
 
-def seed(value: str) -> None:
-    global _seed
-    _seed = value
-    if "random" in sys.modules:
-        seed_random(sys.modules["random"])
-
-
 def seed_random(random: Any) -> None:
-    if _seed:
-        random.seed(int(_seed, 16))
+    if current.seed:
+        random.seed(int(current.seed, 16))
 
 
 def _draw(purpose: str, size: int) -> bytes:
@@ -34,7 +26,7 @@ def _draw(purpose: str, size: int) -> bytes:
     data = b""
     while len(data) < size:
         _draws[purpose] = count = _draws.get(purpose, 0) + 1
-        data += blake2b(f"{_seed}/{purpose}/{count}".encode()).digest()
+        data += blake2b(f"{current.seed}/{purpose}/{count}".encode()).digest()
     return data[:size]
 
 
@@ -42,7 +34,7 @@ def seed_uuid(uuid: Any) -> None:
     unseeded = uuid.uuid4
 
     def uuid4() -> Any:
-        return uuid.UUID(bytes=_draw("uuid", 16), version=4) if _seed else unseeded()
+        return uuid.UUID(bytes=_draw("uuid", 16), version=4) if current.seed else unseeded()
 
     uuid.uuid4 = uuid4
 

@@ -19,11 +19,16 @@ if TYPE_CHECKING:
 
 MAX_JSON = 1 << 20
 MAX_ATTACHMENT = 32 << 20
+MAX_RESULT_BYTES = 512 << 10
+MAX_LOG_ENTRIES = 1000
+MAX_LOG_BYTES = 256 << 10
 FORKS_IN_AN_ORDER = 16
 SPARE = -1
 """In an order to a snapshot: its last fork has no job yet."""
+CLOSED = -1
+"""No socket, as while a snapshot imports: a package's log goes nowhere, and its calls fail."""
 
-fd = -1
+fd = CLOSED
 _calls = 0
 _waiting: dict[int, Future[Any]] = {}
 

@@ -7,7 +7,7 @@ import os
 import pdb
 import sys
 
-from runner.guest import attempt, channel, output, tracebacks
+from runner.guest import attempt, channel, current
 from runner.guest.adapters import Adapters
 from runner.guest.plain import plain
 
@@ -19,7 +19,6 @@ def main(fd: int) -> None:
     if job["packages"]:
         sys.path.insert(0, job["packages"])
     Adapters().install()
-    output.entries_left, output.bytes_left = job["log_entries"], job["log_bytes"]
     modules = {
         name: (file, compile(text, file, "exec", dont_inherit=True), file.endswith("__init__.py"))
         for name, (file, text) in job["modules"].items()
@@ -35,7 +34,7 @@ def main(fd: int) -> None:
         step = error.__traceback__
         while step is not None and step.tb_next is not None:  # stop in the author's own frame
             rest = step.tb_next
-            while rest is not None and rest.tb_frame.f_code.co_filename not in tracebacks.sources:
+            while rest is not None and rest.tb_frame.f_code.co_filename not in current.sources:
                 rest = rest.tb_next  # type: ignore[assignment]
             if rest is None:
                 step.tb_next = None

@@ -8,7 +8,7 @@ from __future__ import annotations
 import builtins
 import sys
 
-from runner.guest import output, rules, tracebacks
+from runner.guest import current, output, rules
 from runner.guest.exceptions import RefusedImport, SecurityError
 from runner.guest.modules import stand_in
 
@@ -27,14 +27,12 @@ _SYS_NAMES = frozenset(
 )
 
 allowed: frozenset[str] = frozenset()
-own: frozenset[str] = frozenset()
-has_files = False
 
 
 def refuse(message: str, kind: type[SecurityError] = SecurityError) -> NoReturn:
     """Log first: the handler may catch what is raised."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename not in tracebacks.sources:
+    while frame is not None and frame.f_code.co_filename not in current.sources:
         frame = frame.f_back
     if frame is not None:
         message = f"{frame.f_code.co_filename}, line {frame.f_lineno}: {message}"
@@ -43,7 +41,7 @@ def refuse(message: str, kind: type[SecurityError] = SecurityError) -> NoReturn:
 
 
 def _reachable(name: str) -> bool:
-    return name.partition(".")[0] in own or rules.may_import(name, allowed)
+    return name.partition(".")[0] in current.own or rules.may_import(name, allowed)
 
 
 def _hidden(value: Any) -> bool:
@@ -85,7 +83,7 @@ def _check_template(template: Any) -> None:
 
 def _check_namespace(owner: Any) -> None:
     kind = type(owner)  # `isinstance` would read `__class__`, which the object can notice
-    library = issubclass(kind, Module) and owner.__name__.partition(".")[0] not in own
+    library = issubclass(kind, Module) and owner.__name__.partition(".")[0] not in current.own
     if library or (issubclass(kind, type) and not owner.__flags__ & _HEAP_TYPE):
         refuse(f"The namespace of {owner.__name__!r} is not allowed. Use its attributes by name.")
 
@@ -133,7 +131,7 @@ def _vars(*owner: Any) -> Any:
 
 
 def _open(*arguments: Any, **named: Any) -> Any:
-    if not has_files:
+    if not current.has_files:
         refuse("open() is not allowed: this run has no files. Use runner.sdk.state or io.StringIO.")
     return open(*arguments, **named)
 

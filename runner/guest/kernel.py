@@ -49,12 +49,20 @@ class _WideFunction(_c.CFuncPtr):  # type: ignore[misc]
     _restype_ = _Long
 
 
+class _LeanFunction(_c.CFuncPtr):  # type: ignore[misc]
+    """It does not save `errno`, which would write to several pages on both sides of a fork."""
+
+    _flags_ = _c.FUNCFLAG_CDECL | _c.FUNCFLAG_PYTHONAPI
+    _restype_ = _Function._restype_
+
+
 if _LINUX:
     _libc = _c.dlopen(None, 0)
     _prctl, _syscall, _capset = (
         _Function(_c.dlsym(_libc, name)) for name in ("prctl", "syscall", "capset")
     )
-    bare_fork = _Function(_c.dlsym(_libc, "fork"))
+    _lean_prctl = _LeanFunction(_c.dlsym(_libc, "prctl"))
+    bare_fork = _LeanFunction(_c.dlsym(_libc, "fork"))
     """Gives -1 if it fails. It skips Python's after-fork work, which copies up to a hundred pages.
 
     That work mends what other threads leave behind, and a confined snapshot has none. It also
@@ -92,7 +100,7 @@ def landlock_version() -> int:
 
 def die_with_parent(parent: int) -> None:
     if _LINUX:
-        _prctl(_PR_SET_PDEATHSIG, _SIGKILL)
+        _lean_prctl(_PR_SET_PDEATHSIG, _SIGKILL)
     if getppid() != parent:
         os._exit(1)
 
@@ -143,7 +151,7 @@ def sealer(compiled: bytes) -> Callable[[], None]:
 
     def seal() -> None:
         die_with_parent(parent)
-        if compiled and _prctl(_PR_SET_SECCOMP, 2, program):
-            raise OSError(_c.get_errno(), "the seccomp filter was not loaded")
+        if compiled and _lean_prctl(_PR_SET_SECCOMP, 2, program):
+            raise OSError("the seccomp filter was not loaded")
 
     return seal

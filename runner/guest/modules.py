@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from _frozen_importlib import ModuleSpec
 
-from runner.guest import tracebacks
+from runner.guest import current
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class AppModules:
         exec(code, module.__dict__)
 
     def get_source(self, name: str) -> str | None:
-        return tracebacks.sources.get(self._modules[name][0]) if name in self._modules else None
+        return current.sources.get(self._modules[name][0]) if name in self._modules else None
 
     def load(self, name: str, *, as_main: bool = False) -> ModuleType:
         if "." in name:

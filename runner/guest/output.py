@@ -14,14 +14,16 @@ if TYPE_CHECKING:
 
 MAX_TEXT = 128 << 10
 
-entries_left = 0
-bytes_left = 0
+entries_left = channel.MAX_LOG_ENTRIES
+bytes_left = channel.MAX_LOG_BYTES
 dropped = 0
 
 
 def _send(message: list[Any], size: int, ends_entry: bool) -> None:
     """The host enforces the limits. Stopping here too spares it the flood."""
     global entries_left, bytes_left, dropped
+    if channel.fd == channel.CLOSED:
+        return
     if entries_left > 0 and bytes_left > 0:
         entries_left -= ends_entry
         bytes_left -= size

@@ -28,7 +28,6 @@ def _message() -> bytes:
         "meta": {},
         "seed": "",
         "parse_first": True,
-        **dict.fromkeys(("log_entries", "log_bytes", "result_bytes"), 1000),
     }
     data = marshal.dumps(job, 2)
     return len(data).to_bytes(4) + data
@@ -44,13 +43,13 @@ def rehearse(times: int) -> None:
     fork that waits for its job, it copies the pages that the job will write to.
     """
     host, guest = _socket.socketpair()
-    control, channel.fd = channel.fd, guest.fileno()
+    before, channel.fd = channel.fd, guest.fileno()
     for _ in range(times):
         host.send(_MESSAGE)
         attempt.perform(channel.receive(), None)
         host.recv(1000)
         del sys.meta_path[0], sys.modules["_"]
-    channel.fd = control
+    channel.fd = before
     host.close()
     guest.close()
 

@@ -12,7 +12,8 @@ import os
 import resource
 import sys
 import time
-from os import _exit, close, getpid, write
+from itertools import repeat, starmap, takewhile
+from os import _exit, close, dup2, getpid, write
 
 from runner.guest import channel, guards, huge_pages, kernel, output
 from runner.guest.adapters import Adapters, give_a_home
@@ -66,15 +67,15 @@ def _prepare(config: dict[str, Any]) -> None:
 
 
 def _be_attempt(
-    fd: int, others: list[int], seal: Callable[[], None], config: Any, spare: bool
+    own: int, sockets: list[int], seal: Callable[[], None], config: Any, spare: bool
 ) -> NoReturn:
-    """`others` are the sockets of the snapshot, and of the forks that come after this one."""
+    """`own` takes the place of the snapshot's socket. `sockets` are those of the whole order."""
     try:
-        for other in others:
-            close(other)
+        dup2(own, channel.fd)
+        for socket in sockets:
+            close(socket)
         seal()
-        channel.fd = fd
-        write(fd, getpid().to_bytes(4))
+        write(channel.fd, getpid().to_bytes(4))
         if spare:
             rehearse(1)
         job = receive()
@@ -110,10 +111,13 @@ def main(fd: int) -> None:
     channel.fd = fd
     config = receive()
     try:
+        channel.fd = channel.CLOSED
         _prepare(config)
     except Exception as error:
+        channel.fd = fd
         channel.send(["broken", f"{type(error).__name__}: {error}"])
         return
+    channel.fd = fd
     seal = kernel.sealer(config["run_filter"])
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
@@ -128,17 +132,18 @@ def main(fd: int) -> None:
             order, attached = bytes(4), []
         if not order:
             _reap_all()
-        sockets = [fd, *memoryview(attached[0][2]).cast("i")] if attached else [fd]
+        sockets = memoryview(attached[0][2]).cast("i").tolist() if attached else []
         listed = memoryview(order).cast("i")
         spare = sockets[-1] if SPARE in listed else None
-        # Each fork has the snapshot copy whatever it writes to next, so this loop does little.
-        while len(sockets) > 1:
-            socket = sockets.pop(1)
-            try:
-                if not fork():
-                    _be_attempt(socket, sockets, seal, config, socket == spare)
-            except OSError:
-                pass  # the host sees the socket close, and retries the run
+        try:
+            # After each fork the snapshot copies whatever it writes to, so no Python runs between
+            # them. The list ends early only in a fork, at that fork's place in the order.
+            place = len([*takewhile(bool, starmap(fork, repeat((), len(sockets))))])
+            if place < len(sockets):
+                _be_attempt(sockets[place], sockets, seal, config, sockets[place] == spare)
+        except OSError:
+            pass  # the host sees a socket that has no fork close, and retries its run
+        for socket in sockets:
             close(socket)
         dying = [pid for pid in (*dying, *listed) if pid > 0 and not _reap(pid)]
         if (control.timeout is not None) != bool(dying):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from runner.guest import current
+
 MAX_MESSAGE = 32 << 10
 CUT = "… [cut]"
 """Marks where a text was cut, so that the host can mask a secret that was cut in two."""
 _FRAMES_AT_EACH_END = 15
 _CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
 _CONTEXT = "\nDuring handling of the above exception, another exception occurred:\n\n"
-
-sources: dict[str, str] = {}
 
 
 def cut(text: str, limit: int) -> str:
@@ -33,7 +33,7 @@ def _frames(error: BaseException) -> list[str]:
     step = error.__traceback__
     while step is not None:
         code = step.tb_frame.f_code
-        if code.co_filename in sources:
+        if code.co_filename in current.sources:
             places.append((code.co_filename, step.tb_lineno or 0, code.co_name))
         step = step.tb_next
     if len(places) <= 2 * _FRAMES_AT_EACH_END:
@@ -46,7 +46,7 @@ def _frames(error: BaseException) -> list[str]:
 
 
 def _frame(file: str, line: int, function: str) -> str:
-    text = "".join(sources[file].split("\n")[line - 1 : line]).strip()[:500]
+    text = "".join(current.sources[file].split("\n")[line - 1 : line]).strip()[:500]
     return f'  File "{file}", line {line}, in {function}\n    {text}\n'
 
 

@@ -1,4 +1,4 @@
-"""How one attempt ended, and the limits that it ran under."""
+"""How one attempt ended."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,11 +7,6 @@ from runner.model.base import Record
 from runner.model.times import Time
 
 RETRIED_KINDS = frozenset({"runtime", "retry", "timeout", "internal"})
-
-MAX_RESULT_BYTES = 512 << 10
-MAX_LOG_ENTRIES = 1000
-MAX_LOG_BYTES = 256 << 10
-MAX_ENTRY_CHARACTERS = 64 << 10
 
 
 class Fault(Record):

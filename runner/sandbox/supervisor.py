@@ -6,8 +6,9 @@ import math
 import time
 from typing import Any
 
+from runner.guest.channel import MAX_RESULT_BYTES
 from runner.guest.exceptions import Ending
-from runner.model.outcome import MAX_LOG_BYTES, MAX_LOG_ENTRIES, MAX_RESULT_BYTES, Fault, Outcome
+from runner.model.outcome import Fault, Outcome
 from runner.model.text import dumps, loads
 from runner.model.units import show_duration, show_size
 from runner.sandbox import folders
@@ -42,9 +43,6 @@ def describe(job: Job) -> dict[str, Any]:
         "memory": job.memory + PARSED_EVENT_FACTOR * len(job.body),
         "cpu": math.ceil(job.cpu or job.timeout + 1),
         "background": LOW_PRIORITY if job.background else 0,
-        "log_entries": MAX_LOG_ENTRIES,
-        "log_bytes": MAX_LOG_BYTES,
-        "result_bytes": MAX_RESULT_BYTES,
     }
     if job.parse_first:
         message["parse_first"] = True

@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from runner.guest.channel import MAX_LOG_BYTES, MAX_LOG_ENTRIES
 from runner.model.masking import Masker
-from runner.model.outcome import (
-    MAX_ENTRY_CHARACTERS,
-    MAX_LOG_BYTES,
-    MAX_LOG_ENTRIES,
-    LogEntry,
-    Outcome,
-)
+from runner.model.outcome import LogEntry, Outcome
 from runner.model.text import dumps
 from runner.model.times import now
+
+MAX_ENTRY_CHARACTERS = 64 << 10
 
 _CUT = f"… [cut at the limit of {MAX_ENTRY_CHARACTERS:,} characters]"
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runner.model.outcome import MAX_LOG_BYTES
+from runner.guest.channel import MAX_LOG_BYTES
 from tests.sandbox.bench import Paused, gone, handler
 
 ENDLESS = {

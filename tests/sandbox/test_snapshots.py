@@ -186,3 +186,22 @@ async def test_a_spare_fork_gives_what_any_other_does_and_all_are_reaped(executo
     spare, other = (x.result for x in await asyncio.gather(executor.run(job), executor.run(job)))
     assert spare[1:] == other[1:]
     assert [await gone(spare[0]), await gone(other[0])] == [True, True]
+
+
+@pytest.mark.parametrize(
+    "on_import",
+    [
+        "import logging; logging.getLogger('vendor').warning('No speed-ups are installed.')",
+        "import logging; logging.getLogger('vendor').info('Loaded.')",
+        "print('Loaded.')",
+        "from urllib.request import urlopen\ntry: urlopen('http://a.test')\nexcept OSError: pass",
+    ],
+)
+async def test_a_package_that_speaks_as_it_is_imported_still_loads(executor, tmp_path, on_import):
+    (tmp_path / "vendor.py").write_text(f"{on_import}\nVALUE = 7")
+    code = "import vendor\n" + handler("print('mine')\nreturn vendor.VALUE")
+    packages = Packages(str(tmp_path), frozenset({"vendor"}))
+    program = await executor.compile({"handler": ("handler.py", code)}, [CALL], packages)
+    outcome = await executor.run(Job(program, CALL, timeout=30, memory=256 << 20))
+    assert (outcome.error, outcome.result) == (None, 7)
+    assert ([entry.message for entry in outcome.logs], outcome.dropped) == (["mine"], 0)
