@@ -103,12 +103,13 @@ def _reap_all() -> NoReturn:
     os._exit(0)
 
 
-def main(fd: int) -> None:
+def main(inherited: int) -> None:
     """An order lists forks to reap, in four bytes each. Each socket sent with it means "fork".
 
     A fork is reaped only on the host's word, so its ID stays safe for the host to signal.
     """
-    channel.fd = fd
+    channel.fd = fd = os.dup(inherited)  # a fork can reuse only a number that is under its limit
+    close(inherited)
     config = receive()
     try:
         channel.fd = channel.CLOSED

@@ -88,6 +88,8 @@ class Executor:
         }
         task = {"task": (_COMPILER, "compile_app"), "arguments": arguments}
         supervisor, outcome = await self._run(job, None, Transcript(Masker()), None, task)
+        if outcome.error is not None and not supervisor.began:
+            raise SetupError("The compiler's sandbox did not start. Run `hookrunner doctor`.")
         if outcome.error is not None:
             message = f"The code could not be compiled. {outcome.error.message}"
             raise CodeRefused(message, kind="syntax", faults=[message])

@@ -6,10 +6,12 @@ import select
 import signal
 import socket
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 
+from runner.errors import SetupError
 from runner.guest.channel import FORKS_IN_AN_ORDER
 from runner.sandbox import snapshots
 from runner.sandbox.executor import Executor
@@ -205,3 +207,16 @@ async def test_a_package_that_speaks_as_it_is_imported_still_loads(executor, tmp
     outcome = await executor.run(Job(program, CALL, timeout=30, memory=256 << 20))
     assert (outcome.error, outcome.result) == (None, 7)
     assert ([entry.message for entry in outcome.logs], outcome.dropped) == (["mine"], 0)
+
+
+async def test_a_host_with_more_descriptors_than_a_sandbox_may_have_runs_handlers(executor):
+    with ExitStack() as files:
+        for _ in range(200):
+            files.enter_context(open(os.devnull))
+        assert await snapshot_of(executor, handler("return 7")) == 7
+
+
+async def test_a_compiler_that_never_starts_is_not_the_codes_fault(executor, monkeypatch):
+    monkeypatch.setattr("runner.sandbox.snapshot._send_order", lambda *_: None)
+    with pytest.raises(SetupError, match="hookrunner doctor"):
+        await job_for(executor, PARENT)
