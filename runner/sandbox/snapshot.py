@@ -20,7 +20,7 @@ from runner.sandbox.recipe import Recipe, config_of
 log = logging.getLogger(__name__)
 
 START_SECONDS = 60
-_TIDY_SECONDS = 0.002
+_TIDY_SECONDS, _BUSY_TIDY_SECONDS = 0.002, 0.02
 _REAPS_IN_AN_ORDER = 64
 # The last two spare each fork the lookup of symbols, and the mappings of a locale.
 _ENVIRONMENT = {"TZ": "UTC0", "LD_BIND_NOW": "1", "PYTHONCOERCECLOCALE": "0"}
@@ -124,7 +124,8 @@ class Snapshot:
         if self._tidying is not None:
             self._tidying.cancel()
         # Not at once: the run's result should have the CPU first, and an order may be coming.
-        self._tidying = self._loop.call_later(_TIDY_SECONDS, self._tidy)
+        wait = _BUSY_TIDY_SECONDS if self.running else _TIDY_SECONDS
+        self._tidying = self._loop.call_later(wait, self._tidy)
 
     def _tidy(self) -> None:
         self._tidying = None

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from runner.errors import NotFound, SetupError, Unavailable
@@ -35,11 +36,16 @@ class Layout:
     hash_seed: int
 
     def partition_of(self, tenant: str) -> int:
-        """FNV-1a, as the server's own `partition()` mapping computes it."""
-        value = 0x811C9DC5
-        for byte in tenant.encode():
-            value = (value ^ byte) * 0x01000193 & 0xFFFFFFFF
-        return value % self.partitions
+        return _hash(tenant) % self.partitions
+
+
+@lru_cache(1 << 14)
+def _hash(tenant: str) -> int:
+    """FNV-1a, as the server's own `partition()` mapping computes it."""
+    value = 0x811C9DC5
+    for byte in tenant.encode():
+        value = (value ^ byte) * 0x01000193 & 0xFFFFFFFF
+    return value
 
 
 def prefix(stream: str) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 from runner.model.runs import AWAITING, PendingRun
 from runner.sandbox.supervisor import Supervisor
 from runner.worker.backlog import Backlog, lane_of
+from runner.worker.bunch import Bunch
 
 QUIET_RUNS = 4
 _BUSY_SHARE, _EXTRA_SHARE = 7 / 8, 5 / 8  # of the slots: for busy tenants, and past their first run
@@ -36,6 +37,8 @@ class Slot:
     executing: bool = False
     """Whether cancelling the task only stops the handler, and cuts no publish short."""
     terminate: bool = False
+    made_way: bool = False
+    """Its handler has ended, and another may run in its place while its result is stored."""
 
     def wants_cpu(self) -> bool:
         return self.supervisor is None or self.supervisor.wants_cpu()
@@ -48,6 +51,7 @@ class _Lane:
     app: str
     ready: int = 0
     running: int = 0
+    made_way: int = 0
     listed: bool = False
 
 
@@ -86,7 +90,7 @@ class Scheduler:
         self._freed = {True: 0, False: 0}
         self._spinning: set[Slot] = set()
         self._loop = asyncio.get_running_loop()
-        self._bunch: dict[Slot, asyncio.Future[None]] = {}
+        self._bunch = Bunch(_BUNCH_SECONDS, self._make_way)
         self._pump_due = False
         self._look: asyncio.TimerHandle | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -158,7 +162,7 @@ class Scheduler:
         """A lane that cannot start a run leaves the turns, until something lists it again."""
         while tenant.turns:
             lane = tenant.turns.popleft()
-            if lane.ready and lane.running < self._room(tenant.name, lane.app):
+            if lane.ready and lane.running - lane.made_way < self._room(tenant.name, lane.app):
                 tenant.turns.append(lane)
                 return lane
             lane.listed = False
@@ -179,7 +183,7 @@ class Scheduler:
         for slot in self.active.values():
             age = now - slot.began
             young = _STARTING_SECONDS / 2 if brisk[slot.quiet] else 2 * _LOOK_SECONDS
-            if age < young or slot in self._bunch:
+            if age < young or slot in self._bunch.members:
                 continue
             hot = slot.wants_cpu()
             if not hot or age > _STARTING_SECONDS:
@@ -207,20 +211,22 @@ class Scheduler:
         starting = self._starting[slot.quiet]
         if slot not in starting or (slot.quiet and len(self._queues[True]) <= 2 * self._gate):
             return
-        if len(starting.difference(self._bunch)) - 1 <= self._gate // 4:
-            self._release(self._bunch)
-            return
-        if not self._bunch:
-            self._loop.call_later(_BUNCH_SECONDS, self._release, self._bunch)
-        waiter = self._bunch[slot] = self._loop.create_future()
-        await waiter
+        ended = self._bunch.join(slot)
+        if len(starting.difference(self._bunch.members)) <= self._gate // 3:
+            self._bunch.release()
+        await ended
+        await asyncio.sleep(0)  # the successors' order goes first, to keep the other cores busy
 
-    def _release(self, bunch: dict[Slot, "asyncio.Future[None]"]) -> None:
-        if bunch is self._bunch:
-            self._bunch = {}
-            for waiter in bunch.values():
-                if not waiter.done():
-                    waiter.set_result(None)
+    def _make_way(self, slots: list[Slot]) -> None:
+        """Start the successors of a bunch. A lane with a few runs still waits for their results."""
+        for slot in slots:
+            self._starting[slot.quiet].discard(slot)
+            lane = self._lanes[lane_of(slot.run.tenant, slot.run.app)]
+            if lane.running > QUIET_RUNS and lane.made_way < self._room(lane.tenant.name, lane.app):
+                slot.made_way = True
+                lane.made_way += 1
+                self._list(lane)
+        self._pump()
 
     def _free(self, slot: Slot, lane: _Lane) -> None:
         """However the task ended, so that no failure leaks a slot."""
@@ -229,6 +235,7 @@ class Scheduler:
         self._starting[slot.quiet].discard(slot)
         self._spinning.discard(slot)
         self._freed[slot.quiet] += 1
+        lane.made_way -= slot.made_way
         lane.running -= 1
         lane.tenant.running -= 1
         self._list(lane)

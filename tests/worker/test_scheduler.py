@@ -107,3 +107,39 @@ async def test_a_busy_tenants_brisk_runs_do_not_keep_waiting_quiet_ones_in_the_g
     assert "quiet11/app" in bench.started
     await bench.end(200)
     bench.scheduler.close()
+
+
+class SlowStore(Bench):
+    """Handlers end when a test says so, and their results are stored once `stored` is set."""
+
+    def __init__(self, concurrency):
+        self.concurrency, self.stored = concurrency, asyncio.Event()
+        self.executing = self.most_executing = 0
+        super().__init__(slots=256, cores=2)
+
+    def _room(self, tenant, app):
+        return self.concurrency
+
+    async def _work(self, slot):
+        self.started.append(slot.run.id)
+        self.executing += 1
+        self.most_executing = max(self.most_executing, self.executing)
+        await self._ends.acquire()
+        self.executing -= 1
+        await self.scheduler.bunch(slot)
+        await self.stored.wait()
+        self.scheduler.backlog.remove(slot.run)
+
+
+@pytest.mark.parametrize(("concurrency", "ahead"), [(1, 1), (4, 4), (5, 10), (16, 32)])
+async def test_handlers_run_ahead_of_their_results_by_one_round_at_most(concurrency, ahead):
+    bench = SlowStore(concurrency)
+    await bench.add("acme", "app", 100)
+    await bench.end(100)
+    assert len(bench.started) == ahead
+
+    bench.stored.set()
+    await bench.end(200)
+    assert (len(set(bench.started)), bench.most_executing) == (100, concurrency)
+    assert bench.scheduler.active == {}
+    bench.scheduler.close()
