@@ -27,14 +27,14 @@ class Script:
 
 
 def example(containing):
-    examples = blocks(text_of("operating.md", "## Rules, approvals and budgets"))
+    examples = blocks("".join(map(text_of, ("handlers.md", "operating.md", "reference.md"))))
     [found] = [text for _, _, text in examples if containing in text]
     return found
 
 
 def test_the_documented_rules_make_the_documented_handler_wait(governed, name):
     governed.client.put_rules(example("[[rule]]"))
-    governed.setup(name, example("def handler"))
+    governed.setup(name, example("import policy"))
     assert governed.run(name, {"amount": 100}).result == "refunded"
     assert governed.run(name, {"amount": 500}, statuses=WAITING).approval_id
     assert not governed.client.check_network_access(
