@@ -321,6 +321,7 @@ def main() -> int:
     arguments, failed = parser.parse_args(), False
     if unknown := set(arguments.runs) - set(runs):
         parser.error(f"there is no run named {min(unknown)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so as to clean up
     for name in arguments.runs or runs:
         with tempfile.TemporaryDirectory() as scratch:
             folder = (arguments.keep or Path(scratch)).resolve() / name

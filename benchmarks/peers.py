@@ -50,11 +50,9 @@ class Peer:
 
 _CELERY, _DRAMATIQ, _RQ = (f"benchmarks.queues.on_{x}" for x in ("celery", "dramatiq", "rq"))
 _LEAN = "--without-gossip --without-mingle --without-heartbeat"
-PEERS = (
-    Peer("Celery", _CELERY, [f"celery -A {_CELERY} worker -P prefork -c 2 {_LEAN}"], target=1),
-    Peer("Dramatiq", _DRAMATIQ, [f"dramatiq {_DRAMATIQ} --processes 2"]),
-    Peer("RQ", _RQ, [_RQ, _RQ], 1000, ("ZCARD", "rq:finished:default"), database=0, target=7),
-)
+CELERY = Peer("Celery", _CELERY, [f"celery -A {_CELERY} worker -P prefork -c 2 {_LEAN}"], target=1)
+DRAMATIQ = Peer("Dramatiq", _DRAMATIQ, [f"dramatiq {_DRAMATIQ} --processes 2"])
+RQ = Peer("RQ", _RQ, [_RQ, _RQ], 1000, ("ZCARD", "rq:finished:default"), database=0, target=7)
 
 
 @contextmanager
@@ -136,13 +134,13 @@ async def drain_hookrunner(count: int) -> tuple[float, dict[str, float]]:
 
 
 async def measure(plan: Plan, report: Report) -> None:
-    peers = PEERS if shutil.which("redis-server") else ()
+    peers = (CELERY, DRAMATIQ, RQ) if shutil.which("redis-server") else ()
     if not peers:
         report.note("The peers", "skipped: redis-server is not installed")
     rates, costs = {name: [] for name in ("Hookrunner", *(peer.name for peer in peers))}, []
     # Hookrunner (None) is next to both peers that have a target, and the order flips each round,
     # so that a machine that is speeding up or slowing down favours nobody.
-    turns = [*peers[2:], None, *peers[:2]]
+    turns = [RQ, None, CELERY, DRAMATIQ] if peers else [None]
     for number in range(1, 3 * plan.rounds + 1):  # a ratio has the noise of both its sides
         for peer in turns if number % 2 else reversed(turns):
             if peer is None:
