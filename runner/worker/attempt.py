@@ -8,7 +8,7 @@ from runner.model.catalog import Version
 from runner.model.events import Event
 from runner.sandbox.job import Job
 from runner.worker.partition import Partition
-from runner.worker.scheduler import Slot
+from runner.worker.slot import Slot
 
 
 @dataclass(slots=True)

@@ -24,7 +24,7 @@ from runner.telemetry.spans import Span, messaging, span, wanted_trace_id
 from runner.worker.attempt import Attempt
 from runner.worker.outcomes import Outcomes
 from runner.worker.partition import Partition
-from runner.worker.scheduler import Slot
+from runner.worker.slot import Slot
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,7 @@ class Attempts:
             _describe(consuming, attempt)
             waited = max(0.0, attempt.started - (run.due or event.stored_at))
             outcome = await self._outcome(attempt)
+            attempt.slot.may_make_way = not attempt.budgets
             await attempt.partition.bunch(attempt.slot)
             if outcome.error is not None and outcome.error.kind != AWAITING:
                 consuming.fail(outcome.error.kind, outcome.error.message)

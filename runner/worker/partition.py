@@ -21,7 +21,8 @@ from runner.worker.consumer import EventFeed
 from runner.worker.dispatch import runs_for
 from runner.worker.ledger import Ledger
 from runner.worker.overtaking import Overtaking
-from runner.worker.scheduler import Scheduler, Slot
+from runner.worker.scheduler import Scheduler
+from runner.worker.slot import Slot
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,14 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any
 
 from runner.model.runs import AWAITING, PendingRun
-from runner.sandbox.supervisor import Supervisor
 from runner.worker.backlog import Backlog, lane_of
 from runner.worker.bunch import Bunch
+from runner.worker.slot import Slot
 
 QUIET_RUNS = 4
 _BUSY_SHARE, _EXTRA_SHARE = 7 / 8, 5 / 8  # of the slots: for busy tenants, and past their first run
@@ -23,25 +24,6 @@ _STARTING_PER_CORE = 8
 _STARTING_SECONDS = 0.25
 _LOOK_SECONDS = 0.01
 _BUNCH_SECONDS = 0.025
-
-
-@dataclass(slots=True, eq=False)
-class Slot:
-    """A run in the worker's hands."""
-
-    run: PendingRun
-    quiet: bool
-    began: float
-    task: "asyncio.Task[None] | None" = None
-    supervisor: Supervisor | None = None
-    executing: bool = False
-    """Whether cancelling the task only stops the handler, and cuts no publish short."""
-    terminate: bool = False
-    made_way: bool = False
-    """Its handler has ended, and another may run in its place while its result is stored."""
-
-    def wants_cpu(self) -> bool:
-        return self.supervisor is None or self.supervisor.wants_cpu()
 
 
 @dataclass(slots=True, eq=False)
@@ -137,22 +119,28 @@ class Scheduler:
     def _pump(self) -> None:
         self._pump_due = False
         for quiet in (True, False):
-            queue, passed = self._queues[quiet], []
-            limit = self._slots if quiet else max(1, int(self._slots * _BUSY_SHARE))
-            while queue and len(self.active) < limit and len(self._starting[quiet]) < self._gate:
-                tenant = queue.popleft()
-                if quiet and not tenant.quiet:
-                    self._queues[False].append(tenant)
-                elif not quiet and tenant.running and not self._has_room_for_extra():
-                    passed.append(tenant)
-                elif lane := self._next_lane(tenant):
-                    self._start(self.backlog.take_next(lane.name), quiet)
-                    self._queues[quiet].append(tenant)
-            queue.extendleft(reversed(passed))
+            passed: list[_Tenant] = []
+            try:
+                self._take_turns(quiet, passed)
+            finally:
+                self._queues[quiet].extendleft(reversed(passed))
         if self._look is None and (self._queues[True] or self._queues[False]):
             self._look = self._loop.call_later(
                 _LOOK_SECONDS * (1 + len(self.active) / 16), self._look_at_cpu
             )
+
+    def _take_turns(self, quiet: bool, passed: list[_Tenant]) -> None:
+        queue = self._queues[quiet]
+        limit = self._slots if quiet else max(1, int(self._slots * _BUSY_SHARE))
+        while queue and len(self.active) < limit and len(self._starting[quiet]) < self._gate:
+            tenant = queue.popleft()
+            if quiet and not tenant.quiet:
+                self._queues[False].append(tenant)
+            elif not quiet and tenant.running and not self._has_room_for_extra():
+                passed.append(tenant)
+            elif lane := self._next_lane(tenant):
+                queue.append(tenant)
+                self._start(self.backlog.take_next(lane.name), quiet)
 
     def _has_room_for_extra(self) -> bool:
         hot = len(self._starting[False]) + len(self._spinning)
@@ -198,7 +186,8 @@ class Scheduler:
         lane.tenant.running += 1
         slot = self.active[run.id] = Slot(run, quiet, time.monotonic(), terminate=terminate)
         self._starting[quiet].add(slot)
-        slot.task = self._loop.create_task(self._work(slot))
+        # Whatever led to this start may be inside another run's span.
+        slot.task = self._loop.create_task(self._work(slot), context=Context())
         slot.task.add_done_callback(lambda _: self._free(slot, lane))
         return slot
 
@@ -215,18 +204,20 @@ class Scheduler:
         if len(starting.difference(self._bunch.members)) <= self._gate // 3:
             self._bunch.release()
         await ended
-        await asyncio.sleep(0)  # the successors' order goes first, to keep the other cores busy
+        for _ in range(2):  # the successors start and send their order first, for the other cores
+            await asyncio.sleep(0)
 
     def _make_way(self, slots: list[Slot]) -> None:
         """Start the successors of a bunch. A lane with a few runs still waits for their results."""
         for slot in slots:
             self._starting[slot.quiet].discard(slot)
             lane = self._lanes[lane_of(slot.run.tenant, slot.run.app)]
-            if lane.running > QUIET_RUNS and lane.made_way < self._room(lane.tenant.name, lane.app):
+            room = self._room(lane.tenant.name, lane.app)
+            if slot.may_make_way and lane.running > QUIET_RUNS and lane.made_way < room:
                 slot.made_way = True
                 lane.made_way += 1
                 self._list(lane)
-        self._pump()
+        self._pump_soon()
 
     def _free(self, slot: Slot, lane: _Lane) -> None:
         """However the task ended, so that no failure leaks a slot."""

@@ -21,7 +21,8 @@ from runner.worker.delayed import follow_delayed
 from runner.worker.ledger import LEASE_SECONDS
 from runner.worker.partition import Partition, ResultsMark
 from runner.worker.peers import Peers
-from runner.worker.scheduler import Scheduler, Slot
+from runner.worker.scheduler import Scheduler
+from runner.worker.slot import Slot
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from runner.client import BudgetExceeded, Client, Forbidden, InvalidInput, NotFo
 from runner.governance.budgets import Budgets
 from runner.store.table import MemoryTable
 from tests.governance.cases import network_of
-from tests.harness import Server
+from tests.harness import Server, eventually
 
 RETURNS = "def handler(payload):\n    print('started')\n    return 'ran'"
 
@@ -205,3 +205,18 @@ async def test_with_no_budget_and_no_rule_a_run_asks_the_store_about_neither(pri
         assert await round_trips_of_a_run() > 0
     finally:
         await connection.close()
+
+
+def test_a_backlog_passes_a_budget_by_no_more_than_its_concurrency(priced, name):
+    priced.setup(name, RETURNS, "[limits]\nconcurrency = 16")
+    priced.client.create_budget(name, "0.01", tenant=name)  # the price of one run
+    priced.client.pause(name, name)
+    for _ in range(60):
+        priced.client.send(name, "burst", {})
+    priced.client.resume(name, name)
+
+    def ended():
+        found = Counter(x.status for x in priced.client.runs(tenant=name, limit=100).items)
+        return found["completed"] + found["failed"] == 60 and found
+
+    assert 1 <= eventually(ended)["completed"] <= 16

@@ -276,3 +276,21 @@ def test_a_dead_collector_stops_no_start_no_run_and_no_stop(tmp_path, fault):
             server.setup("acme", RETURNS)
             assert [server.run("acme").result for _ in range(10)] == ["ran"] * 10
     assert server.process.returncode == 0
+
+
+async def test_each_run_of_a_burst_stays_in_its_own_events_trace(traced, collector, name):
+    traced.setup(name, RETURNS)
+    traced.client.pause(name, name)
+    async with await nats.connect(traced.nats_url) as client:
+        for _ in range(60):
+            await Publisher(client).publish(name, "burst", {})
+    traced.client.resume(name, name)
+
+    def completed():
+        runs = traced.client.runs(tenant=name, status="completed", limit=100).items
+        return len(runs) == 60 and runs
+
+    for run in eventually(completed):
+        spans = collector.trace(run.trace_id)
+        assert [x.name for x in spans] == ATTEMPT
+        assert {attributes(x)["correlation_id"] for x in spans} == {run.correlation_id}

@@ -143,3 +143,13 @@ async def test_handlers_run_ahead_of_their_results_by_one_round_at_most(concurre
     assert (len(set(bench.started)), bench.most_executing) == (100, concurrency)
     assert bench.scheduler.active == {}
     bench.scheduler.close()
+
+
+async def test_an_error_in_the_backlog_does_not_cost_a_tenant_its_turn(bench, monkeypatch):
+    errors = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
+    with monkeypatch.context() as patch:
+        patch.setattr(bench.scheduler.backlog, "take_next", lambda _: 1 / 0)
+        await bench.add("acme", "app")
+    await bench.add("other", "app")
+    assert (sorted(bench.started), len(errors)) == (["acme/app", "other/app"], 1)
