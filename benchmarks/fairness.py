@@ -15,7 +15,7 @@ from benchmarks.report import Plan, Report
 from benchmarks.service import indexed, running
 from benchmarks.timing import reach, require
 from benchmarks.traffic import Traffic, invoices
-from runner.store.streams import EVENTS
+from runner.store.nats.streams import EVENTS
 from tests.harness import Server
 
 _SAME, _OTHER = "same partition", "another partition"

@@ -25,8 +25,8 @@ from runner.errors import HookrunnerError
 from runner.model.runs import FINAL
 from runner.service.folder import seat_of
 from runner.store.journal import Journal
-from runner.store.streams import EVENTS, JOURNAL, RESULTS
-from runner.store.wire import Wire
+from runner.store.nats.streams import EVENTS, JOURNAL, RESULTS
+from runner.store.nats.wire import Wire
 from tests.harness import Server
 from tests.store.direct import Cluster, connected
 

@@ -15,9 +15,9 @@ from runner.model.events import PLATFORM, Event
 from runner.model.outcome import Fault, LogEntry
 from runner.model.runs import Logs, Result
 from runner.store.journal import Checkpoint, Journal
+from runner.store.nats.streams import EVENTS, LOGS, RESULTS
+from runner.store.nats.wire import Wire
 from runner.store.results import Results
-from runner.store.streams import EVENTS, LOGS, RESULTS
-from runner.store.wire import Wire
 
 TENANTS, APPS = 200, 20
 _FAULT = Fault(kind="fail", message="The customer is unknown.")

@@ -20,7 +20,7 @@ from benchmarks.report import Plan, Report
 from benchmarks.service import indexed, lone_nats, scratch, server_in
 from benchmarks.timing import milliseconds, require
 from benchmarks.traffic import Traffic, connect
-from runner.store.streams import EVENTS
+from runner.store.nats.streams import EVENTS
 from tests.harness import Server
 
 _REBUILD_SECONDS = 1800

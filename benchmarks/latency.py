@@ -19,7 +19,7 @@ from benchmarks.service import indexed, running, scratch
 from benchmarks.timing import milliseconds, require
 from benchmarks.traffic import Traffic
 from benchmarks.usage import Usage
-from runner.store.streams import EVENTS
+from runner.store.nats.streams import EVENTS
 from tests.harness import Server, hookrunner
 
 _CONNECTIONS = 32

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.settings import Settings, cores
-from runner.store.binary import find_or_fetch
+from runner.store.nats.binary import find_or_fetch
 
 
 @dataclass(frozen=True)

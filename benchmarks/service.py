@@ -10,8 +10,8 @@ from benchmarks.timing import require
 from benchmarks.traffic import Traffic, connect
 from runner.service.folder import locked
 from runner.settings import Settings
-from runner.store.binary import find_or_fetch
-from runner.store.embedded import EmbeddedNats
+from runner.store.nats.binary import find_or_fetch
+from runner.store.nats.embedded import EmbeddedNats
 from tests.harness import Server
 
 

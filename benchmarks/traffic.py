@@ -14,8 +14,8 @@ from nats.aio.msg import Msg
 from benchmarks import billing
 from benchmarks.timing import require, require_same, steady_rate
 from runner.model.text import loads
-from runner.store.streams import EVENTS, RESULTS, Layout
-from runner.store.wire import Wire
+from runner.store.nats.streams import EVENTS, RESULTS, Layout
+from runner.store.nats.wire import Wire
 
 Delivery = tuple[str, str, bytes]
 """A tenant, a type and a body."""

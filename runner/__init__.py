@@ -3,10 +3,10 @@
 # Every sandbox imports this package, so its public names load on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from runner.capabilities.toolbox import tool
     from runner.model.outcome import Outcome
-    from runner.standalone.policy import Policy
-    from runner.standalone.sandbox import Sandbox
+    from runner.runtime.standalone.permissions import Policy
+    from runner.runtime.standalone.sandbox import Sandbox
+    from runner.runtime.toolbox import tool
     from runner.telemetry.context import correlation
 
 __all__ = ["Outcome", "Policy", "Sandbox", "correlation", "tool"]
@@ -14,10 +14,10 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Outcome": "runner.model.outcome",
-    "Policy": "runner.standalone.policy",
-    "Sandbox": "runner.standalone.sandbox",
+    "Policy": "runner.runtime.standalone.permissions",
+    "Sandbox": "runner.runtime.standalone.sandbox",
     "correlation": "runner.telemetry.context",
-    "tool": "runner.capabilities.toolbox",
+    "tool": "runner.runtime.toolbox",
 }
 
 

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from runner.local.harness import App, Harness
+    from runner.devtools.local.harness import App, Harness
 
 __all__ = ["app"]
 
 
 @pytest.fixture(scope="session")
 def _hookrunner() -> Iterator[Harness]:
-    from runner.local.harness import Harness
+    from runner.devtools.local.harness import Harness
 
     with Harness() as harness:
         yield harness

@@ -8,8 +8,8 @@ from runner.cli.backtests import run_backtest, show_backtest
 from runner.cli.options import Json, gather
 from runner.cli.output import report, say, show_json, show_table
 from runner.client import Client
+from runner.devtools.local.files import read_app
 from runner.errors import InvalidInput
-from runner.local.files import read_app
 from runner.model.views import Deployment
 
 

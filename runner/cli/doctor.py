@@ -6,17 +6,17 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from runner.capabilities.toolbox import load_tools
 from runner.cli.options import Json
 from runner.cli.output import say, show_json
 from runner.errors import HookrunnerError, SetupError
 from runner.guest.kernel import landlock_version
-from runner.model.policy import read_rules
+from runner.model.rules import read_rules
+from runner.runtime.toolbox import load_tools
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Job
 from runner.sandbox.layers import missing_layers
 from runner.settings import CONNECTION, Settings, load_settings
-from runner.store import binary
+from runner.store.nats import binary
 
 Check = tuple[str, str, str]
 """What was looked at; ok, warning or failed; and the details."""

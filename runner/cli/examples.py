@@ -12,8 +12,8 @@ from aiohttp import web
 
 from runner.cli.output import brief
 from runner.client import AsyncClient
+from runner.devtools.local.files import read_iparams
 from runner.errors import NotFound
-from runner.local.files import read_iparams
 from runner.model.runs import FINAL
 from runner.model.views import Trace
 

@@ -8,11 +8,11 @@ from cyclopts import App, Parameter
 from runner.cli.options import Json, assignments, gather
 from runner.cli.output import report, show_table
 from runner.client import Client
-from runner.local.files import read_bytes
+from runner.devtools.local.files import read_bytes
 from runner.model.documents import read_text
 from runner.model.governance import Budget
 from runner.model.iparams import json_or_text
-from runner.model.policy import read_rules
+from runner.model.rules import read_rules
 
 policy = App(name="policy", help="Load, show and try the rules.")
 approval = App(name="approval", help="List and decide approvals.")

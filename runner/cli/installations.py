@@ -6,8 +6,8 @@ from typing import Literal
 from runner.cli.options import Assignments, Json, OnlyApp, OnlyTenant, Tenant, assignments, gather
 from runner.cli.output import report, show_table
 from runner.client import Client
+from runner.devtools.local.files import read_iparams
 from runner.errors import InvalidInput
-from runner.local.files import read_iparams
 
 
 def install(

@@ -8,9 +8,6 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from runner.capabilities.memory import in_memory
-from runner.capabilities.toolbox import load_tools
-from runner.capabilities.transport import PooledTransport
 from runner.cli.options import Assignments, Json, assignments
 from runner.cli.output import (
     report,
@@ -22,12 +19,15 @@ from runner.cli.output import (
     styled,
     warn,
 )
+from runner.devtools.local import files
+from runner.devtools.local.app import LocalApp, LocalResult, local_executor
+from runner.devtools.local.scaffold import scaffold
 from runner.errors import HookrunnerError, InvalidInput
-from runner.local import files
-from runner.local.app import LocalApp, LocalResult, local_executor
-from runner.local.scaffold import scaffold
 from runner.model.events import Event
 from runner.model.fixtures import RECORDING_GAPS
+from runner.runtime.memory import in_memory
+from runner.runtime.toolbox import load_tools
+from runner.runtime.transport import PooledTransport
 from runner.sandbox.executor import Executor
 from runner.sandbox.layers import missing_layers_warning
 from runner.settings import Settings, load_settings
@@ -197,7 +197,7 @@ def _show(result: LocalResult, as_json: bool) -> None:
 async def _watch(
     paths: list[Path], once: Callable[[], Coroutine[Any, Any, int]], as_json: bool
 ) -> int:
-    from runner.local.watch import saves
+    from runner.devtools.local.watch import saves
 
     async for _ in saves(paths):
         try:

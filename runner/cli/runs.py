@@ -10,8 +10,8 @@ from runner.cli.options import Json, OnlyApp, OnlyTenant, Tenant, When, duration
 from runner.cli.output import progress, report, show_json, warn
 from runner.cli.trace import show_trace
 from runner.client import Client
+from runner.devtools.local.files import read_bytes, read_event
 from runner.errors import InvalidInput, NotFound
-from runner.local.files import read_bytes, read_event
 from runner.model.documents import read_text
 from runner.model.fixtures import RECORDING_GAPS
 from runner.model.runs import Result

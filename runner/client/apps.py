@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 from runner.client.calls import Call, call, delete, endpoint
-from runner.local.files import read_app
+from runner.devtools.local.files import read_app
 from runner.model import views
 from runner.model.base import Page
 from runner.model.fixtures import Backtest

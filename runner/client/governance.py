@@ -8,7 +8,7 @@ from runner.errors import ApprovalRequired, BudgetExceeded, InvalidInput, Policy
 from runner.model import views
 from runner.model.base import Page
 from runner.model.governance import Approval, Budget, parse_amount
-from runner.model.policy import Decision
+from runner.model.rules import Decision
 
 Money = Decimal | int | float | str
 

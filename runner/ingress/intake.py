@@ -20,7 +20,7 @@ from runner.model.units import show_size
 from runner.model.views import Accepted
 from runner.settings import Settings
 from runner.store.connection import Store
-from runner.store.index import Index
+from runner.store.index.follower import Index
 from runner.telemetry.context import correlation
 from runner.telemetry.spans import messaging, span
 

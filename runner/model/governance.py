@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
 from runner.model.base import Record, Stored
-from runner.model.policy import to_amount
+from runner.model.rules import to_amount
 from runner.model.times import Time, now
 
 ApprovalStatus = Literal["pending", "approved", "denied", "expired"]

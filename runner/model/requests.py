@@ -8,7 +8,7 @@ from runner.model.base import Input, Lowered
 from runner.model.catalog import Role
 from runner.model.governance import Amount, Period
 from runner.model.names import Name, TenantName
-from runner.model.policy import Action
+from runner.model.rules import Action
 from runner.model.times import Time
 from runner.model.units import Duration
 

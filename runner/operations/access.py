@@ -7,7 +7,7 @@ from runner.errors import Forbidden, Unauthorized
 from runner.model.catalog import ALL, Token
 from runner.model.times import now
 from runner.store.catalog import Catalog
-from runner.store.search import Scope
+from runner.store.index.search import Scope
 
 # What each role may do, beside the operator, who may do everything. A tenant's token is further
 # held to its tenant, and a developer's to their own apps.

@@ -5,9 +5,9 @@ import logging
 from contextlib import suppress
 from datetime import timedelta
 
-from runner.backtest.compare import Findings, Judgement, Played, judge, unsteady
-from runner.backtest.fixtures import make_fixture
-from runner.backtest.playback import Playback
+from runner.devtools.backtest.compare import Findings, Judgement, Played, judge, unsteady
+from runner.devtools.backtest.fixtures import make_fixture
+from runner.devtools.backtest.playback import Playback
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound
 from runner.model.base import Page
 from runner.model.bundles import Bundle
@@ -24,7 +24,7 @@ from runner.operations.installations import Installations
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
 from runner.sandbox.job import Program
-from runner.store.search import Row
+from runner.store.index.search import Row
 from runner.tasks import Tasks, cancel
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,6 @@
 """Sets budgets, attaches them to tenants, and spends from them."""
 
 from runner.errors import InvalidInput
-from runner.governance.budgets import missing_budget
 from runner.model.base import Page
 from runner.model.catalog import Attachment
 from runner.model.governance import Budget
@@ -10,6 +9,7 @@ from runner.model.requests import PutBudget, Spend
 from runner.operations.access import Actor
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation
+from runner.runtime.governance.budgets import missing_budget
 
 
 class Budgets(Operation):

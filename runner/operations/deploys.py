@@ -1,15 +1,13 @@
 """Checks an upload, makes it a version, and changes which version is live."""
 
 from runner.errors import Conflict, Forbidden, InvalidInput, NotFound, PolicyDenied, Unavailable
-from runner.governance.approvals import approval_id
-from runner.governance.governor import Asker
 from runner.model import iparams
 from runner.model.bundles import Bundle
 from runner.model.catalog import ALL, App, Installation, Version
 from runner.model.documents import suggestion
 from runner.model.manifest import Manifest, new_requests
-from runner.model.policy import Decision
 from runner.model.requests import Deploy, Rollback
+from runner.model.rules import Decision
 from runner.model.times import now
 from runner.model.units import show_duration, show_size
 from runner.model.views import Deployment
@@ -17,8 +15,10 @@ from runner.operations.access import Actor
 from runner.operations.apps import Apps
 from runner.operations.installations import Installations
 from runner.operations.parts import Operation, Parts
-from runner.programs.packages import check_requirements
-from runner.programs.stored import Built
+from runner.runtime.governance.approvals import approval_id
+from runner.runtime.governance.governor import Asker
+from runner.runtime.packages import check_requirements
+from runner.runtime.programs import Built
 
 
 class Deploys(Operation):

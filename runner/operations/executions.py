@@ -7,12 +7,15 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
+from runner.devtools.workbench.bench import TENANT
+from runner.devtools.workbench.files import names_in
+from runner.devtools.workbench.layers import check_ceiling
+from runner.devtools.workbench.transfers import hand_over, take_over
 from runner.errors import Conflict, Forbidden, HookrunnerError, InvalidInput, Unavailable
-from runner.governance.governor import Asker
 from runner.model.base import Page
 from runner.model.events import PLATFORM, Event
 from runner.model.names import new_id
-from runner.model.policy import read_rules
+from runner.model.rules import read_rules
 from runner.model.sandboxes import Execute, Explanation, FileView, SandboxView, StoredSandbox
 from runner.model.text import loads
 from runner.model.times import now
@@ -21,10 +24,7 @@ from runner.operations.access import Actor
 from runner.operations.history import History
 from runner.operations.parts import Operation, Parts
 from runner.operations.sandboxes import ORPHANED, Sandboxes, check_size
-from runner.workbench.bench import TENANT
-from runner.workbench.files import names_in
-from runner.workbench.policy import check_ceiling
-from runner.workbench.transfers import hand_over, take_over
+from runner.runtime.governance.governor import Asker
 
 _USABLE = ("ready", "running")
 _PING_SECONDS = 3

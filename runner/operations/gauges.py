@@ -8,7 +8,7 @@ from runner.errors import HookrunnerError
 from runner.model.events import event_seq_of
 from runner.operations.parts import Operation, Parts
 from runner.pulse import until_pulse
-from runner.store.search import UNFINISHED, Row, Scope
+from runner.store.index.search import UNFINISHED, Row, Scope
 from runner.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)

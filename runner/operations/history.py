@@ -13,8 +13,8 @@ from runner.model.views import EventView, Trace
 from runner.operations.access import Actor
 from runner.operations.paging import number_in
 from runner.operations.parts import Operation
+from runner.store.index.search import Row, result_seqs
 from runner.store.results import StoredAttempt
-from runner.store.search import Row, result_seqs
 
 MAX_TRACE_EVENTS, MAX_TRACE_RUNS = 200, 500
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")

@@ -3,7 +3,6 @@
 import secrets
 from typing import Any
 
-from runner.capabilities.state import state_prefix
 from runner.errors import InvalidInput, NotFound, TooLarge
 from runner.model import iparams
 from runner.model.base import Page
@@ -19,7 +18,8 @@ from runner.model.views import InstallationView
 from runner.operations.access import Actor
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation
-from runner.store.streams import EVENTS
+from runner.runtime.capabilities.state import state_prefix
+from runner.store.nats.streams import EVENTS
 
 
 class Installations(Operation):

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from runner.capabilities.steps import steps_purpose
 from runner.errors import Outdated
 from runner.model.catalog import ALL, KeyMark, iparams_purpose, source_purpose
 from runner.model.text import loads
@@ -11,6 +10,7 @@ from runner.model.times import now
 from runner.model.views import KeyRotation
 from runner.operations.access import Actor
 from runner.operations.parts import Operation
+from runner.runtime.capabilities.steps import steps_purpose
 from runner.store.table import Table
 
 _Purpose = Callable[[str, dict[str, Any]], str]

@@ -13,7 +13,7 @@ from runner.operations.access import Actor
 from runner.operations.history import History
 from runner.operations.paging import number_in, page_of_feed
 from runner.operations.parts import Operation, Parts
-from runner.store import streams
+from runner.store.nats import streams
 
 
 class HandlerLogs(Operation):

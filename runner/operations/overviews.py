@@ -8,7 +8,7 @@ from typing import Any
 from runner.model.views import FailureGroup, Overview, Point
 from runner.operations.access import Actor
 from runner.operations.parts import Operation
-from runner.store.search import Row
+from runner.store.index.search import Row
 
 _POINTS = 60
 

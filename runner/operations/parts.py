@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from runner.governance.governor import Governor
 from runner.model.governance import AuditEntry
 from runner.model.times import now
 from runner.operations.access import Actor
-from runner.programs.stored import Programs
+from runner.runtime.governance.governor import Governor
+from runner.runtime.programs import Programs
 from runner.settings import Settings
 from runner.store.connection import Store
-from runner.store.search import Search
+from runner.store.index.search import Search
 
 
 @dataclass

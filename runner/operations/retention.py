@@ -15,8 +15,9 @@ from runner.model.text import loads
 from runner.model.times import stamp
 from runner.operations.parts import Operation, Parts
 from runner.pulse import until_pulse
-from runner.store import events, streams
+from runner.store import events
 from runner.store.connection import Store
+from runner.store.nats import streams
 from runner.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)

@@ -1,13 +1,13 @@
 """Loads the operator's rules, and asks them."""
 
-from runner.governance.governor import Asker
 from runner.model.catalog import ALL, StoredRules
 from runner.model.documents import validated
-from runner.model.policy import Decision, read_rules
 from runner.model.requests import PolicyCheck
+from runner.model.rules import Decision, read_rules
 from runner.model.views import RulesView
 from runner.operations.access import Actor
 from runner.operations.parts import Operation
+from runner.runtime.governance.governor import Asker
 
 
 class Rules(Operation):

@@ -13,7 +13,7 @@ from runner.model.views import Replayed, Replays
 from runner.operations.access import Actor
 from runner.operations.history import History
 from runner.operations.parts import Operation, Parts
-from runner.store.search import Row
+from runner.store.index.search import Row
 
 
 class Runs(Operation):

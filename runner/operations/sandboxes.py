@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, get_args
 
+from runner.devtools.workbench import layers
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound, TooLarge, Unavailable
 from runner.model.base import Page
 from runner.model.names import new_id
@@ -29,8 +30,7 @@ from runner.model.units import show_duration
 from runner.operations.access import Actor
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation
-from runner.store.streams import FEED_LENGTH
-from runner.workbench import policy as policies
+from runner.store.nats.streams import FEED_LENGTH
 
 _MOVES = {
     "start": (("ready",), "running"),
@@ -54,7 +54,7 @@ def check_size(name: str, value: object) -> None:
 class Sandboxes(Operation):
     def explain(self, actor: Actor, request: PolicyRequest) -> Explanation:
         actor.require("use sandboxes")
-        return policies.resolve(self._settings, request)
+        return layers.resolve(self._settings, request)
 
     async def create(self, actor: Actor, request: CreateSandbox) -> SandboxView:
         explained = self.explain(actor, request)
@@ -77,7 +77,7 @@ class Sandboxes(Operation):
                 update={"worker": await self._store.calls.call("workbench.any", order)}
             )
             changes = {"worker": sandbox.worker, "status": "ready"}
-            if packages := policies.template_of(self._settings, request.template).packages:
+            if packages := layers.template_of(self._settings, request.template).packages:
                 changes |= await self.with_packages(sandbox, packages)
             return (await self.change(sandbox, ("initializing",), **changes)).view()
         except HookrunnerError as error:
@@ -254,7 +254,7 @@ class Sandboxes(Operation):
         """Applying stops what is running. The files stay, and the next run has the new policy."""
         sandbox = await self.find(actor, id)
         current = Explanation(policy=sandbox.policy, origins=sandbox.origins)
-        new = policies.change(self._settings, current, constraints)
+        new = layers.change(self._settings, current, constraints)
         if apply:
             await self.change(sandbox, ACTIVE, policy=new.policy, origins=new.origins)
             await self.tell(sandbox, "stop")

@@ -9,8 +9,9 @@ from runner.operations.backtests import Backtests
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
 from runner.operations.retention import note_trim
-from runner.store import events, streams
-from runner.store.streams import prefix
+from runner.store import events
+from runner.store.nats import streams
+from runner.store.nats.streams import prefix
 
 
 class Tenants(Operation):

@@ -14,8 +14,8 @@ from runner.model.outcome import Outcome
 from runner.model.units import show_size
 from runner.sandbox.allowlist import DEFAULT_MODULES, preloaded
 from runner.sandbox.job import Host, Job, Packages, Program
+from runner.sandbox.pool import Snapshots
 from runner.sandbox.recipe import Recipe
-from runner.sandbox.snapshots import Snapshots
 from runner.sandbox.supervisor import Supervisor
 from runner.sandbox.transcript import Transcript
 

@@ -13,35 +13,35 @@ from typing import Any, Self
 import uvloop
 from pydantic import SecretStr
 
-from runner.api.app import build_app
-from runner.capabilities.context import Services
-from runner.capabilities.toolbox import load_tools
-from runner.capabilities.transport import PooledTransport
-from runner.console.site import add_console
+from runner.devtools.workbench.bench import Bench
 from runner.errors import HookrunnerError, SetupError, Unavailable
-from runner.governance.governor import Governor
 from runner.model.events import Event
-from runner.operations.everything import Operations
 from runner.operations.gauges import Gauges
 from runner.operations.parts import Parts
+from runner.operations.registry import Operations
 from runner.operations.retention import Retention
-from runner.programs.stored import Programs
+from runner.runtime.context import Services
+from runner.runtime.governance.governor import Governor
+from runner.runtime.programs import Programs
+from runner.runtime.toolbox import load_tools
+from runner.runtime.transport import PooledTransport
 from runner.sandbox.allowlist import allowed_modules
 from runner.sandbox.executor import Executor
 from runner.sandbox.layers import missing_layers
 from runner.service import folder, web
 from runner.service.children import worker_processes
 from runner.settings import Settings, cores
-from runner.store import binary
 from runner.store.connection import connect
-from runner.store.embedded import EmbeddedNats
-from runner.store.index import Index
-from runner.store.search import Search
+from runner.store.index.follower import Index
+from runner.store.index.search import Search
+from runner.store.nats import binary
+from runner.store.nats.embedded import EmbeddedNats
 from runner.tasks import cancel
 from runner.telemetry.export import Export
 from runner.telemetry.logs import configure_logging
 from runner.telemetry.metrics import Metrics
-from runner.workbench.bench import Bench
+from runner.web.api.app import build_app
+from runner.web.console.site import add_console
 from runner.worker.attempts import Attempts
 from runner.worker.outcomes import Outcomes
 from runner.worker.worker import Worker

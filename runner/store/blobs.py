@@ -1,8 +1,8 @@
 """Content that one message cannot hold, in chunks on a subject of its own."""
 
 from runner.errors import NotFound
-from runner.store.streams import prefix
-from runner.store.wire import Wire
+from runner.store.nats.streams import prefix
+from runner.store.nats.wire import Wire
 
 CHUNK = 512 << 10
 

@@ -9,7 +9,7 @@ from nats.aio.subscription import Subscription
 
 from runner.errors import HookrunnerError, Unavailable, error_named
 from runner.model.text import dumps, loads
-from runner.store.wire import Wire
+from runner.store.nats.wire import Wire
 from runner.tasks import Tasks, cancel
 
 log = logging.getLogger(__name__)

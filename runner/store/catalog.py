@@ -9,9 +9,9 @@ from runner.model import catalog as records
 from runner.model.base import Stored
 from runner.model.catalog import ALL
 from runner.model.text import loads
+from runner.store.nats.streams import CATALOG, prefix
+from runner.store.nats.wire import Message, Wire
 from runner.store.stream_table import StreamTable
-from runner.store.streams import CATALOG, prefix
-from runner.store.wire import Message, Wire
 
 R = TypeVar("R", bound=Stored)
 

@@ -13,16 +13,16 @@ from faststream.security import BaseSecurity
 from runner.errors import HookrunnerError, NotFound, SetupError, Unavailable
 from runner.model.catalog import ALL, KeyMark
 from runner.settings import Settings
-from runner.store import streams
 from runner.store.blobs import Blobs
 from runner.store.calls import Calls
 from runner.store.catalog import Catalog
 from runner.store.events import Events
 from runner.store.feeds import Feed
 from runner.store.keyring import Keyring
+from runner.store.nats import streams
+from runner.store.nats.wire import INBOX, Wire
 from runner.store.results import Results
 from runner.store.stream_table import StreamTable
-from runner.store.wire import INBOX, Wire
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from runner.model.events import MAX_LABEL, PLATFORM, Event, valid_traceparent, w
 from runner.model.names import digest
 from runner.model.times import stamp
 from runner.store.blobs import CHUNK, Blobs
-from runner.store.streams import BODIES, EVENTS, LATER, prefix
-from runner.store.wire import Message, Wire
+from runner.store.nats.streams import BODIES, EVENTS, LATER, prefix
+from runner.store.nats.wire import Message, Wire
 
 DUE = f"{prefix(LATER)}.due"
 MAX_ENVELOPE = 48 << 10

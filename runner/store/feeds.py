@@ -4,7 +4,7 @@ from collections import deque
 from typing import Any
 
 from runner.model.text import dumps, loads
-from runner.store.wire import Wire
+from runner.store.nats.wire import Wire
 
 
 class Feed:

@@ -11,8 +11,8 @@ from typing import Any
 from runner.errors import Outdated, Unavailable
 from runner.model.base import FORMAT
 from runner.model.text import dumps, loads
-from runner.store.streams import JOURNAL, prefix
-from runner.store.wire import Message, Wire
+from runner.store.nats.streams import JOURNAL, prefix
+from runner.store.nats.wire import Message, Wire
 
 EVERY_CHECKPOINT = f"{prefix(JOURNAL)}.*"
 

@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from runner.errors import Unavailable
 from runner.model.text import dumps
 from runner.pulse import until_pulse
-from runner.store.wire import INBOX, Wire
+from runner.store.nats.wire import INBOX, Wire
 
 
 class Pull:

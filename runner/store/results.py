@@ -7,8 +7,8 @@ from typing import Any
 
 from runner.model.runs import FINAL, Logs, Result
 from runner.model.text import dumps, loads
-from runner.store.streams import LOGS, RECORDINGS, RESULTS, prefix
-from runner.store.wire import Message, Wire
+from runner.store.nats.streams import LOGS, RECORDINGS, RESULTS, prefix
+from runner.store.nats.wire import Message, Wire
 
 EVERY_RESULT = "hooks.results.>"
 NOTES = "Hookrunner-Attempt"

@@ -4,9 +4,9 @@ import math
 from collections.abc import AsyncIterator
 
 from runner.model.text import dumps
-from runner.store.streams import prefix
+from runner.store.nats.streams import prefix
+from runner.store.nats.wire import Wire
 from runner.store.table import Table
-from runner.store.wire import Wire
 
 
 class StreamTable(Table):

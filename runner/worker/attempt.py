@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass, field
 
-from runner.capabilities.host import RunHost
 from runner.model.catalog import Version
 from runner.model.events import Event
+from runner.runtime.host import RunHost
 from runner.sandbox.job import Job
 from runner.worker.partition import Partition
 from runner.worker.slot import Slot

@@ -4,17 +4,17 @@ import asyncio
 import logging
 import time
 
-from runner.capabilities import policy
-from runner.capabilities.context import Context, Services
-from runner.capabilities.host import RunHost
-from runner.capabilities.recording import Recorder
 from runner.errors import BudgetExceeded, CodeRefused, HookrunnerError, NotFound, Unavailable
 from runner.model.catalog import ALL
 from runner.model.events import event_seq_of
 from runner.model.outcome import Outcome
 from runner.model.runs import AWAITING, TERMINATED
-from runner.programs.iparams import open_iparams
-from runner.programs.stored import Programs
+from runner.runtime.capabilities import policy
+from runner.runtime.context import Context, Services
+from runner.runtime.host import RunHost
+from runner.runtime.iparams import open_iparams
+from runner.runtime.programs import Programs
+from runner.runtime.recording import Recorder
 from runner.sandbox.job import Interruption, Job, Refusal
 from runner.sandbox.transcript import Transcript
 from runner.settings import Settings

@@ -13,8 +13,8 @@ from runner.errors import HookrunnerError, NotFound
 from runner.pulse import until_pulse
 from runner.store import events
 from runner.store.connection import Store
-from runner.store.streams import EVENTS, NANOSECONDS
-from runner.store.wire import INBOX, Message, from_delivery
+from runner.store.nats.streams import EVENTS, NANOSECONDS
+from runner.store.nats.wire import INBOX, Message, from_delivery
 from runner.worker.subscribers import BATCH, subscribe, unsubscribe
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from nats.aio.msg import Msg
 from runner.errors import HookrunnerError
 from runner.store import events
 from runner.store.connection import Store
-from runner.store.streams import LATER, NANOSECONDS
-from runner.store.wire import from_delivery
+from runner.store.nats.streams import LATER, NANOSECONDS
+from runner.store.nats.wire import from_delivery
 from runner.worker.subscribers import subscribe, unsubscribe
 
 log = logging.getLogger(__name__)

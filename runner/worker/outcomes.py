@@ -6,13 +6,13 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from runner.capabilities import http
 from runner.errors import Unavailable
-from runner.governance.governor import Governor
 from runner.model.governance import parse_amount
 from runner.model.manifest import RetryPlan
 from runner.model.outcome import Outcome
 from runner.model.runs import AWAITING, Logs, Result, outcome_fields, status_after
+from runner.runtime.capabilities import http
+from runner.runtime.governance.governor import Governor
 from runner.settings import Settings
 from runner.store.connection import Store
 from runner.telemetry.export import Export

@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable
 from runner.errors import HookrunnerError
 from runner.model.names import is_tenant
 from runner.store import events
-from runner.store.streams import EVENTS
-from runner.store.wire import Message, Wire
+from runner.store.nats.streams import EVENTS
+from runner.store.nats.wire import Message, Wire
 
 _LOOK_SECONDS = 0.02
 _FEW = 16

@@ -13,8 +13,8 @@ from runner.model.runs import FINAL, PendingRun, Result
 from runner.store import events, results
 from runner.store.connection import Store
 from runner.store.journal import Checkpoint, Journal
-from runner.store.streams import EVENTS, RESULT_WINDOW
-from runner.store.wire import Message
+from runner.store.nats.streams import EVENTS, RESULT_WINDOW
+from runner.store.nats.wire import Message
 from runner.tasks import cancel
 from runner.telemetry.metrics import Metrics
 from runner.worker.consumer import EventFeed

@@ -8,7 +8,7 @@ from typing import Literal
 from nats.aio.msg import Msg
 
 from runner.errors import Unavailable
-from runner.store.wire import Wire
+from runner.store.nats.wire import Wire
 
 _SUBJECT = "hookrunner.notices.workers"
 _DOUBT_SECONDS, _SILENCE_SECONDS = 1.5, 4.0

@@ -9,8 +9,8 @@ from faststream.nats import JStream, PullSub
 from nats.aio.msg import Msg
 
 from runner.store.connection import Store
+from runner.store.nats.wire import INBOX
 from runner.store.pull import Pull
-from runner.store.wire import INBOX
 
 log = logging.getLogger(__name__)
 

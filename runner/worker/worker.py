@@ -8,8 +8,8 @@ from typing import Any
 from nats.aio.subscription import Subscription
 
 from runner.errors import HookrunnerError, Outdated, Unavailable
-from runner.programs.stored import Programs
 from runner.pulse import until_pulse
+from runner.runtime.programs import Programs
 from runner.settings import Settings, cores
 from runner.store.connection import Store
 from runner.store.journal import Checkpoint, Journal

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from runner.local.scaffold import scaffold
+from runner.devtools.local.scaffold import scaffold
 from tests.harness import clean_environment, eventually, hookrunner
 
 ECHO = "def handler(payload):\n    return [payload.meta.type, payload.event, payload.iparams]"

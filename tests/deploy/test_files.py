@@ -9,8 +9,8 @@ import subprocess
 import pytest
 
 from runner.settings import Settings
-from runner.store.binary import find_or_fetch
-from runner.store.embedded import PERMISSIONS
+from runner.store.nats.binary import find_or_fetch
+from runner.store.nats.embedded import PERMISSIONS
 from runner.telemetry.metrics import _METRICS, Metrics
 from tests.harness import ROOT, Server
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import nats
 import pytest
 
-from runner.store.streams import EVENTS
+from runner.store.nats.streams import EVENTS
 from tests.harness import eventually, shared
 from tests.ingress.senders import FORM, SECRET, github_headers
 

@@ -4,7 +4,7 @@ import nats.js.errors
 import pytest
 
 from runner.errors import LimitReached, StoreFull
-from runner.store.streams import BODIES, EVENTS, LOGS, RESULTS
+from runner.store.nats.streams import BODIES, EVENTS, LOGS, RESULTS
 from tests.harness import Server, eventually
 from tests.store.direct import finals, publish, stored
 

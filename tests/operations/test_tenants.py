@@ -4,7 +4,7 @@ import pytest
 
 from runner.client import Client
 from runner.errors import NotFound, Unauthorized
-from runner.store import streams
+from runner.store.nats import streams
 from tests.harness import Server, eventually
 from tests.store.direct import on_wire
 from tests.worker.gate import NETWORK, Gate

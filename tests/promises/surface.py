@@ -12,20 +12,20 @@ from pydantic import BaseModel
 import runner
 import runner.client
 import runner.sdk
-from runner.api.app import build_app
 from runner.cli.main import build
+from runner.devtools.local import fakes, harness
+from runner.devtools.local.app import LocalResult
 from runner.errors import HookrunnerError
 from runner.ingress.schemes import SCHEMES
-from runner.local import fakes, harness
-from runner.local.app import LocalResult
 from runner.model.documents import _model_in
 from runner.model.iparams import IparamType
 from runner.model.manifest import Manifest
 from runner.model.outcome import Fault, LogEntry
-from runner.model.policy import RuleSet
+from runner.model.rules import RuleSet
 from runner.model.runs import Logs, Result, Status
 from runner.settings import Settings
 from runner.telemetry import metrics
+from runner.web.api.app import build_app
 
 FOLDER = Path(__file__).parent / "surface"
 

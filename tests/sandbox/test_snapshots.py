@@ -13,7 +13,7 @@ import pytest
 
 from runner.errors import SetupError
 from runner.guest.channel import FORKS_IN_AN_ORDER
-from runner.sandbox import snapshots
+from runner.sandbox import pool as snapshots
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Job, Packages
 from tests.sandbox.bench import CALL, Paused, gone, handler, job_for

@@ -11,9 +11,9 @@ from pathlib import Path
 import nats
 
 from runner.settings import Settings
-from runner.store.binary import find_or_fetch
-from runner.store.streams import RESULTS
-from runner.store.wire import Wire
+from runner.store.nats.binary import find_or_fetch
+from runner.store.nats.streams import RESULTS
+from runner.store.nats.wire import Wire
 from tests.harness import FINAL, eventually
 
 

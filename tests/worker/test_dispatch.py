@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from runner.store.events import decode
-from runner.store.streams import EVENTS, LOGS
+from runner.store.nats.streams import EVENTS, LOGS
 from tests.harness import eventually, shared
 from tests.store.direct import finals, on_wire, publish, results, stored
 

@@ -10,7 +10,7 @@ from runner.model.runs import PendingRun
 from runner.settings import Settings
 from runner.store.connection import connect
 from runner.store.journal import Checkpoint, Journal
-from runner.store.streams import JOURNAL
+from runner.store.nats.streams import JOURNAL
 from runner.worker.ledger import Ledger
 from runner.worker.scheduler import Scheduler
 from tests.store.direct import Cluster

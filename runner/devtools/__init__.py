@@ -1,0 +1,1 @@
+"""What app developers work with: local runs, backtests and the workbench."""

@@ -1,0 +1,140 @@
+"""Makes a fixture of a stored attempt, and an event of a fixture."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from runner.guest import body as bodies
+from runner.guest.exceptions import EventError
+from runner.model.catalog import Installation
+from runner.model.credentials import MAX_LEARNED, credentials_in
+from runner.model.events import Event, is_credential
+from runner.model.fixtures import Fixture
+from runner.model.masking import SHORTEST, Masker, texts_in
+from runner.model.names import digest
+from runner.model.runs import Result
+from runner.model.text import dumps
+from runner.runtime.recording import body_fields, body_of, cleared
+
+STAND_IN_HOST = "stand-in.invalid"
+_SHORTEST_GUESS = 12
+"""Text that is only guessed to be secret stays in an event if it is shorter: it may be a word."""
+
+
+def _stand_in(name: str, value: Any) -> Any:
+    """The same shape, with all text replaced. A URL stays a URL, so that code can still call it."""
+    if isinstance(value, dict):
+        return {key: _stand_in(f"{name}.{key}", item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_stand_in(f"{name}.{at}", item) for at, item in enumerate(value)]
+    if not isinstance(value, str) or not value:
+        return value
+    text = f"standin{digest(name)[:17]}"  # also valid as base64, which keys often are
+    return f"https://{STAND_IN_HOST}/{text}" if value.startswith(("http://", "https://")) else text
+
+
+def _swaps(
+    stored: dict[str, Any], stand_ins: dict[str, Any], hidden: set[str]
+) -> Iterator[tuple[str, str]]:
+    """Each secret that an event must not show, with its stand-in."""
+    for name, stand_in in stand_ins.items():
+        shortest = _SHORTEST_GUESS if name in hidden and not is_credential(name) else SHORTEST
+        pairs = zip(texts_in(stored[name]), texts_in(stand_in), strict=True)
+        yield from (pair for pair in pairs if len(pair[0]) >= shortest)
+
+
+def _swapped(text: str, swaps: dict[str, str]) -> str:
+    """A handler that compares a secret with its event must still find them equal."""
+    for secret in sorted(swaps, key=len, reverse=True):
+        text = text.replace(secret, swaps[secret])
+    return text
+
+
+def _state_of(result: Result, notes: dict[str, Any], recording: dict[str, Any] | None) -> str:
+    if recording is not None:
+        return "cut" if recording["cut"] else "complete"
+    lost = "seed" not in notes and result.error is not None and result.error.kind == "internal"
+    return "missing" if lost or notes.get("calls") else "complete"
+
+
+def _error_of(
+    result: Result, recording: dict[str, Any] | None, installation: Installation
+) -> dict[str, Any] | None:
+    if result.error is None or recording is not None:
+        return recording and recording["error"]
+    started = result.started_at
+    if installation.hidden and (started is None or installation.updated_at > started):
+        # It may quote a lone file's iparams, and what they were then is no longer known.
+        return {"kind": result.error.kind, "message": "Left out, since the iparams have changed."}
+    return result.error.model_dump()
+
+
+def make_fixture(
+    result: Result,
+    notes: dict[str, Any],
+    recording: dict[str, Any] | None,
+    event: Event,
+    installation: Installation,
+    stored: dict[str, Any],
+    private: set[str],
+    hash_seed: int,
+) -> Fixture:
+    """`stored` is the installation's iparams, and `private` names those that are never shown."""
+    stand_ins = {name: _stand_in(name, stored[name]) for name in stored if name in private}
+    swaps = dict(_swaps(stored, stand_ins, {*installation.hidden}))
+    meta = event.meta(result.run_id, result.attempt)
+    headers = {name: _swapped(value, swaps) for name, value in meta["headers"].items()}
+    text = _swapped(event.body.decode("utf-8", "surrogateescape"), swaps)
+    # The event is stored as it came, so it may hold a secret that has since been changed.
+    found = dict.fromkeys(credentials_in(text))
+    guessed = [x for x in found if len(x) >= _SHORTEST_GUESS and x not in swaps.values()]
+    secrets = [*swaps, *guessed[:MAX_LEARNED]]
+    masker = Masker(secrets)
+    body = masker.text(text).encode("utf-8", "surrogateescape")
+    error = _error_of(result, recording, installation)
+    return Fixture.model_validate(
+        {
+            **result.model_dump(include={"run_id", "app", "version", "status", "started_at"}),
+            "error": error and _masked(error, [secrets, *(stored[name] for name in stand_ins)]),
+            "seed": notes.get("seed", "0"),
+            "hash_seed": hash_seed,
+            "meta": meta | {"headers": masker.value(headers)},
+            "iparams": {name: masker.value(value) for name, value in stored.items()} | stand_ins,
+            "stand_ins": [text for text in texts_in(stand_ins) if text],
+            "recording": _state_of(result, notes, recording),
+            "calls": [cleared(entry, masker) for entry in recording["calls"]] if recording else [],
+            "content_type": event.content_type,
+            "event": _readable(body, event.content_type),
+            **body_fields(body),
+        }
+    )
+
+
+def _masked(error: dict[str, Any], private: list[Any]) -> dict[str, Any]:
+    masker = Masker(texts_in(private))
+    return error | {name: masker.value(error.get(name)) for name in ("message", "traceback")}
+
+
+def _readable(body: bytes, content_type: str) -> Any:
+    if len(body) > 1 << 20 or not bodies.is_json(content_type):
+        return None
+    try:
+        return Event("", "", "", "", "", body, content_type).parsed()
+    except EventError:
+        return None
+
+
+def event_of(fixture: Fixture) -> Event:
+    meta = fixture.meta
+    body = body_of(fixture.model_dump(include={"body", "body_base64"}, exclude_none=True))
+    if fixture.event is not None and fixture.event != _readable(body, fixture.content_type):
+        body = dumps(fixture.event)
+    return Event(
+        tenant=meta.get("tenant", "local"),
+        type=meta.get("type", ""),
+        source=meta.get("source", "platform"),
+        id=meta.get("event_id", ""),
+        correlation_id=meta.get("correlation_id", ""),
+        body=body,
+        content_type=fixture.content_type,
+        headers=meta.get("headers", {}),
+    )

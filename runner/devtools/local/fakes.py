@@ -1,0 +1,128 @@
+"""The fake network and state that an app's tests see."""
+
+from collections.abc import Callable, Coroutine, Iterator, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+from runner.model.base import FORMAT
+from runner.model.manifest import matches_any
+from runner.model.names import digest
+from runner.model.text import dumps, loads
+from runner.runtime.capabilities.state import live_record, state_prefix
+from runner.runtime.transport import framed_reply
+from runner.sandbox.job import Interruption, Refusal
+from runner.store.table import Table
+
+Wait = Callable[[Coroutine[Any, Any, Any]], Any]
+_STATE = state_prefix("local", "local")
+UNSET: Any = object()
+
+
+@dataclass(frozen=True)
+class HttpCall:
+    method: str
+    url: str
+    headers: dict[str, str]
+    """Names are in lower case."""
+    body: bytes
+
+    @property
+    def json(self) -> Any:
+        return loads(self.body)
+
+
+class FakeHttp:
+    """Replies for one method and URL are given in order, and the last one repeats."""
+
+    def __init__(self) -> None:
+        self.calls: list[HttpCall] = []
+        self._replies: dict[tuple[str, str], list[Any]] = {}
+        self._repeating: set[tuple[str, str]] = set()
+
+    def respond(
+        self,
+        method: str,
+        url: str,
+        *,
+        status: int = 200,
+        json: Any = UNSET,
+        text: str = "",
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        """`url` may be a shell-style pattern, and may leave out the query."""
+        body, kind = (
+            (text.encode(), "text/plain; charset=utf-8")
+            if json is UNSET
+            else (dumps(json), "application/json")
+        )
+        given = {"content-type": kind} | {
+            name.lower(): value for name, value in (headers or {}).items()
+        }
+        self._add(method, url, framed_reply(method.upper(), status, "", list(given.items()), body))
+
+    def fail(self, method: str, url: str, *, timeout: bool = False) -> None:
+        """The call meets a refused connection, or a timeout."""
+        self._add(
+            method,
+            url,
+            Refusal("read_timeout" if timeout else "connect", "The fake network failed."),
+        )
+
+    def _add(self, method: str, url: str, reply: Any) -> None:
+        route = (method.upper(), url)
+        if route in self._repeating:  # it has had its turn
+            self._repeating.remove(route)
+            del self._replies[route]
+        self._replies.setdefault(route, []).append(reply)
+
+    async def send(
+        self, method: str, url: str, headers: list[tuple[str, str]], body: bytes, timeout: float
+    ) -> dict[str, Any]:
+        self.calls.append(
+            HttpCall(method, url, {name.lower(): value for name, value in headers}, body)
+        )
+        for route, replies in reversed(self._replies.items()):
+            if route[0] == method and any(
+                matches_any(x, [route[1]]) for x in (url, url.partition("?")[0])
+            ):
+                if len(replies) == 1:
+                    self._repeating.add(route)
+                reply = replies.pop(0) if len(replies) > 1 else replies[0]
+                if isinstance(reply, Refusal):
+                    raise reply
+                return dict(reply)
+        raise Interruption(
+            "internal", f'No reply is set up. Add app.http.respond("{method}", "{url}").'
+        )
+
+
+class FakeState(MutableMapping[str, Any]):
+    """The installation's state, as a dict."""
+
+    def __init__(self, table: Table, wait: Wait) -> None:
+        self._table, self._wait = table, wait
+
+    def _values(self) -> dict[str, Any]:
+        async def read() -> list[Any]:
+            return [live_record(data) async for _, data, _ in self._table.items(">")]
+
+        return {record["key"]: record["value"] for record in self._wait(read()) if record}
+
+    def __getitem__(self, key: str) -> Any:
+        return self._values()[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        record = {"format": FORMAT, "key": key, "value": value, "expires": None, "secret": False}
+        self._wait(self._table.put(f"{_STATE}.{digest(key)}", record))
+
+    def __delitem__(self, key: str) -> None:
+        self._wait(self._table.remove(f"{_STATE}.{digest(key)}"))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values())
+
+    def __len__(self) -> int:
+        return len(self._values())
+
+    def __repr__(self) -> str:
+        return repr(self._values())

@@ -1,0 +1,77 @@
+"""Events that a handler sends to its tenant's other apps."""
+
+from typing import Any
+
+from pydantic import Field
+
+from runner.model.base import Input
+from runner.model.events import MAX_LABEL, Event
+from runner.model.manifest import MAX_DELAY
+from runner.model.names import digest
+from runner.model.text import dumps
+from runner.model.units import show_size
+from runner.runtime.capabilities import steps
+from runner.runtime.context import Context
+from runner.sandbox.job import Refusal
+from runner.telemetry.spans import messaging, span
+
+MAX_DATA = 512 << 10
+MAX_PER_RUN = 1000
+MAX_DEPTH = 16
+MAX_PER_CHAIN = 5000
+LOOP_DELAY = 60
+"""An event delayed this long starts a new chain, so that a handler may keep a schedule."""
+_CHAINS_KEPT = 10_000
+
+
+class Emission(Input):
+    type: str = Field(min_length=1, max_length=MAX_LABEL)
+    data: Any
+    delay: float | None = Field(ge=0, le=MAX_DELAY)
+    key: str
+
+
+def _lineage(context: Context, delay: float) -> dict[str, Any]:
+    parent = context.event.lineage or {"root": context.run_id, "depth": 0}
+    counts, root = context.services.emitted, parent["root"]
+    counts[root] = counts.pop(root, 0) + 1
+    if len(counts) > _CHAINS_KEPT:
+        del counts[next(iter(counts))]
+    if parent["depth"] >= MAX_DEPTH or counts[root] > MAX_PER_CHAIN:
+        raise Refusal(
+            "policy",
+            f"This looks like a loop of events: a chain may be {MAX_DEPTH} events deep, and hold "
+            f"{MAX_PER_CHAIN:,} in all. Check that no app gets back the events that it caused.",
+        )
+    # Only a run's first emit may start afresh: with two, each round could double.
+    if delay >= LOOP_DELAY and context.counts["emits"] == 1:
+        return {"run": context.run_id, "root": context.run_id, "depth": 0}
+    return {"run": context.run_id, "root": root, "depth": parent["depth"] + 1}
+
+
+async def emit(context: Context, arguments: Emission, _: bytes) -> str:
+    context.count("emits", MAX_PER_RUN)
+    if sent := await steps.recall(context, "emit", arguments.key):
+        return str(sent)
+    masker, delay = context.transcript.masker, arguments.delay or 0
+    body = dumps(masker.value(arguments.data))
+    if len(body) > MAX_DATA:
+        raise Refusal("policy", f"An emitted event is over the limit of {show_size(MAX_DATA)}.")
+    with span("publish hooks.events", "producer") as sending:
+        sending.set(messaging("send", "hooks.events.{tenant}.{type}"))
+        event = Event(
+            tenant=context.tenant,
+            type=masker.text(arguments.type),
+            source=f"app:{context.app}",
+            id="evt_" + digest(context.event.steps_scope(context.run_id), arguments.key)[:24],
+            correlation_id=context.event.correlation_id,
+            body=body,
+            traceparent=sending.traceparent,
+            trace_id=context.event.trace_id,
+            lineage=_lineage(context, delay),
+        )
+        await context.services.send_event(event, delay)
+    await steps.remember(context, "emit", arguments.key, event.id)
+    later = f", due in {delay:g}s" if delay else ""
+    context.note("emit", f"emitted {event.type}{later}", 0, event_id=event.id)
+    return event.id

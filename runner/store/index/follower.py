@@ -1,0 +1,161 @@
+"""Keeps a SQLite index in step with the streams. It holds nothing that cannot be rebuilt."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from runner.errors import HookrunnerError, Unavailable
+from runner.pulse import until_pulse
+from runner.store import events, journal, results
+from runner.store.connection import Store
+from runner.store.index.tables import SCHEMA_VERSION, Tables
+from runner.store.nats import streams
+from runner.store.nats.wire import Message
+
+log = logging.getLogger(__name__)
+
+_PAGE = 128
+_Add = Callable[[Tables, list[Message]], None]
+_FEEDS: list[tuple[str, str, _Add]] = [
+    # The journal first: once it says an event was read, that event's runs are all known.
+    (streams.JOURNAL, journal.EVERY_CHECKPOINT, Tables.add_checkpoints),
+    (streams.RESULTS, results.EVERY_RESULT, Tables.add_results),
+    (streams.EVENTS, ">", Tables.add_events),
+    (streams.TRIMS, ">", Tables.apply_trims),
+]
+
+
+def _is_damage(error: sqlite3.DatabaseError) -> bool:
+    name = getattr(error, "sqlite_errorname", "")
+    damage = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR_SHORT_READ")
+    return name.startswith(damage) or "no such table" in str(error)
+
+
+class Index:
+    """Writes happen on the event loop, a small page at a time: a thread would fight for the GIL."""
+
+    def __init__(self, store: Store, path: Path) -> None:
+        self.path, self._store = path, store
+        self._turn = asyncio.Lock()
+        self.rebuilding = False
+        self._generation, self._damaged = 0, False
+        self._open()
+
+    def _open(self, fresh: bool = False) -> None:
+        identity = f"{SCHEMA_VERSION}/{self._store.layout.id}"
+        self.path.parent.mkdir(mode=0o700, exist_ok=True)
+        if fresh or not self.path.exists():
+            for leftover in self.path.parent.glob(self.path.name + "*"):
+                leftover.unlink()
+        self._db = sqlite3.connect(self.path)
+        try:
+            self.tables = Tables(self._db, identity)
+            usable = self.tables.marks.get("id") == identity
+        except sqlite3.DatabaseError:
+            if fresh:
+                raise
+            usable = False
+        self._inode, self._damaged = self.path.stat().st_ino, False
+        self._generation += 1
+        if not usable:
+            self.rebuild()
+
+    def rebuild(self) -> None:
+        log.warning("The index is missing, damaged or another store's. Rebuilding it.")
+        self._db.close()
+        self._open(fresh=True)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Damage, unlike a full disk, calls for a rebuild: one, however many readers saw it."""
+        generation = self._generation
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if generation == self._generation and _is_damage(error):
+                self._damaged = True
+            raise Unavailable(f"The index cannot be used ({error}). Try again shortly.") from None
+
+    def cursor(self, partition: int) -> int:
+        """The last event of this partition that a worker is known to have read."""
+        if partition == events.NO_PARTITION:
+            return 1 << 62  # no worker ever will, so nothing waits there
+        return int(self.tables.marks.get(f"cursor.{partition}", 0))
+
+    async def check_against_store(self) -> None:
+        """The store may have been restored from a backup that is older than the index."""
+        for stream, _, _ in _FEEDS:
+            if (
+                self.tables.marks.get(stream, 0)
+                > (await self._store.wire.state(stream))["last_seq"]
+            ):
+                self.rebuild()
+
+    async def follow(self) -> None:
+        while True:
+            try:
+                busy = await self._advance(thorough=False)
+            except HookrunnerError:
+                busy = False
+            await asyncio.sleep(until_pulse(0.5 if busy else 2))
+
+    async def catch_up(self, patience: float = 2) -> None:
+        """Take in all that is stored now, unless that takes too long, as in a rebuild."""
+        try:
+            async with asyncio.timeout(patience):
+                await self._advance(thorough=True)
+        except TimeoutError:
+            self.rebuilding = True
+
+    async def _advance(self, thorough: bool) -> bool:
+        async with self._turn:
+            while True:
+                try:
+                    if self._damaged or self.path.stat().st_ino != self._inode:
+                        self.rebuild()
+                except FileNotFoundError:
+                    self.rebuild()
+                fresh = len(self.tables.marks) == 1
+                try:
+                    with self.guarded():
+                        return await self._read_feeds(thorough)
+                except Unavailable:
+                    if fresh or not self._damaged:
+                        raise
+
+    async def _read_feeds(self, thorough: bool) -> bool:
+        wire, busy = self._store.wire, False
+        for stream, subject, add in _FEEDS:
+            while True:
+                start = self.tables.marks.get(stream, 0) + 1
+                page = await wire.page(stream, subject, start, _PAGE)
+                if not page and thorough and (newer := await wire.first(stream, subject, start)):
+                    page = [newer]  # the replica that answered lags
+                if page:
+                    self._commit(stream, add, page)
+                    busy = busy or stream != streams.JOURNAL
+                if not page or (len(page) < _PAGE // 8 and not thorough):
+                    break
+        with self._db:
+            self.tables.mark_cursors()
+        self.rebuilding = False
+        return busy
+
+    def _commit(self, stream: str, add: _Add, page: list[Message]) -> None:
+        try:
+            with self._db:
+                add(self.tables, page)
+                self.tables.mark({stream: page[-1].seq})
+        except sqlite3.OperationalError:  # rolled back, as on a full disk
+            self.tables.load()
+            raise
+
+    def note_backlog(self, waiting: list[tuple[str, str, int]], keep_seconds: float) -> None:
+        with self.guarded(), self._db:
+            self.tables.add_backlog(waiting, keep_seconds)
+
+    def close(self) -> None:
+        self._db.close()

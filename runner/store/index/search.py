@@ -1,0 +1,231 @@
+"""Questions put to the index. Each runs in a thread, on a connection of its own."""
+
+import asyncio
+import json
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from runner.errors import Unavailable
+from runner.model.events import run_id_prefix
+from runner.model.text import printable
+from runner.store.index.follower import Index
+from runner.store.nats.streams import BODIES, EVENT_OVERHEAD, EVENTS
+
+Row = sqlite3.Row
+UNFINISHED = ("queued", "running", "retrying", "awaiting_approval")
+_RUNS_OF_EVENT = "runs.id > printf('run_%010x', seq) AND runs.id < printf('run_%010x', seq + 1)"
+_BY_STATUS = "runs INDEXED BY runs_status WHERE status != 'completed'"
+_MAX_FAILURES = 20_000
+_ROOM_TAKEN = {
+    EVENTS: "size * (blob IS NULL) + 400",
+    BODIES: "size * (blob IS NOT NULL)",
+    "quota": f"size + {EVENT_OVERHEAD}",
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a caller may see. None is no restriction."""
+
+    tenant: str | None = None
+    apps: tuple[str, ...] | None = None
+
+    def covers(self, tenant: str | None, app: str | None) -> bool:
+        return self.tenant in (None, tenant) and (self.apps is None or app in self.apps)
+
+
+class _Where:
+    def __init__(self) -> None:
+        self.sql, self.values = "", list[Any]()
+
+    def add(self, clause: str, *values: Any) -> "_Where":
+        """Skipped if a value is None."""
+        if None not in values:
+            self.sql += f" AND {clause}"
+            self.values += [printable(x) if isinstance(x, str) else x for x in values]
+        return self
+
+    def among(self, column: str, values: Sequence[Any] | None) -> "_Where":
+        if values is None:
+            return self
+        return self.add(f"{column} IN ({', '.join('?' * len(values)) or 'NULL'})", *values)
+
+    def runs_in(self, scope: Scope) -> "_Where":
+        return self.add("tenant = ?", scope.tenant).among("app", scope.apps)
+
+    def events_in(self, scope: Scope) -> "_Where":
+        if scope.apps is not None:  # a developer sees the events that their apps were given
+            inner = _Where().among("app", scope.apps)
+            self.add(
+                f"EXISTS (SELECT 1 FROM runs WHERE {_RUNS_OF_EVENT}{inner.sql})", *inner.values
+            )
+        return self.add("events.tenant = ?", scope.tenant)
+
+
+class Search:
+    def __init__(self, index: Index) -> None:
+        self.index = index
+
+    async def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        def query() -> list[Row]:
+            uri = self.index.path.resolve().as_uri() + "?mode=ro"
+            with closing(sqlite3.connect(uri, uri=True)) as db:
+                db.row_factory = Row
+                return db.execute(sql, values).fetchall()
+
+        try:
+            with self.index.guarded():
+                return await asyncio.to_thread(query)
+        except Unavailable:
+            await self.index.catch_up()  # which rebuilds it, if need be
+        with self.index.guarded():
+            return await asyncio.to_thread(query)
+
+    async def seq_at(self, time: float) -> int:
+        """The first event stored at or after `time`. Times rise with places, so halve the range."""
+        db, sql = (
+            self.index.tables.db,
+            "SELECT time FROM events WHERE seq >= ? ORDER BY seq LIMIT 1",
+        )
+        with self.index.guarded():
+            low, high = 0, db.execute("SELECT max(seq) + 1 FROM events").fetchone()[0] or 0
+            while low < high:
+                middle = (low + high) // 2
+                if db.execute(sql, [middle]).fetchone()[0] >= time:
+                    high = middle
+                else:
+                    low = middle + 1
+        return low
+
+    async def runs(
+        self,
+        scope: Scope,
+        limit: int,
+        *,
+        tenant: str | None = None,
+        app: str | None = None,
+        status: str | None = None,
+        cause: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        before: str | None = None,
+        run_id: str | None = None,
+        not_replayed: bool = False,
+        attempted: bool = False,
+    ) -> list[Row]:
+        """Newest first. The times are those of the events."""
+        where = _Where().runs_in(scope).add("tenant = ?", tenant).add("app = ?", app)
+        where.add("status = ?", status).add("cause = ?", cause)
+        where.add("id < ?", before).add("id = ?", run_id)
+        for clause, time in (("id > ?", since), ("id < ?", until)):
+            if time is not None:
+                where.add(clause, run_id_prefix(await self.seq_at(time)))
+        if attempted:
+            where.add("results != '' AND +status != 'terminated'")
+        if not_replayed:
+            where.add("NOT EXISTS (SELECT 1 FROM events WHERE replay_of = runs.id)")
+        table = "runs WHERE 1" if status in (None, "completed") else _BY_STATUS
+        sql = f"SELECT * FROM {table}{where.sql} ORDER BY id DESC LIMIT ?"
+        return await self.rows(sql, [*where.values, limit])
+
+    async def runs_of(self, scope: Scope, seqs: Sequence[int]) -> list[Row]:
+        where = _Where().add("+tenant = ?", scope.tenant).among("+app", scope.apps)
+        sql = (
+            "SELECT runs.* FROM (SELECT value AS seq FROM json_each(?)) "
+            f"CROSS JOIN runs ON {_RUNS_OF_EVENT}{where.sql} ORDER BY runs.id"
+        )
+        return await self.rows(sql, [str(list(seqs)), *where.values])
+
+    async def events(
+        self, scope: Scope, limit: int, *, tenant: str | None = None, before: int | None = None
+    ) -> list[Row]:
+        """Newest first, without the copies that replay makes."""
+        where = _Where().events_in(scope).add("tenant = ?", tenant).add("seq < ?", before)
+        sql = f"SELECT * FROM events WHERE replay_of IS NULL{where.sql} ORDER BY seq DESC LIMIT ?"
+        return await self.rows(sql, [*where.values, limit])
+
+    async def events_by(self, scope: Scope, column: str, value: object, limit: int) -> list[Row]:
+        where = _Where().add(f"{column} = ?", value).events_in(scope)
+        sql = f"SELECT * FROM events WHERE 1{where.sql} ORDER BY seq LIMIT ?"
+        return await self.rows(sql.replace("events.tenant =", "+tenant ="), [*where.values, limit])
+
+    async def minutes(self, scope: Scope, first: int, step: int) -> list[Row]:
+        names = [f"tenant:{scope.tenant}" if scope.tenant else ""]
+        if scope.apps is not None:
+            names = [f"app:{app}" for app in scope.apps]
+        where = _Where().among("scope", names).add("minute >= ?", first)
+        sums = ", ".join(
+            f"sum({x}) AS {x}" for x in ("completed", "failed", "attempts", "duration", "wait")
+        )
+        sql = (
+            f"SELECT (minute - {first}) / {step} AS step, {sums}, max(slowest) AS slowest, "
+            f"max(backlog) AS backlog FROM (SELECT minute, {sums}, max(slowest) AS slowest, "
+            f"sum(backlog) AS backlog FROM minutes WHERE 1{where.sql} GROUP BY minute) GROUP BY 1"
+        )
+        return await self.rows(sql, where.values)
+
+    async def failures(self, scope: Scope, since: float) -> list[Row]:
+        """The newest failed runs that have not been replayed, by app and cause."""
+        where = _Where().runs_in(scope).add("id > ?", run_id_prefix(await self.seq_at(since)))
+        sql = (
+            "SELECT app, cause, count(*) AS count, count(DISTINCT tenant) AS tenants, "
+            f"max(id) AS example FROM (SELECT id, tenant, app, cause FROM {_BY_STATUS} "
+            f"AND status = 'failed'{where.sql} ORDER BY id DESC LIMIT {_MAX_FAILURES}) AS runs "
+            "WHERE NOT EXISTS (SELECT 1 FROM events WHERE replay_of = runs.id) "
+            "GROUP BY app, cause ORDER BY count DESC LIMIT 20"
+        )
+        return await self.rows(sql, where.values)
+
+    async def unfinished(self, scope: Scope, by: str) -> list[Row]:
+        where = _Where().among("status", UNFINISHED).runs_in(scope)
+        sql = (
+            f"SELECT {by}, count(*) AS count, min(id) AS oldest FROM {_BY_STATUS}{where.sql} "
+            f"GROUP BY {by}"
+        )
+        return await self.rows(sql, where.values)
+
+    async def unread(self, partitions: int) -> tuple[int, int | None]:
+        """How many events no worker has read, and the first of them."""
+        cursors = [self.index.cursor(partition) for partition in range(partitions)]
+        sql = (
+            "SELECT count(*), min(seq) FROM json_each(?) AS cursors "
+            "CROSS JOIN events ON part = cursors.key AND seq > cursors.value"
+        )
+        count, first = (await self.rows(sql, [str(cursors)]))[0]
+        return count, first
+
+    async def time_of(self, seq: int) -> float | None:
+        rows = await self.rows("SELECT time FROM events WHERE seq = ?", [seq])
+        return rows[0]["time"] if rows else None
+
+    async def seq_freeing(
+        self,
+        size: float,
+        where: str,
+        tenant: str | None = None,
+        floors: dict[str, int] | None = None,
+    ) -> int:
+        """The place before which the events take at least `size` of a stream or of a quota.
+
+        A tenant's events from its floor on cannot be removed, so they do not count.
+        """
+        whose = _Where().add("tenant = ?", tenant)
+        if floors:
+            whose.add(
+                "seq NOT IN (SELECT seq FROM json_each(?) AS floors CROSS JOIN events "
+                "ON tenant = floors.key AND seq >= floors.value)",
+                json.dumps(floors),
+            )
+        sql = (
+            f"SELECT seq + 1 FROM (SELECT seq, sum({_ROOM_TAKEN[where]}) OVER (ORDER BY seq) "
+            f"AS total FROM events WHERE 1{whose.sql}) WHERE total >= ? LIMIT 1"
+        )
+        rows = await self.rows(sql, [*whose.values, size])
+        return int(rows[0][0]) if rows else 1 << 62
+
+
+def result_seqs(run: Row) -> list[int]:
+    return [int(seq) for seq in run["results"].split()]

@@ -1,0 +1,191 @@
+"""The index's tables, and how each stream's messages become their rows."""
+
+import re
+import sqlite3
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+from runner.model.events import run_id_prefix
+from runner.model.runs import FINAL, PendingRun
+from runner.model.text import loads, printable
+from runner.store import events, journal, results
+from runner.store.nats.streams import EVENT_OVERHEAD
+from runner.store.nats.wire import Message
+
+SCHEMA_VERSION = 1
+_SCHEMA = """
+CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+CREATE TABLE events (
+    seq INTEGER PRIMARY KEY, time REAL, part INTEGER, tenant TEXT, type TEXT, source TEXT, id TEXT,
+    correlation_id TEXT, trace_id TEXT, size INTEGER, blob TEXT, replay_of TEXT);
+CREATE INDEX events_correlation ON events (correlation_id);
+CREATE INDEX events_id ON events (id);
+CREATE INDEX events_trace ON events (trace_id);
+CREATE INDEX events_tenant ON events (tenant);
+CREATE INDEX events_part ON events (part);
+CREATE INDEX events_replay ON events (replay_of) WHERE replay_of IS NOT NULL;
+CREATE INDEX events_blob ON events (blob) WHERE blob IS NOT NULL;
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY, tenant TEXT, app TEXT, status TEXT, attempt INTEGER, rank INTEGER,
+    results TEXT NOT NULL DEFAULT '', cause TEXT) WITHOUT ROWID;
+CREATE INDEX runs_tenant ON runs (tenant, id);
+CREATE INDEX runs_app ON runs (app, id);
+CREATE INDEX runs_installation ON runs (tenant, app, id);
+CREATE INDEX runs_status ON runs (status, id, tenant, app, cause) WHERE status != 'completed';
+CREATE TABLE minutes (
+    scope TEXT, minute INTEGER, completed INTEGER, failed INTEGER, attempts INTEGER,
+    duration REAL, wait REAL, slowest REAL, backlog INTEGER,
+    PRIMARY KEY (scope, minute)) WITHOUT ROWID;
+CREATE TABLE usage (tenant TEXT PRIMARY KEY, bytes INTEGER) WITHOUT ROWID;
+"""
+# Results and checkpoints arrive in either order, so a run's status only ever moves up in rank.
+_UPSERT_RUN = """
+INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    results = results || excluded.results,
+    status = iif(excluded.rank >= rank, excluded.status, status),
+    attempt = iif(excluded.rank >= rank, excluded.attempt, attempt),
+    cause = coalesce(excluded.cause, cause),
+    rank = max(rank, excluded.rank)
+"""
+_ADD_MINUTE = """
+INSERT INTO minutes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    completed = completed + excluded.completed, failed = failed + excluded.failed,
+    attempts = attempts + excluded.attempts, duration = duration + excluded.duration,
+    wait = wait + excluded.wait, slowest = max(slowest, excluded.slowest),
+    backlog = max(backlog, excluded.backlog)
+"""
+_ADD_USAGE = (
+    "INSERT INTO usage VALUES (?, ?) ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes"
+)
+_FINAL_RANK = 1 << 30
+
+
+def _scopes(tenant: str, app: str) -> tuple[str, ...]:
+    return ("", f"tenant:{tenant}", f"app:{app}")
+
+
+def _rank(status: str, attempt: int) -> int:
+    if status in FINAL:
+        return _FINAL_RANK
+    return attempt * 4 + {"queued": 0, "retrying": 2}.get(status, 1)
+
+
+def _cause_of(error: dict[str, str]) -> str:
+    """Failures that differ only in their numbers and IDs have one cause."""
+    line = error["message"].partition("\n")[0][:200]
+    return printable(f"{error['kind']}: " + re.sub(r"\b[\w-]*\d[\w-]{3,}\b|\b\d{4,}\b", "…", line))
+
+
+class Tables:
+    """The caller commits. `marks` and `usage` are copies of those tables."""
+
+    def __init__(self, db: sqlite3.Connection, identity: str) -> None:
+        self.db = db
+        self._read_cursors: dict[str, int] = {}
+        """Not yet among the marks, since the results that go with them may be unread."""
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;")
+        db.execute("PRAGMA cache_size = -16000")
+        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            db.executescript(f"{_SCHEMA} INSERT INTO marks VALUES ('id', '{identity}');")
+        self.load()
+
+    def load(self) -> None:
+        self.marks: dict[str, Any] = dict(self.db.execute("SELECT * FROM marks"))
+        self.usage = Counter[str](dict(self.db.execute("SELECT * FROM usage")))
+
+    def mark(self, marks: dict[str, int]) -> None:
+        self.db.executemany("REPLACE INTO marks VALUES (?, ?)", marks.items())
+        self.marks |= marks
+
+    def mark_cursors(self) -> None:
+        """Once every feed has been read to its end."""
+        self.mark(self._read_cursors)
+        self._read_cursors = {}
+
+    def add_checkpoints(self, page: list[Message]) -> None:
+        for message in page:
+            checkpoint = journal.decode(message)
+            name = "cursor." + message.subject.rpartition(".")[2]
+            if checkpoint.cursor != self.marks.get(name, 0):
+                self._read_cursors[name] = checkpoint.cursor
+            rows = []
+            for run in (PendingRun(*row) for row in checkpoint.runs):
+                attempt = run.attempt - (run.status == "retrying")
+                rank = _rank(run.status, attempt)
+                rows.append((run.id, run.tenant, run.app, run.status, attempt, rank, "", None))
+            self.db.executemany(_UPSERT_RUN, rows)
+
+    def add_results(self, page: list[Message]) -> None:
+        rows = []
+        minutes: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0] * 7)
+        for message in page:
+            if results.NOTES not in message.headers:
+                continue  # not a worker's
+            record, notes = loads(message.data), loads(message.headers[results.NOTES])
+            tenant, app, status, attempt = (
+                record[x] for x in ("tenant", "app", "status", "attempt")
+            )
+            cause = _cause_of(record["error"]) if status == "failed" else None
+            rank, place = _rank(status, attempt), f" {message.seq}"
+            rows.append((record["run_id"], tenant, app, status, attempt, rank, place, cause))
+            duration = record["duration_ms"] or 0
+            for scope in _scopes(tenant, app):
+                sums = minutes[scope, int(message.time // 60)]
+                sums[0] += status == "completed"
+                sums[1] += status == "failed"
+                sums[2] += 1
+                sums[3] += duration
+                sums[4] += notes.get("wait_ms", 0)
+                sums[5] = max(sums[5], duration)
+        self.db.executemany(_UPSERT_RUN, rows)
+        self.db.executemany(_ADD_MINUTE, [(*key, *sums) for key, sums in minutes.items()])
+
+    def add_events(self, page: list[Message]) -> None:
+        rows, added = [], Counter[str]()
+        for message in page:
+            event = events.decode(message)
+            texts = (event.tenant, event.type, event.source, event.id, event.correlation_id)
+            replay_of = event.replay["of"] if event.replay else None
+            rows.append((
+                event.seq, event.stored_at, events.partition_in(message.subject),
+                *map(printable, texts), event.trace_id, event.size, event.blob or None, replay_of,
+            ))  # fmt: skip
+            added[printable(event.tenant)] += event.size + EVENT_OVERHEAD
+        self.db.executemany("REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._add_usage(added)
+
+    def _add_usage(self, change: dict[str, int]) -> None:
+        self.db.executemany(_ADD_USAGE, change.items())
+        self.usage.update(change)
+
+    def apply_trims(self, page: list[Message]) -> None:
+        for message in page:
+            trim = loads(message.data)
+            self._forget(trim["tenant"], trim["before"])
+            if trim.get("erased"):
+                self.db.execute("DELETE FROM minutes WHERE scope = ?", [f"tenant:{trim['tenant']}"])
+                self.db.execute("DELETE FROM usage WHERE bytes <= 0")
+
+    def _forget(self, tenant: str | None, before: int) -> None:
+        """Drop events that the store has dropped, and their runs."""
+        whose, values = ("AND tenant = ?", [tenant]) if tenant else ("", [])
+        sizes = self.db.execute(
+            f"SELECT tenant, -sum(size + {EVENT_OVERHEAD}) FROM events "
+            f"WHERE seq < ? {whose} GROUP BY +tenant",
+            [before, *values],
+        )
+        self._add_usage(dict(sizes))
+        self.db.execute(f"DELETE FROM events WHERE seq < ? {whose}", [before, *values])
+        self.db.execute(f"DELETE FROM runs WHERE id < ? {whose}", [run_id_prefix(before), *values])
+
+    def add_backlog(self, waiting: list[tuple[str, str, int]], keep_seconds: float) -> None:
+        """The chart's backlog is sampled, so it is the one thing that a rebuild starts afresh."""
+        minute, sums = int(time.time() // 60), Counter[str]()
+        for tenant, app, count in waiting:
+            sums.update(dict.fromkeys(_scopes(tenant, app), count))
+        rows = [(scope, minute, 0, 0, 0, 0, 0, 0, count) for scope, count in sums.items()]
+        self.db.executemany(_ADD_MINUTE, rows)
+        if minute // 60 != self.marks.get("hour"):
+            self.db.execute("DELETE FROM minutes WHERE minute < ?", [minute - keep_seconds / 60])
+            self.mark({"hour": minute // 60})

@@ -1,0 +1,1 @@
+"""NATS itself: the server, the connection to it, and the streams. Only the store uses these."""

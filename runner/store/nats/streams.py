@@ -1,0 +1,164 @@
+"""Every stream, with its subjects and its limits."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from runner.errors import NotFound, SetupError, Unavailable
+from runner.model.base import FORMAT
+from runner.settings import Settings
+from runner.store.nats.wire import Wire
+
+EVENTS, RESULTS, LOGS = "HOOKRUNNER_EVENTS", "HOOKRUNNER_RESULTS", "HOOKRUNNER_LOGS"
+BODIES, LATER, JOURNAL = "HOOKRUNNER_BODIES", "HOOKRUNNER_LATER", "HOOKRUNNER_JOURNAL"
+CATALOG, FILES, RECORDS = "HOOKRUNNER_CATALOG", "HOOKRUNNER_FILES", "HOOKRUNNER_RECORDS"
+STATE, STEPS, RECORDINGS = "HOOKRUNNER_STATE", "HOOKRUNNER_STEPS", "HOOKRUNNER_RECORDINGS"
+AUDIT, FEEDS, TRIMS = "HOOKRUNNER_AUDIT", "HOOKRUNNER_FEEDS", "HOOKRUNNER_TRIMS"
+
+DUPLICATE_WINDOW = 4 * 86400
+RESULT_WINDOW = 120
+EVENT_OVERHEAD = 2048
+"""What an event counts for in a tenant's quota, beside its body."""
+FEED_LENGTH = 1000
+_SHARES = {EVENTS: 0.4, BODIES: 0.2, RESULTS: 0.15, LOGS: 0.1, RECORDINGS: 0.1, LATER: 0.05}
+_ADJUSTABLE = ("max_bytes", "max_age", "duplicate_window", "max_msgs_per_subject")
+NANOSECONDS = 10**9
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What was fixed when the store was made."""
+
+    id: str
+    partitions: int
+    hash_seed: int
+
+    def partition_of(self, tenant: str) -> int:
+        return _hash(tenant) % self.partitions
+
+
+@lru_cache(1 << 14)
+def _hash(tenant: str) -> int:
+    """FNV-1a, as the server's own `partition()` mapping computes it."""
+    value = 0x811C9DC5
+    for byte in tenant.encode():
+        value = (value ^ byte) * 0x01000193 & 0xFFFFFFFF
+    return value
+
+
+def prefix(stream: str) -> str:
+    """The subject prefix of an internal stream."""
+    return stream.lower().replace("_", ".")
+
+
+def _configs(settings: Settings, layout: Layout) -> dict[str, dict[str, Any]]:
+    age = int(settings.retention * NANOSECONDS)
+    history = {"max_age": age, "duplicate_window": min(age, RESULT_WINDOW * NANOSECONDS)}
+    table = {"max_msgs_per_subject": 1, "allow_msg_ttl": True}
+    configs: dict[str, dict[str, Any]] = {
+        # No age limit: it would remove events that runs still wait on. Retention knows which.
+        EVENTS: {
+            "subjects": ["hooks.events.*.>", "hookrunner.events.*.>"],
+            "subject_transform": {
+                "src": "*.events.*.>",
+                "dest": f"events.{{{{partition({layout.partitions},2)}}}}"
+                ".{{wildcard(2)}}.{{wildcard(1)}}.>",
+            },
+            "discard": "new",
+            # The only part of a tenant's quota that JetStream can hold a direct publisher to.
+            "max_msgs_per_subject": max(1, settings.tenant_quota // EVENT_OVERHEAD),
+            "discard_new_per_subject": True,
+            "duplicate_window": DUPLICATE_WINDOW * NANOSECONDS,
+            "metadata": {
+                "format": str(FORMAT),
+                "id": layout.id,
+                "partitions": str(layout.partitions),
+                "hash_seed": str(layout.hash_seed),
+            },
+        },
+        RESULTS: {"subjects": ["hooks.results.*.*.*"], **history},
+        LOGS: {"subjects": ["hooks.logs.*.*"], **history},
+        RECORDINGS: history,
+        BODIES: {"discard": "new"},
+        LATER: {"allow_msg_schedules": True, "allow_rollup_hdrs": True, "retention": "workqueue"},
+        JOURNAL: {},
+        CATALOG: table,
+        STATE: table,
+        RECORDS: table,
+        STEPS: table,
+        TRIMS: table,
+        FILES: {"allow_msg_ttl": True},
+        AUDIT: {"max_bytes": settings.store_size // 20},
+        FEEDS: {
+            "max_msgs_per_subject": FEED_LENGTH,
+            "max_bytes": settings.store_size // 20,
+            **history,
+        },
+    }
+    # A stream with schedules cannot refuse when full, so `emit` checks that share itself.
+    sizes = {name: share_of(settings, name) for name in _SHARES if name != LATER}
+    return {
+        name: {
+            "name": name,
+            "subjects": [f"{prefix(name)}.>"],
+            "storage": "file",
+            "allow_direct": name != LATER,
+            "max_bytes": sizes.get(name, -1),
+            **config,
+        }
+        for name, config in configs.items()
+    }
+
+
+def share_of(settings: Settings, stream: str) -> int:
+    return int(settings.store_size * _SHARES[stream])
+
+
+async def _config_of(wire: Wire, stream: str) -> dict[str, Any] | None:
+    try:
+        config: dict[str, Any] = (await wire.api(f"STREAM.INFO.{stream}"))["config"]
+    except NotFound:
+        return None
+    return config
+
+
+async def declare(wire: Wire, settings: Settings) -> Layout:
+    """Make what is missing. A process that serves the API also applies its limits."""
+    version = wire.client.connected_server_version
+    if (version.major, version.minor) < (2, 12):
+        raise SetupError(f"NATS {version.major}.{version.minor} is too old. Use 2.12 or later.")
+    replicas = settings.replicas or (3 if wire.clustered else 1)
+
+    async def ensure(config: dict[str, Any], existing: dict[str, Any] | None) -> None:
+        if existing is None:
+            await wire.api(
+                f"STREAM.CREATE.{config['name']}", config | {"num_replicas": replicas}, 15
+            )
+            return
+        limits = {key: config[key] for key in _ADJUSTABLE if key in config}
+        limits["num_replicas"] = settings.replicas or existing["num_replicas"]
+        if limits.get("max_msgs_per_subject", 0) < existing["max_msgs_per_subject"]:
+            limits.pop("max_msgs_per_subject", None)  # lowering it would delete unfinished work
+        if 0 < limits["max_bytes"] < existing["max_bytes"] and config.get("discard") == "new":
+            in_use = (await wire.state(config["name"]))["bytes"]  # and so would going under this
+            limits["max_bytes"] = min(max(limits["max_bytes"], 2 * in_use), existing["max_bytes"])
+        if settings.role != "worker" and any(existing[key] != limits[key] for key in limits):
+            await wire.api(f"STREAM.UPDATE.{config['name']}", existing | limits, 15)
+
+    if await _config_of(wire, EVENTS) is None:
+        fresh = Layout(secrets.token_hex(8), settings.partitions, secrets.randbelow(2**32 - 1) + 1)
+        await ensure(_configs(settings, fresh)[EVENTS], None)
+    facts = (await _config_of(wire, EVENTS) or {}).get("metadata")
+    if facts is None:
+        raise Unavailable("The event stream is not ready.")
+    if int(facts["format"]) > FORMAT:
+        raise SetupError("This store was written by a later release. Upgrade Hookrunner.")
+    layout = Layout(facts["id"], int(facts["partitions"]), int(facts["hash_seed"]))
+
+    async def look_and_ensure(config: dict[str, Any]) -> None:
+        await ensure(config, await _config_of(wire, config["name"]))
+
+    await asyncio.gather(*map(look_and_ensure, _configs(settings, layout).values()))
+    return layout

@@ -1,0 +1,1 @@
+"""The ways in by HTTP. They hold no rules."""

@@ -1,0 +1,135 @@
+"""Routes for tenants, their installations and their sources."""
+
+from runner.model.base import Page
+from runner.model.requests import Install, PutSource, PutTenant, RotateSource
+from runner.model.sandboxes import Explanation
+from runner.model.views import InstallationView, RefusedDelivery, SourceView, TenantView
+from runner.web.api.routing import Base, Cursor, Do, Limit, Who, router
+
+routes = router("tenants")
+_INSTALLATION = "/tenants/{tenant}/installations/{app}"
+_SOURCE = "/tenants/{tenant}/sources/{name}"
+
+
+@routes.get("/tenants")
+async def list_tenants(
+    who: Who, do: Do, limit: Limit = 100, cursor: Cursor = None
+) -> Page[TenantView]:
+    return await do.tenants.page(who, limit, cursor)
+
+
+@routes.put("/tenants/{tenant}")
+async def put_tenant(who: Who, do: Do, tenant: str, body: PutTenant) -> TenantView:
+    """Turn recordings on or off."""
+    return await do.tenants.set_recording(who, tenant, body.record)
+
+
+@routes.delete("/tenants/{tenant}", status_code=204)
+async def erase_tenant(who: Who, do: Do, tenant: str) -> None:
+    """Erase a tenant and all its data."""
+    await do.tenants.erase(who, tenant)
+
+
+@routes.get("/installations")
+async def list_installations(
+    who: Who,
+    do: Do,
+    tenant: str | None = None,
+    app: str | None = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[InstallationView]:
+    return do.installations.page(who, tenant, app, limit, cursor)
+
+
+@routes.get("/tenants/{tenant}/installations")
+async def list_tenant_installations(
+    who: Who, do: Do, tenant: str, limit: Limit = 100, cursor: Cursor = None
+) -> Page[InstallationView]:
+    return do.installations.page(who, tenant, None, limit, cursor)
+
+
+@routes.put(_INSTALLATION)
+async def install(
+    who: Who, do: Do, tenant: str, app: str, body: Install | None = None
+) -> InstallationView:
+    """Create or update an installation."""
+    return await do.installations.put(who, tenant, app, body or Install())
+
+
+@routes.get(_INSTALLATION)
+async def get_installation(who: Who, do: Do, tenant: str, app: str) -> InstallationView:
+    return do.installations.get(who, tenant, app)
+
+
+@routes.delete(_INSTALLATION, status_code=204)
+async def uninstall(who: Who, do: Do, tenant: str, app: str) -> None:
+    """Its state is wiped, and its unfinished runs are terminated."""
+    await do.installations.uninstall(who, tenant, app)
+
+
+@routes.post(_INSTALLATION + "/pause")
+async def pause(who: Who, do: Do, tenant: str, app: str) -> InstallationView:
+    return await do.installations.set_paused(who, tenant, app, True)
+
+
+@routes.post(_INSTALLATION + "/resume")
+async def resume(who: Who, do: Do, tenant: str, app: str) -> InstallationView:
+    return await do.installations.set_paused(who, tenant, app, False)
+
+
+@routes.get(_INSTALLATION + "/explain")
+async def explain_installation(who: Who, do: Do, tenant: str, app: str) -> Explanation:
+    """Its effective policy, and where each part came from."""
+    return do.installations.explain(who, tenant, app)
+
+
+@routes.get("/sources")
+async def list_sources(
+    who: Who,
+    do: Do,
+    base: Base,
+    tenant: str | None = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[SourceView]:
+    return do.sources.page(who, base, tenant, limit, cursor)
+
+
+@routes.get("/tenants/{tenant}/sources")
+async def list_tenant_sources(
+    who: Who, do: Do, base: Base, tenant: str, limit: Limit = 100, cursor: Cursor = None
+) -> Page[SourceView]:
+    return do.sources.page(who, base, tenant, limit, cursor)
+
+
+@routes.put(_SOURCE)
+async def put_source(
+    who: Who, do: Do, base: Base, tenant: str, name: str, body: PutSource
+) -> SourceView:
+    return await do.sources.put(who, base, tenant, name, body)
+
+
+@routes.post(_SOURCE + "/rotate")
+async def rotate_source(
+    who: Who, do: Do, base: Base, tenant: str, name: str, body: RotateSource
+) -> SourceView:
+    return await do.sources.rotate(who, base, tenant, name, body)
+
+
+@routes.delete(_SOURCE, status_code=204)
+async def remove_source(who: Who, do: Do, tenant: str, name: str) -> None:
+    await do.sources.remove(who, tenant, name)
+
+
+@routes.get("/tenants/{tenant}/refusals")
+async def list_refusals(
+    who: Who,
+    do: Do,
+    tenant: str,
+    source: str | None = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[RefusedDelivery]:
+    """Recent deliveries that were refused, newest first."""
+    return await do.sources.refusals(who, tenant, source, limit, cursor)

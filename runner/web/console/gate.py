@@ -1,0 +1,106 @@
+"""What every request passes through: signing in, the check of forms, and the security headers."""
+
+import secrets
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
+
+from runner.errors import HookrunnerError, Unauthorized
+from runner.web.api.routing import operations_of
+from runner.web.console import session
+from runner.web.console.section import Route, Section
+from runner.web.console.visit import Visit, read_form, render
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_MAX_FORM, _MAX_SIGN_IN = 4 << 20, 16 << 10
+
+
+def guarded(endpoint: Endpoint) -> Endpoint:
+    async def answer(request: Request) -> Response:
+        try:
+            response = await endpoint(request)
+        except HookrunnerError as error:
+            response = _sign_in_page(request, error.status, error.message)
+        for name, value in HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    return answer
+
+
+def signed_in(section: Section, route: Route) -> Endpoint:
+    async def answer(request: Request) -> Response:
+        token = session.read_cookie(request, session.TOKEN)
+        try:
+            actor = await operations_of(request).authenticate(token)
+        except Unauthorized as error:
+            status = 200 if request.url.path == "/" else 401
+            return _sign_in_page(request, status, error.message if token else "")
+        visit = Visit(request, actor, section.path)
+        try:
+            if route.method == "POST":
+                visit.form = await read_form(request, _MAX_FORM)
+                session.check_form(request, token, visit.field("proof"))
+            return await _perform(route, visit)
+        except HookrunnerError as error:
+            visit.problem = error
+            return visit.show("problem", heading=HTTPStatus(error.status).phrase.capitalize())
+
+    return answer
+
+
+async def _perform(route: Route, visit: Visit) -> Response:
+    try:
+        return await route.view(visit)
+    except HookrunnerError as error:
+        if route.again is None:
+            raise
+        visit.problem = error
+        return await route.again(visit)
+
+
+def _sign_in_page(request: Request, status: int, problem: str, then: str = "/") -> Response:
+    if request.method == "GET":
+        then = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+    visitor = session.read_cookie(request, session.VISITOR) or secrets.token_urlsafe(24)
+    response = render(
+        request, "sign_in", status, problem=problem, then=then, proof=session.form_proof(visitor)
+    )
+    session.write_cookie(request, response, session.VISITOR, visitor)
+    return response
+
+
+async def sign_in(request: Request) -> Response:
+    form = await read_form(request, _MAX_SIGN_IN)
+    token, then = form.get("token", "").strip(), session.local_path(form.get("then", ""))
+    session.check_form(
+        request, session.read_cookie(request, session.VISITOR), form.get("proof", "")
+    )
+    try:
+        await operations_of(request).authenticate(token)
+    except Unauthorized as error:
+        return _sign_in_page(request, 401, error.message if token else "Enter a token.", then)
+    response = RedirectResponse(then, 303)
+    session.write_cookie(request, response, session.TOKEN, token)
+    return response
+
+
+async def sign_out(request: Request) -> Response:
+    form = await read_form(request, _MAX_SIGN_IN)
+    session.check_form(request, session.read_cookie(request, session.TOKEN), form.get("proof", ""))
+    response = RedirectResponse("/", 303)
+    session.write_cookie(request, response, session.TOKEN, "")
+    return response

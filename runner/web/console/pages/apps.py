@@ -1,0 +1,41 @@
+"""Apps: their versions, their source, what each asks for, and rollback."""
+
+from fastapi import Response
+
+from runner.model.requests import Rollback
+from runner.web.console.section import Section
+from runner.web.console.visit import PAGE_SIZE, Visit, whole_number
+
+section = Section("Apps", "/apps", "M8 1.8 2.5 4.8v6.4l5.5 3 5.5-3V4.8zM2.5 4.8 8 8l5.5-3.2M8 8v6")
+
+
+@section.get("/apps")
+async def list_apps(visit: Visit) -> Response:
+    return visit.show("apps", page=visit.do.apps.page(visit.actor, PAGE_SIZE, visit.cursor))
+
+
+@section.get("/apps/{name}")
+async def show_app(visit: Visit) -> Response:
+    apps, actor = visit.do.apps, visit.actor
+    app = apps.get(actor, visit.path("name"))
+    if not actor.may("read code", app=app.name):
+        return visit.show("app", app=app, manifest=app.manifest, version=None, page=None)
+    number = whole_number(visit.query("version"), "version") or app.version or app.latest
+    version = await apps.version(actor, app.name, number)
+    files = version.files or {}
+    first_module = next((name for name in ("handler.py", *files) if name in files), "")
+    return visit.show(
+        "app",
+        app=app,
+        manifest=version.manifest,
+        version=version,
+        file=next((name for name in files if name == visit.query("file")), first_module),
+        page=apps.versions(actor, app.name, 10, visit.cursor),
+    )
+
+
+@section.post("/apps/{name}/rollback", again=show_app)
+async def roll_back(visit: Visit) -> Response:
+    request = visit.filled(Rollback, "version")
+    done = await visit.do.deploys.rollback(visit.actor, visit.path("name"), request)
+    return visit.go(f"/apps/{done.app}", f"Version {done.version} is live.")

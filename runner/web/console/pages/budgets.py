@@ -1,0 +1,30 @@
+"""Budgets: what each allows, and what remains."""
+
+from fastapi import Response
+
+from runner.model.requests import PutBudget
+from runner.web.console.section import Section
+from runner.web.console.visit import PAGE_SIZE, Visit
+
+section = Section(
+    "Budgets", "/budgets", "M2 4h12v9H2zM2 7h12M10.5 10.2h1", needs="read a tenant's set-up"
+)
+
+
+@section.get("/budgets")
+async def list_budgets(visit: Visit) -> Response:
+    page = await visit.do.budgets.page(visit.actor, PAGE_SIZE, visit.cursor)
+    return visit.show("budgets", page=page)
+
+
+@section.post("/budgets", again=list_budgets)
+async def put_budget(visit: Visit) -> Response:
+    request = visit.filled(PutBudget, "limit", "tenant", "app", "period")
+    budget = await visit.do.budgets.put(visit.actor, visit.form.get("id", ""), request)
+    return visit.go("/budgets", f"The limit of {budget.id} is {budget.limit:,f}.")
+
+
+@section.post("/budgets/delete")
+async def delete_budget(visit: Visit) -> Response:
+    await visit.do.budgets.delete(visit.actor, visit.form.get("id", ""))
+    return visit.go("/budgets", "The budget was deleted.")

@@ -1,0 +1,109 @@
+"""The list of runs, the trace of one ID, and replaying and terminating."""
+
+import time
+from typing import get_args
+
+from fastapi import Response
+
+from runner.errors import NotFound
+from runner.model.base import Input
+from runner.model.documents import validated
+from runner.model.requests import Replay, ReplayMany
+from runner.model.runs import FINAL, Status
+from runner.model.text import dumps
+from runner.model.times import Time
+from runner.model.views import InstallationView, Trace
+from runner.web.console.display import counted, link
+from runner.web.console.section import Section
+from runner.web.console.visit import PAGE_SIZE, Visit, download
+from runner.web.console.waterfall import Waterfall
+
+section = Section("Runs", "/runs", "M4.5 2.8v10.4L13 8z")
+_TROUBLED = ("failed", "terminated", "retrying", "awaiting_approval")
+
+
+class Filters(Input):
+    tenant: str | None
+    app: str | None
+    status: Status | None
+    cause: str | None
+    since: Time | None
+    until: Time | None
+
+
+@section.get("/runs")
+async def list_runs(visit: Visit) -> Response:
+    given = {name: visit.query(name) for name in Filters.model_fields}
+    given["cause"] = visit.request.query_params.get("cause") or None
+    filters = validated(Filters, given, "The filter")
+    times = {name: x.timestamp() for name in ("since", "until") if (x := getattr(filters, name))}
+    page = await visit.do.history.runs(visit.actor, PAGE_SIZE, visit.cursor, **given | times)
+    return visit.show("runs", page=page, given=given, filters=filters, statuses=get_args(Status))
+
+
+@section.get("/trace")
+async def show_trace(visit: Visit) -> Response:
+    id = visit.query("id") or ""
+    try:
+        trace = await visit.do.history.trace(visit.actor, id)
+    except NotFound as error:
+        visit.problem = error
+        return visit.show("no_trace", id=id)
+    replayed = {event.replay_of for event in trace.events}
+    unsettled = any(run.status not in FINAL for run in trace.runs)
+    return visit.show(
+        "trace",
+        id=id,
+        trace=trace,
+        waterfall=Waterfall(trace, time.time(), id),
+        replayed=replayed,
+        troubled=[
+            run for run in trace.runs if run.status in _TROUBLED and run.run_id not in replayed
+        ],
+        unsettled=unsettled or any(event.status == "waiting" for event in trace.events),
+        paused=_paused(visit, trace),
+        final=FINAL,
+    )
+
+
+def _paused(visit: Visit, trace: Trace) -> list[InstallationView]:
+    """The paused installations that its runs are waiting for."""
+    found = []
+    if visit.actor.may("read a tenant's set-up"):
+        for tenant, app in sorted({(x.tenant, x.app) for x in trace.runs if x.status not in FINAL}):
+            try:
+                found.append(visit.do.installations.get(visit.actor, tenant, app))
+            except NotFound:
+                pass  # it was uninstalled, and the run is about to end
+    return [each for each in found if each.paused]
+
+
+@section.get("/runs/{id}/result")
+async def download_result(visit: Visit) -> Response:
+    run = await visit.do.history.run(visit.actor, visit.path("id"))
+    return download(dumps(run.result), f"{run.run_id}.json")
+
+
+@section.post("/runs/{id}/replay")
+async def replay_run(visit: Visit) -> Response:
+    id = visit.path("id")
+    replayed = await visit.do.runs.replay(visit.actor, id, visit.filled(Replay, "fresh"))
+    return visit.go(link("/trace", id=id), f"Replayed as {replayed.run_id}.")
+
+
+@section.post("/runs/{id}/terminate")
+async def terminate_run(visit: Visit) -> Response:
+    run = await visit.do.runs.terminate(visit.actor, visit.path("id"))
+    return visit.go(link("/trace", id=run.run_id), "The run was terminated.")
+
+
+@section.post("/replays")
+async def replay_runs(visit: Visit) -> Response:
+    # A cause is matched to the letter, and may end in a space.
+    cause = visit.form.get("cause") or None
+    request = visit.filled(ReplayMany, "tenant", "app", "since", "until", cause=cause)
+    done = await visit.do.runs.replay_many(visit.actor, request)
+    notice = f"Replayed {counted(len(done.replayed), 'run')}."
+    if done.skipped:
+        notice += f" Skipped {len(done.skipped):,}: {next(iter(done.skipped.values()))}"
+    return visit.go(link("/runs", tenant=request.tenant, app=request.app), notice)

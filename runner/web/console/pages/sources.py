@@ -1,0 +1,61 @@
+"""Signed webhook URLs, their secrets, and the deliveries that they refused."""
+
+from fastapi import Response
+
+from runner.ingress.schemes import SCHEMES
+from runner.model.requests import PutSource, RotateSource
+from runner.web.console.display import link
+from runner.web.console.section import Section
+from runner.web.console.visit import PAGE_SIZE, Visit
+
+section = Section(
+    "Sources",
+    "/sources",
+    "M6.5 9.5l3-3M7 4.5l1-1a3.2 3.2 0 0 1 4.5 4.5l-1 1M9 11.5l-1 1A3.2 3.2 0 0 1 3.5 8l1-1",
+    needs="read a tenant's set-up",
+)
+_OPTIONS = ("header", "hash", "encoding", "type_from", "id_from")
+
+
+def _base(visit: Visit) -> str:
+    return str(visit.request.base_url)
+
+
+@section.get("/sources")
+async def list_sources(visit: Visit) -> Response:
+    sources, actor = visit.do.sources, visit.actor
+    tenant = visit.query("tenant") or actor.scope.tenant
+    return visit.show(
+        "sources",
+        page=sources.page(actor, _base(visit), tenant, PAGE_SIZE, visit.cursor),
+        tenant=tenant,
+        refusals=(await sources.refusals(actor, tenant, limit=20)).items if tenant else [],
+        schemes=list(SCHEMES),
+    )
+
+
+@section.post("/sources", again=list_sources)
+async def put_source(visit: Visit) -> Response:
+    more = {"secrets": [visit.field("secret")], "prefix": visit.form.get("prefix", "")}
+    request = visit.filled(PutSource, "scheme", *_OPTIONS, **more)
+    source = await visit.do.sources.put(
+        visit.actor, _base(visit), visit.field("tenant"), visit.field("name"), request
+    )
+    return visit.go(link("/sources", tenant=source.tenant), f"Send webhooks to {source.url}")
+
+
+@section.post("/sources/{tenant}/{name}/rotate")
+async def rotate_secret(visit: Visit) -> Response:
+    request = visit.filled(RotateSource, "secret")
+    source = await visit.do.sources.rotate(
+        visit.actor, _base(visit), visit.path("tenant"), visit.path("name"), request
+    )
+    notice = "The new secret works now, and so does the one before it."
+    return visit.go(link("/sources", tenant=source.tenant), notice)
+
+
+@section.post("/sources/{tenant}/{name}/remove")
+async def remove_source(visit: Visit) -> Response:
+    tenant, name = visit.path("tenant"), visit.path("name")
+    await visit.do.sources.remove(visit.actor, tenant, name)
+    return visit.go(link("/sources", tenant=tenant), f"Removed the source {name}.")

@@ -1,0 +1,72 @@
+"""Lists the pages. A new one is a module in `pages`, its template, and an entry in MENU."""
+
+import hashlib
+from importlib.resources import files
+
+from fastapi import FastAPI, Request, Response
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from runner.web.console import display, gate, highlight
+from runner.web.console.pages import (
+    approvals,
+    apps,
+    audit,
+    backtests,
+    budgets,
+    events,
+    installations,
+    overview,
+    playground,
+    runs,
+    sandboxes,
+    sources,
+)
+
+MENU = {
+    "Observe": [overview.section, runs.section, events.section],
+    "Configure": [apps.section, installations.section, sources.section],
+    "Develop": [playground.section, sandboxes.section, backtests.section],
+    "Govern": [approvals.section, budgets.section, audit.section],
+}
+_ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+def add_console(app: FastAPI) -> None:
+    def add(method: str, path: str, endpoint: gate.Endpoint) -> None:
+        app.add_api_route(path, gate.guarded(endpoint), methods=[method], include_in_schema=False)
+
+    assets = {}
+    for name, media_type in _ASSETS.items():
+        content = (files("runner.web.console") / "static" / name).read_bytes()
+        assets[name] = f"/static/{name}?v={hashlib.sha256(content).hexdigest()[:12]}"
+        add("GET", f"/static/{name}", _asset(content, media_type))
+    add("POST", "/sign-in", gate.sign_in)
+    add("POST", "/sign-out", gate.sign_out)
+    for sections in MENU.values():
+        for section in sections:
+            for route in section.routes:
+                add(route.method, route.path, gate.signed_in(section, route))
+    app.state.templates = _templates(assets)
+
+
+def _asset(content: bytes, media_type: str) -> gate.Endpoint:
+    async def answer(request: Request) -> Response:
+        """Pages link to it by its digest, so it can be kept for good."""
+        headers = {"Cache-Control": "public, max-age=31536000, immutable"}
+        return Response(content, headers=headers, media_type=media_type)
+
+    return answer
+
+
+def _templates(assets: dict[str, str]) -> Environment:
+    templates = Environment(
+        loader=PackageLoader("runner.web.console"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= display.FILTERS | highlight.FILTERS
+    templates.globals |= {"menu": MENU, "assets": assets, "link": display.link}
+    return templates

@@ -1,0 +1,109 @@
+"""One request to the console: who is asking, what they sent, and the ways to answer."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from pydantic import BaseModel
+from starlette.datastructures import ImmutableMultiDict
+
+from runner.errors import HookrunnerError, InvalidInput
+from runner.model.documents import validated
+from runner.model.text import printable
+from runner.operations.access import Actor
+from runner.operations.registry import Operations
+from runner.web.api.routing import operations_of, read_body
+from runner.web.console import session
+
+M = TypeVar("M", bound=BaseModel)
+Form = ImmutableMultiDict[str, str]
+PAGE_SIZE = 50
+_MAX_FIELDS = 5000
+
+
+async def read_form(request: Request, limit: int) -> Form:
+    async with read_body(request, limit) as (body, _):
+        try:
+            fields = parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=_MAX_FIELDS)
+        except ValueError:
+            raise InvalidInput("The form cannot be read. Reload the page.") from None
+    return ImmutableMultiDict([(name, value.replace("\r\n", "\n")) for name, value in fields])
+
+
+def render(request: Request, template: str, status: int, /, **values: Any) -> Response:
+    """Control characters and lone surrogates are spelled out, wherever on the page they are."""
+    html = request.app.state.templates.get_template(f"{template}.html").render(values)
+    return HTMLResponse(printable(html), status)
+
+
+def whole_number(text: str | None, name: str) -> int | None:
+    if text and not (text.isascii() and text.isdigit() and len(text) < 16):
+        raise InvalidInput(f"{name}: {text[:40]!r} is not a whole number.")
+    return int(text) if text else None
+
+
+@dataclass
+class Visit:
+    request: Request
+    actor: Actor
+    place: str
+    """The path of the section that it is in."""
+    form: Form = field(default_factory=ImmutableMultiDict)
+    problem: HookrunnerError | None = None
+    """Why the form was refused, when its page is shown again."""
+
+    @property
+    def do(self) -> Operations:
+        return operations_of(self.request)
+
+    @property
+    def cursor(self) -> str | None:
+        return self.query("cursor")
+
+    def query(self, name: str) -> str | None:
+        return self.request.query_params.get(name, "").strip() or None
+
+    def path(self, name: str) -> str:
+        return str(self.request.path_params[name])
+
+    def number(self, name: str) -> int:
+        return whole_number(self.path(name), name) or 0
+
+    def field(self, name: str) -> str:
+        return self.form.get(name, "").strip()
+
+    def filled(self, model: type[M], *names: str, **more: Any) -> M:
+        """A request made of these fields of the form. A blank one is left to its default."""
+        given = {name: self.field(name) for name in names if self.field(name)}
+        return validated(model, given | more, "The form")
+
+    def show(self, template: str, /, **values: Any) -> Response:
+        request = self.request
+        # A page that refreshes itself must not use up the notice that is meant for the next one.
+        refreshing = "x-refresh" in request.headers
+        notice = "" if refreshing else session.read_cookie(request, session.NOTICE)
+        response = render(
+            request,
+            template,
+            self.problem.status if self.problem else 200,
+            visit=self,
+            actor=self.actor,
+            notice=notice,
+            proof=session.form_proof(session.read_cookie(request, session.TOKEN)),
+            **values,
+        )
+        if notice:
+            session.write_cookie(request, response, session.NOTICE, "")
+        return response
+
+    def go(self, path: str, notice: str) -> Response:
+        response = RedirectResponse(path, 303)
+        session.write_cookie(self.request, response, session.NOTICE, notice[:300])
+        return response
+
+
+def download(data: bytes, name: str) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(data, headers=headers, media_type="application/octet-stream")
