@@ -2,7 +2,7 @@
 
 from runner.client.clients import AsyncClient, Client
 from runner.client.publisher import Publisher
-from runner.client.sandboxes import AsyncRemoteSandbox, RemoteSandbox
+from runner.client.remote_sandbox import AsyncRemoteSandbox, RemoteSandbox
 from runner.errors import (
     ApprovalRequired,
     BudgetExceeded,

@@ -1,7 +1,7 @@
 """Describes a call once, so that the sync and the async client both have it, typed."""
 
 import functools
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
@@ -119,12 +119,23 @@ def check(response: httpx.Response) -> bytes:
 
 
 class Blocking:
+    """Makes calls and waits for their answers, so its endpoints are plain methods."""
+
     def _perform(self, call: Call[T]) -> T:
+        raise NotImplementedError
+
+    def _stream_lines(self, call: Call[bytes]) -> Iterator[bytes]:
+        """The lines of the answer as they arrive. The call is made once iteration starts."""
         raise NotImplementedError
 
 
 class Awaiting:
+    """As Blocking, with endpoints that are awaited."""
+
     def _perform(self, call: Call[T]) -> Awaitable[T]:
+        raise NotImplementedError
+
+    def _stream_lines(self, call: Call[bytes]) -> AsyncIterator[bytes]:
         raise NotImplementedError
 
 

@@ -11,8 +11,9 @@ from runner.client.address import http_options
 from runner.client.apps import AppEndpoints
 from runner.client.calls import Awaiting, Blocking, Call, check, raw
 from runner.client.governance import GovernanceEndpoints
+from runner.client.remote_sandbox import AsyncRemoteSandbox, RemoteSandbox
 from runner.client.runs import RunEndpoints
-from runner.client.sandboxes import AsyncRemoteSandbox, RemoteSandbox, SandboxEndpoints
+from runner.client.sandboxes import SandboxEndpoints
 from runner.client.tenants import TenantEndpoints
 from runner.errors import InvalidInput, Unavailable
 from runner.model.runs import Logs, Result
@@ -73,7 +74,7 @@ class Client(_Endpoints, Blocking):
         with _reaching(self._http.base_url):
             return call.answer(self._http.send(call.request(self._http)))
 
-    def _lines(self, call: Call[bytes]) -> Iterator[bytes]:
+    def _stream_lines(self, call: Call[bytes]) -> Iterator[bytes]:
         with _reaching(self._http.base_url):
             response, pending = self._http.send(call.request(self._http), stream=True), bytearray()
             try:
@@ -89,7 +90,7 @@ class Client(_Endpoints, Blocking):
         self, *, tenant: str | None = None, app: str | None = None
     ) -> Iterator[Result | Logs]:
         """Results and logs as they are published, from when this returns."""
-        lines = self._lines(raw("GET", "/stream").where(tenant=tenant, app=app))
+        lines = self._stream_lines(raw("GET", "/stream").where(tenant=tenant, app=app))
         next(lines, None)  # the server's greeting
         return (record for line in lines if (record := _record(line)) is not None)
 
@@ -119,7 +120,7 @@ class AsyncClient(_Endpoints, Awaiting):
         with _reaching(self._http.base_url):
             return call.answer(await self._http.send(call.request(self._http)))
 
-    async def _lines(self, call: Call[bytes]) -> AsyncIterator[bytes]:
+    async def _stream_lines(self, call: Call[bytes]) -> AsyncIterator[bytes]:
         with _reaching(self._http.base_url):
             response = await self._http.send(call.request(self._http), stream=True)
             pending = bytearray()
@@ -137,7 +138,7 @@ class AsyncClient(_Endpoints, Awaiting):
         self, *, tenant: str | None = None, app: str | None = None
     ) -> AsyncIterator[Result | Logs]:
         """Results and logs as they are published, from when you start to iterate."""
-        lines = self._lines(raw("GET", "/stream").where(tenant=tenant, app=app))
+        lines = self._stream_lines(raw("GET", "/stream").where(tenant=tenant, app=app))
         return (record async for line in lines if (record := _record(line)) is not None)
 
     def sandbox(self, id: str | None = None, **options: Any) -> AsyncRemoteSandbox:
