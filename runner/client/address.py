@@ -1,27 +1,49 @@
 """Finds the server and its token, and gives the options of an HTTP client for it."""
 
 import json
-from typing import Any
+from pathlib import Path
+from typing import Any, TypedDict
 
 import httpx
 
 from runner.errors import InvalidInput, Unavailable
 
+_CONNECT_TIMEOUT = 5
+_LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 
-def _find(url: str | None, token: str | None) -> tuple[str, str]:
-    """What is not given comes from the settings, and then from the data folder."""
+
+class HttpOptions(TypedDict):
+    """Keyword arguments that both `httpx.Client` and `httpx.AsyncClient` take."""
+
+    base_url: str
+    headers: dict[str, str]
+    timeout: httpx.Timeout
+    verify: bool
+    trust_env: bool
+
+
+def _read_connection(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _find_server(url: str | None, token: str | None) -> tuple[str, str]:
+    """The URL and the token. What is not given comes from the settings, then the data folder."""
     if url and token:
         return url, token
     from runner.settings import CONNECTION, load_settings
 
     settings = load_settings()
     url = url or settings.url
-    token = token or (settings.token.get_secret_value() if settings.token else None)
+    if not token and settings.token:
+        token = settings.token.get_secret_value()
+    if url and token:
+        return url, token
+
     file = settings.data / CONNECTION
-    try:
-        connection = {} if url and token else dict(json.loads(file.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        connection = {}
+    connection = _read_connection(file)
     url = url or connection.get("api_url")
     if not url:
         raise Unavailable(
@@ -30,27 +52,33 @@ def _find(url: str | None, token: str | None) -> tuple[str, str]:
         )
     # The local token is never sent to another server.
     is_local = connection.get("api_url") == url.rstrip("/")
-    return url, token or (is_local and connection.get("token")) or ""
+    if not token and is_local:
+        token = connection.get("token")
+    return url, token or ""
 
 
-def http_options(url: str | None, token: str | None, timeout: float) -> dict[str, Any]:
-    url, token = _find(url, token)
-    token = token.strip()
+def _is_http_url(url: str) -> bool:
     try:
-        valid = (
-            httpx.URL(url).scheme in ("http", "https") and token.isascii() and token.isprintable()
-        )
+        return httpx.URL(url).scheme in ("http", "https")
     except httpx.InvalidURL:
-        valid = False
-    if not valid:
+        return False
+
+
+def http_options(url: str | None, token: str | None, timeout: float) -> HttpOptions:
+    url, token = _find_server(url, token)
+    token = token.strip()
+    token_is_plain = token.isascii() and token.isprintable()
+    if not _is_http_url(url) or not token_is_plain:
         raise InvalidInput(
             "The URL must start with http:// or https://, and the token must be plain text."
         )
-    return {
-        "base_url": url,
-        "headers": {"authorization": f"Bearer {token}"} if token else {},
-        "timeout": httpx.Timeout(timeout, connect=5),
+    address = httpx.URL(url)
+    return HttpOptions(
+        base_url=url,
+        headers={"authorization": f"Bearer {token}"} if token else {},
+        timeout=httpx.Timeout(timeout, connect=_CONNECT_TIMEOUT),
         # Loading certificates is slow, and HTTP has none to check.
-        "verify": httpx.URL(url).scheme == "https",
-        "trust_env": httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
-    }
+        verify=address.scheme == "https",
+        # A proxy that the environment names could not reach a server on this machine.
+        trust_env=address.host not in _LOOPBACK_HOSTS,
+    )

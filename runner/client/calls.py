@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel
 
-from runner.errors import HookrunnerError, Unavailable, error_named
+from runner.errors import Unavailable, error_named
 from runner.model.text import dumps, loads
 
 P = ParamSpec("P")
@@ -21,6 +21,8 @@ M = TypeVar("M", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Call(Generic[T]):
+    """An HTTP request that has not been sent, and how to read its answer as a T."""
+
     method: str
     path: str
     read: Callable[[bytes], T]
@@ -29,44 +31,46 @@ class Call(Generic[T]):
     headers: dict[str, bytes] = field(default_factory=dict)
 
     def then(self, change: Callable[[T], U]) -> "Call[U]":
+        """The same request, with `change` applied to what it returns."""
         return Call(
             self.method,
             self.path,
-            lambda x: change(self.read(x)),
+            lambda body: change(self.read(body)),
             self.query,
             self.content,
             self.headers,
         )
 
     def where(self, **query: Any) -> "Call[T]":
+        """The same call, with a query of the parameters that are not None."""
         given = {
-            k: v.isoformat() if isinstance(v, datetime) else v
-            for k, v in query.items()
-            if v is not None
+            name: value.isoformat() if isinstance(value, datetime) else value
+            for name, value in query.items()
+            if value is not None
         }
         return replace(self, query=given)
 
     def sending(self, **fields: Any) -> "Call[T]":
-        """A JSON object of the fields that are not None."""
-        return self.carrying(
-            dumps({name: value for name, value in fields.items() if value is not None})
-        )
+        """The same call, with a JSON body of the fields that are not None."""
+        given = {name: value for name, value in fields.items() if value is not None}
+        return self.carrying(dumps(given))
 
     def carrying(
         self, content: bytes, content_type: str = "application/json", **headers: str | None
     ) -> "Call[T]":
+        """The same call, with this body and the headers that have a value."""
         given = {name.replace("_", "-"): value.encode() for name, value in headers.items() if value}
         return replace(
             self, content=content, headers={"content-type": content_type.encode(), **given}
         )
 
-    def answer(self, response: httpx.Response) -> T:
+    def read_response(self, response: httpx.Response) -> T:
         try:
-            return self.read(check(response))
+            return self.read(checked_body(response))
         except ValueError as error:
             raise _not_ours(response) from error
 
-    def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+    def build_request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
         return http.build_request(
             self.method,
             self.path,
@@ -76,24 +80,30 @@ class Call(Generic[T]):
         )
 
 
-def path_of(template: str, *parts: object) -> str:
-    """Each part stays one segment, whatever it holds."""
-    quoted = (quote(str(part), safe="", errors="replace") for part in parts)
-    return "/v1" + template.format(
-        *(part.replace(".", "%2E") if part in (".", "..") else part for part in quoted)
-    )
+def _segment(part: object) -> str:
+    """Quote a value so that it stays one segment of a path, whatever it holds."""
+    quoted = quote(str(part), safe="", errors="replace")
+    if quoted in (".", ".."):
+        return quoted.replace(".", "%2E")
+    return quoted
+
+
+def _path(template: str, *parts: object) -> str:
+    return "/v1" + template.format(*map(_segment, parts))
 
 
 def call(model: type[M], method: str, template: str, *parts: object) -> Call[M]:
-    return Call(method, path_of(template, *parts), lambda data: model.model_validate(loads(data)))
+    """A call that returns a `model`. `parts` fill the `{}` in the path's template."""
+    return Call(method, _path(template, *parts), lambda body: model.model_validate(loads(body)))
 
 
 def raw(method: str, template: str, *parts: object) -> Call[bytes]:
-    return Call(method, path_of(template, *parts), bytes)
+    """A call that returns the answer's body as it is."""
+    return Call(method, _path(template, *parts), bytes)
 
 
 def delete(template: str, *parts: object) -> Call[None]:
-    return Call("DELETE", path_of(template, *parts), lambda _: None)
+    return Call("DELETE", _path(template, *parts), lambda _: None)
 
 
 def _not_ours(response: httpx.Response) -> Unavailable:
@@ -103,19 +113,21 @@ def _not_ours(response: httpx.Response) -> Unavailable:
     )
 
 
-def check(response: httpx.Response) -> bytes:
+def checked_body(response: httpx.Response) -> bytes:
     """The body, or the server's error raised again."""
     if response.is_success:
         return response.content
     try:
         problem = loads(response.content)
-        kind, detail = error_named(problem["type"].rpartition(":")[2]), problem["detail"]
+        error_name = problem["type"].rpartition(":")[2]
+        error_class = error_named(error_name)
+        message = problem["detail"]
     except (ValueError, KeyError, TypeError, AttributeError):
         raise _not_ours(response) from None
-    error: HookrunnerError = kind(
-        detail, **{k: v for k, v in problem.items() if k not in ("type", "title", "detail")}
-    )
-    raise error
+    details = {
+        name: value for name, value in problem.items() if name not in ("type", "title", "detail")
+    }
+    raise error_class(message, **details)
 
 
 class Blocking:

@@ -9,7 +9,7 @@ import httpx
 from runner.client.access import AccessEndpoints
 from runner.client.address import http_options
 from runner.client.apps import AppEndpoints
-from runner.client.calls import Awaiting, Blocking, Call, check, raw
+from runner.client.calls import Awaiting, Blocking, Call, checked_body, raw
 from runner.client.governance import GovernanceEndpoints
 from runner.client.remote_sandbox import AsyncRemoteSandbox, RemoteSandbox
 from runner.client.runs import RunEndpoints
@@ -20,10 +20,12 @@ from runner.model.runs import Logs, Result
 from runner.model.text import loads
 
 T = TypeVar("T")
+_SSE_DATA = b"data: "
 
 
 @contextmanager
-def _reaching(url: httpx.URL) -> Iterator[None]:
+def _translating_errors(url: httpx.URL) -> Iterator[None]:
+    """Raise the errors of httpx as Hookrunner's own."""
     try:
         yield
     except httpx.LocalProtocolError:
@@ -31,24 +33,32 @@ def _reaching(url: httpx.URL) -> Iterator[None]:
             "An ID or a content type holds a character that a header cannot."
         ) from None
     except httpx.TransportError as error:
+        server = url.copy_with(userinfo=b"")
+        reason = str(error) or type(error).__name__
         raise Unavailable(
-            f"The server at {url.copy_with(userinfo=b'')} cannot be reached "
-            f"({str(error) or type(error).__name__}). "
-            "Is `hookrunner serve` running?"
+            f"The server at {server} cannot be reached ({reason}). Is `hookrunner serve` running?"
         ) from None
 
 
-def _record(line: bytes) -> Result | Logs | None:
-    if not line.startswith(b"data: "):
+def _parse_record(line: bytes) -> Result | Logs | None:
+    """The record in a line of server-sent events, or None if the line holds no data."""
+    if not line.startswith(_SSE_DATA):
         return None
-    record = loads(line[6:])
+    record = loads(line.removeprefix(_SSE_DATA))
     return Logs.model_validate(record) if "entries" in record else Result.model_validate(record)
 
 
-def _split(pending: bytearray, chunk: bytes) -> list[bytes]:
-    """At newlines only: JSON text may hold other line separators."""
-    *lines, pending[:] = bytes(pending + chunk).split(b"\n")
-    return [line for line in lines if line]
+class _LineBuffer:
+    """Splits chunks at newlines only, since JSON text may hold other line separators."""
+
+    def __init__(self) -> None:
+        self._unfinished = b""
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The lines that this chunk completes, without the empty ones."""
+        lines = (self._unfinished + chunk).split(b"\n")
+        self._unfinished = lines.pop()
+        return [line for line in lines if line]
 
 
 class _Endpoints(
@@ -59,11 +69,11 @@ class _Endpoints(
     GovernanceEndpoints,
     SandboxEndpoints,
 ):
-    """One group for each module of routes."""
+    """Every call of the API, in one group for each module of routes."""
 
 
 class Client(_Endpoints, Blocking):
-    """With no arguments it finds the server as the command line does."""
+    """A client of the HTTP API. With no arguments it finds the server as the command line does."""
 
     def __init__(
         self, url: str | None = None, token: str | None = None, *, timeout: float = 1000
@@ -71,18 +81,20 @@ class Client(_Endpoints, Blocking):
         self._http = httpx.Client(**http_options(url, token, timeout))
 
     def _perform(self, call: Call[T]) -> T:
-        with _reaching(self._http.base_url):
-            return call.answer(self._http.send(call.request(self._http)))
+        with _translating_errors(self._http.base_url):
+            response = self._http.send(call.build_request(self._http))
+            return call.read_response(response)
 
     def _stream_lines(self, call: Call[bytes]) -> Iterator[bytes]:
-        with _reaching(self._http.base_url):
-            response, pending = self._http.send(call.request(self._http), stream=True), bytearray()
+        with _translating_errors(self._http.base_url):
+            response = self._http.send(call.build_request(self._http), stream=True)
+            buffer = _LineBuffer()
             try:
                 if not response.is_success:
                     response.read()
-                    check(response)
+                    checked_body(response)
                 for chunk in response.iter_bytes():
-                    yield from _split(pending, chunk)
+                    yield from buffer.feed(chunk)
             finally:
                 response.close()
 
@@ -92,10 +104,10 @@ class Client(_Endpoints, Blocking):
         """Results and logs as they are published, from when this returns."""
         lines = self._stream_lines(raw("GET", "/stream").where(tenant=tenant, app=app))
         next(lines, None)  # the server's greeting
-        return (record for line in lines if (record := _record(line)) is not None)
+        return (record for line in lines if (record := _parse_record(line)) is not None)
 
     def sandbox(self, id: str | None = None, **options: Any) -> RemoteSandbox:
-        """`with client.sandbox() as sandbox:`. The options are those of `create_sandbox`."""
+        """A sandbox to use in a `with` block. The options are those of `create_sandbox`."""
         return RemoteSandbox(self, id, options)
 
     def close(self) -> None:
@@ -117,19 +129,20 @@ class AsyncClient(_Endpoints, Awaiting):
         self._http = httpx.AsyncClient(**http_options(url, token, timeout))
 
     async def _perform(self, call: Call[T]) -> T:
-        with _reaching(self._http.base_url):
-            return call.answer(await self._http.send(call.request(self._http)))
+        with _translating_errors(self._http.base_url):
+            response = await self._http.send(call.build_request(self._http))
+            return call.read_response(response)
 
     async def _stream_lines(self, call: Call[bytes]) -> AsyncIterator[bytes]:
-        with _reaching(self._http.base_url):
-            response = await self._http.send(call.request(self._http), stream=True)
-            pending = bytearray()
+        with _translating_errors(self._http.base_url):
+            response = await self._http.send(call.build_request(self._http), stream=True)
+            buffer = _LineBuffer()
             try:
                 if not response.is_success:
                     await response.aread()
-                    check(response)
+                    checked_body(response)
                 async for chunk in response.aiter_bytes():
-                    for line in _split(pending, chunk):
+                    for line in buffer.feed(chunk):
                         yield line
             finally:
                 await response.aclose()
@@ -139,7 +152,7 @@ class AsyncClient(_Endpoints, Awaiting):
     ) -> AsyncIterator[Result | Logs]:
         """Results and logs as they are published, from when you start to iterate."""
         lines = self._stream_lines(raw("GET", "/stream").where(tenant=tenant, app=app))
-        return (record async for line in lines if (record := _record(line)) is not None)
+        return (record async for line in lines if (record := _parse_record(line)) is not None)
 
     def sandbox(self, id: str | None = None, **options: Any) -> AsyncRemoteSandbox:
         return AsyncRemoteSandbox(self, id, options)

@@ -13,21 +13,21 @@ from runner.model.rules import Decision
 Money = Decimal | int | float | str
 
 
-def _asking(route: str, action: str, context: dict[str, Any]) -> Call[Decision]:
+def _decision_call(route: str, action: str, context: dict[str, Any]) -> Call[Decision]:
     return call(Decision, "POST", route).sending(action=action, context=context)
 
 
-def _status(id: str) -> Call[Budget]:
+def _budget_call(id: str) -> Call[Budget]:
     return call(Budget, "GET", "/budgets/{}", id)
 
 
-def _spend(id: str, amount: Money, enforce: bool, key: str | None) -> Call[Budget]:
+def _spend_call(id: str, amount: Money, *, enforce: bool, key: str | None) -> Call[Budget]:
     return call(Budget, "POST", "/budgets/{}/spend", id).sending(
         amount=str(amount), enforce=enforce, key=key
     )
 
 
-def _within_limit(budget: Budget) -> Budget:
+def _raise_if_exceeded(budget: Budget) -> Budget:
     if budget.exceeded:
         message = (
             f"The budget {budget.id!r} has nothing left: {budget.spent:f} of {budget.limit:f} "
@@ -49,43 +49,46 @@ class GovernanceEndpoints:
     @endpoint
     def check(self, action: str, /, **context: Any) -> Call[Decision]:
         """What the rules say. `tenant` and `app` may be part of the context."""
-        return _asking("/policy/check", action, context)
+        return _decision_call("/policy/check", action, context)
 
     @endpoint
     def check_execute_code(self, /, command: str, **context: Any) -> Call[Decision]:
-        return _asking("/policy/check", "execute_code", {"command": command, **context})
+        return _decision_call("/policy/check", "execute_code", {"command": command, **context})
 
     @endpoint
     def check_deploy(self, /, **context: Any) -> Call[Decision]:
-        return _asking("/policy/check", "deploy", context)
+        return _decision_call("/policy/check", "deploy", context)
 
     @endpoint
     def check_network_access(self, /, host: str, **context: Any) -> Call[Decision]:
-        return _asking("/policy/check", "network_access", {"host": host, **context})
+        return _decision_call("/policy/check", "network_access", {"host": host, **context})
 
     @endpoint
     def check_billing(self, /, operation: str, amount: Money, **context: Any) -> Call[Decision]:
-        return _asking(
+        return _decision_call(
             "/policy/check", "billing", {"operation": operation, "amount": amount, **context}
         )
 
     @endpoint
     def check_delete_files(self, /, path: str | list[str], **context: Any) -> Call[Decision]:
-        return _asking("/policy/check", "delete_files", {"path": path, **context})
+        return _decision_call("/policy/check", "delete_files", {"path": path, **context})
 
     @staticmethod
     def enforce(decision: Decision) -> Decision:
         """Raise unless the decision allows the action. This makes no call, so do not await it."""
-        if not decision.allowed:
-            raise (ApprovalRequired if decision.requires_approval else PolicyDenied)(
-                decision.reason, rule=decision.rule
-            )
-        return decision
+        if decision.allowed:
+            return decision
+        if decision.requires_approval:
+            raise ApprovalRequired(decision.reason, rule=decision.rule)
+        raise PolicyDenied(decision.reason, rule=decision.rule)
 
     @endpoint
     def check_and_enforce(self, action: str, /, **context: Any) -> Call[Decision]:
-        """Raises PolicyDenied, or asks for approval and raises ApprovalRequired until given."""
-        return _asking("/policy/enforce", action, context)
+        """Check an action, and raise PolicyDenied if the rules deny it.
+
+        If it needs approval, this asks for that, and raises ApprovalRequired until it is given.
+        """
+        return _decision_call("/policy/enforce", action, context)
 
     @endpoint
     def approvals(
@@ -117,7 +120,7 @@ class GovernanceEndpoints:
         app: str | None = None,
         period: str | None = None,
     ) -> Call[Budget]:
-        """Or change one: what was spent stays, so this is safe to repeat."""
+        """Create or change a budget. What was spent stays, so this is safe to repeat."""
         return call(Budget, "PUT", "/budgets/{}", id).sending(
             limit=str(limit), tenant=tenant, app=app, period=period
         )
@@ -128,7 +131,7 @@ class GovernanceEndpoints:
 
     @endpoint
     def budget_status(self, id: str) -> Call[Budget]:
-        return _status(id)
+        return _budget_call(id)
 
     @endpoint
     def can_spend(self, id: str, amount: Money) -> Call[bool]:
@@ -136,29 +139,29 @@ class GovernanceEndpoints:
             asked = parse_amount(amount)
         except ValueError as error:
             raise InvalidInput(f"amount: {error}.") from None
-        return _status(id).then(lambda budget: asked <= budget.remaining)
+        return _budget_call(id).then(lambda budget: asked <= budget.remaining)
 
     @endpoint
     def is_exceeded(self, id: str) -> Call[bool]:
         """Whether nothing remains."""
-        return _status(id).then(lambda budget: budget.exceeded)
+        return _budget_call(id).then(lambda budget: budget.exceeded)
 
     @endpoint
     def enforce_limit(self, id: str) -> Call[Budget]:
         """Raises BudgetExceeded if nothing remains."""
-        return _status(id).then(_within_limit)
+        return _budget_call(id).then(_raise_if_exceeded)
 
     @endpoint
     def spend(self, id: str, amount: Money, *, key: str | None = None) -> Call[Budget]:
         """Record a cost, even past the limit. It counts once for each key."""
-        return _spend(id, amount, False, key)
+        return _spend_call(id, amount, enforce=False, key=key)
 
     @endpoint
     def spend_with_enforcement(
         self, id: str, amount: Money, *, key: str | None = None
     ) -> Call[Budget]:
-        """Raises BudgetExceeded, and spends nothing, if too little remains."""
-        return _spend(id, amount, True, key)
+        """Record a cost. If too little remains, raise BudgetExceeded and spend nothing."""
+        return _spend_call(id, amount, enforce=True, key=key)
 
     @endpoint
     def delete_budget(self, id: str) -> Call[None]:

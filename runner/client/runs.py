@@ -24,9 +24,10 @@ class RunEndpoints:
         content_type: str = "application/json",
         traceparent: str | None = None,
     ) -> Call[views.Accepted]:
-        """`event` is JSON values, or the body's bytes. One `event_id` runs once."""
+        """Send an event, given as JSON values or as the body's bytes. One `event_id` runs once."""
+        body = event if isinstance(event, bytes) else dumps(event)
         return call(views.Accepted, "POST", "/tenants/{}/events/{}", tenant, type).carrying(
-            event if isinstance(event, bytes) else dumps(event),
+            body,
             content_type,
             idempotency_key=event_id,
             x_correlation_id=correlation_id,
@@ -88,7 +89,7 @@ class RunEndpoints:
 
     @endpoint
     def trace(self, id: str) -> Call[views.Trace]:
-        """By a correlation, event, run or trace ID."""
+        """Events with their runs and logs, found by a correlation, event, run or trace ID."""
         return call(views.Trace, "GET", "/traces/{}", id)
 
     @endpoint
@@ -99,7 +100,7 @@ class RunEndpoints:
     def replay(
         self, run_id: str, *, fresh: bool = False, event: str | None = None
     ) -> Call[views.Replayed]:
-        """`event` is a body to use in place of the stored one."""
+        """Run a finished run again. `event` is a body to use in place of the stored one."""
         return call(views.Replayed, "POST", "/runs/{}/replay", run_id).sending(
             fresh=fresh, event=event
         )
@@ -108,7 +109,10 @@ class RunEndpoints:
     def replay_many(
         self, /, *, dry_run: bool = False, fresh: bool = False, **filters: Any
     ) -> Call[views.Replays]:
-        """`filters` are the fields of `POST /v1/replays`, such as `run_ids` or `tenant`."""
+        """Run again the finished runs that match.
+
+        `filters` are the fields of `POST /v1/replays`, such as `run_ids` or `tenant`.
+        """
         return call(views.Replays, "POST", "/replays").sending(
             dry_run=dry_run, fresh=fresh, **filters
         )

@@ -7,7 +7,8 @@ from runner.model import views
 from runner.model.base import Page
 from runner.model.sandboxes import Explanation
 
-_INSTALLATION, _SOURCE = "/tenants/{}/installations/{}", "/tenants/{}/sources/{}"
+_INSTALLATION = "/tenants/{}/installations/{}"
+_SOURCE = "/tenants/{}/sources/{}"
 
 
 class TenantEndpoints:
@@ -21,7 +22,10 @@ class TenantEndpoints:
         set: dict[str, str] | None = None,
         version: int | Literal["live"] | None = None,
     ) -> Call[views.InstallationView]:
-        """`iparams` replaces them all but the secrets; `set` changes some, from text."""
+        """Create or update an installation.
+
+        `iparams` replaces all its iparams but the secrets. `set` changes some, from text.
+        """
         return call(views.InstallationView, "PUT", _INSTALLATION, tenant, app).sending(
             iparams=iparams, set=set, version=version
         )

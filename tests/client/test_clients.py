@@ -22,7 +22,8 @@ def unconfigured(monkeypatch, tmp_path):
 
 def test_values_ids_and_bytes_go_and_come_back_unchanged(server, name):
     server.setup(name, ECHO)
-    event, ids = {"big": 10**30, "on": date(2026, 1, 31)}, f"{name}/é ?#%2F"
+    event = {"big": 10**30, "on": date(2026, 1, 31)}
+    ids = f"{name}/é ?#%2F"
     sent = server.client.send(name, "a", event, event_id=ids, correlation_id=ids)
     assert (sent.event_id, sent.correlation_id, sent.duplicate) == (ids, ids, False)
     assert server.client.send(name, "a", {}, event_id=ids).duplicate

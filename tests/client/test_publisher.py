@@ -14,7 +14,8 @@ async def connection(server):
 async def test_a_published_event_runs_once_in_each_tenant(server, connection, name):
     server.setup(name, "def handler(payload):\n    return payload.event\n")
     server.client.install(f"{name}-2", name)
-    publisher, traceparent = Publisher(connection), f"00-{'c' * 32}-{'d' * 16}-01"
+    publisher = Publisher(connection)
+    traceparent = f"00-{'c' * 32}-{'d' * 16}-01"
     sent = [
         await publisher.publish(tenant, "größe/a.b", [1], event_id="1", traceparent=traceparent)
         for tenant in (name, f"{name}-2", name)
