@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Literal, NamedTuple, TypedDict
 
 from runner.cli.options import Json
 from runner.cli.output import say, show_json
@@ -18,14 +18,37 @@ from runner.sandbox.layers import missing_layers
 from runner.settings import CONNECTION, Settings, load_settings
 from runner.store.nats import binary
 
-Check = tuple[str, str, str]
-"""What was looked at; ok, warning or failed; and the details."""
+Status = Literal["ok", "warning", "failed"]
 
+
+class Check(NamedTuple):
+    """One line of the report."""
+
+    name: str
+    status: Status
+    detail: str
+
+
+class Confinement(TypedDict):
+    """What the probe saw from inside a sandbox: whether each layer held, and its user ID."""
+
+    seccomp: bool
+    landlock: bool
+    limits: bool
+    capabilities: bool
+    user: int
+
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+_SERVER_TIMEOUT = 5
+_PROBE_TIMEOUT = 20
+_PROBE_MEMORY = 256 * 1024 * 1024
 _STILL_ROOT = (
     "sandboxes keep root's user ID, with no capabilities, since no other user can read this Python "
     "or Hookrunner. Run as an ordinary user, or install both where all can read them"
 )
-_PROBE = """
+_LANGUAGE_PROBE = "getattr(len, '__se' + 'lf__')"
+_KERNEL_PROBE = """
 import ctypes, os, resource, socket
 
 def denied(act):
@@ -35,118 +58,160 @@ def denied(act):
         return True
     return False
 
-def handler(payload):
+def has_no_capabilities():
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "capget"):
+        return False
+    capability_version_3 = 0x20080522
+    header = (ctypes.c_uint32 * 2)(capability_version_3, 0)
     sets = (ctypes.c_uint32 * 6)()
-    header = (ctypes.c_uint32 * 2)(0x20080522, 0)
-    read = hasattr(libc := ctypes.CDLL(None), "capget") and libc.capget(header, sets) == 0
+    return libc.capget(header, sets) == 0 and not any(sets)
+
+def fork():
+    if os.fork() == 0:
+        os._exit(0)
+
+def handler(payload):
     return {
-        "seccomp": denied(socket.socket) and denied(lambda: os.fork() or os._exit(0)),
+        "seccomp": denied(socket.socket) and denied(fork),
         "landlock": denied(lambda: os.listdir("/")),
         "limits": resource.getrlimit(resource.RLIMIT_AS)[0] > 0,
-        "capabilities": read and not any(sets),
+        "capabilities": has_no_capabilities(),
         "user": os.getuid(),
     }
 """
 
 
-async def _probe() -> tuple[dict[str, Any], bool]:
-    async with Executor(guarded=False) as bare, Executor() as guarded:
-        program = await bare.compile({"handler": ("probe.py", _PROBE)})
-        outcome = await bare.run(Job(program, "handler:handler", 20, 256 << 20))
-        if outcome.error is not None:
-            raise SetupError(outcome.error.message)
-        program = await guarded.compile({"script": ("probe.py", "getattr(len, '__se' + 'lf__')")})
-        refused = (await guarded.run(Job(program, "script", 20, 256 << 20))).error
-        return outcome.result, refused is not None and refused.kind == "security"
+async def _probe_kernel(unguarded: Executor) -> Confinement:
+    program = await unguarded.compile({"handler": ("probe.py", _KERNEL_PROBE)})
+    outcome = await unguarded.run(Job(program, "handler:handler", _PROBE_TIMEOUT, _PROBE_MEMORY))
+    if outcome.error is not None:
+        raise SetupError(outcome.error.message)
+    confinement: Confinement = outcome.result
+    return confinement
 
 
-def _sandbox(settings: Settings) -> Iterator[Check]:
+async def _probe_language(guarded: Executor) -> bool:
+    """Whether the language layer refuses a private attribute that is named at run time."""
+    program = await guarded.compile({"script": ("probe.py", _LANGUAGE_PROBE)})
+    outcome = await guarded.run(Job(program, "script", _PROBE_TIMEOUT, _PROBE_MEMORY))
+    return outcome.error is not None and outcome.error.kind == "security"
+
+
+async def _probe() -> tuple[Confinement, bool]:
+    async with Executor(guarded=False) as unguarded, Executor() as guarded:
+        confinement = await _probe_kernel(unguarded)
+        language_held = await _probe_language(guarded)
+        return confinement, language_held
+
+
+def _check_layer(layer: str, held: bool, protection: str, settings: Settings) -> Check:
+    if held:
+        return Check(layer, "ok", protection)
+    excused = sys.platform != "linux" or layer in settings.allow_missing_layers
+    reason = missing_layers().get(layer, "it loaded, but did not hold")
+    return Check(layer, "warning" if excused else "failed", reason)
+
+
+def _sandbox_checks(settings: Settings) -> Iterator[Check]:
     try:
-        seen, language = asyncio.run(_probe())
+        confinement, language_held = asyncio.run(_probe())
     except HookrunnerError as error:
-        yield "sandbox", "failed", error.message
+        yield Check("sandbox", "failed", error.message)
         return
-    yield "language", "ok" if language else "failed", "RestrictedPython, with a module allow-list"
-    for layer, stops in (
-        ("seccomp", "no sockets, processes or signals"),
-        ("landlock", f"no files beyond the libraries (version {landlock_version()})"),
-    ):
-        excused = sys.platform != "linux" or layer in settings.allow_missing_layers
-        why = missing_layers().get(layer, "it loaded, but did not hold")
-        if seen[layer]:
-            yield layer, "ok", stops
-        else:
-            yield layer, "warning" if excused else "failed", why
-    if seen["limits"]:
-        yield "limits", "ok", "time, CPU and memory"
+    status: Status = "ok" if language_held else "failed"
+    yield Check("language", status, "RestrictedPython, with a module allow-list")
+
+    protection = "no sockets, processes or signals"
+    yield _check_layer("seccomp", confinement["seccomp"], protection, settings)
+    protection = f"no files beyond the libraries (version {landlock_version()})"
+    yield _check_layer("landlock", confinement["landlock"], protection, settings)
+
+    if confinement["limits"]:
+        yield Check("limits", "ok", "time, CPU and memory")
     else:
-        yield "limits", "warning", "no memory limit here"
-    if user := seen["user"]:
-        yield "privileges", "ok", f"user {user}, with no capabilities and no way to gain any"
+        yield Check("limits", "warning", "no memory limit here")
+
+    user = confinement["user"]
+    if user != 0:
+        yield Check("privileges", "ok", f"user {user}, with no capabilities and no way to gain any")
+    elif confinement["capabilities"]:
+        yield Check("privileges", "warning", _STILL_ROOT)
     else:
-        yield "privileges", "warning" if seen["capabilities"] else "failed", _STILL_ROOT
+        yield Check("privileges", "failed", _STILL_ROOT)
 
 
-def _setup(settings: Settings) -> Iterator[Check]:
-    def nats() -> tuple[str, str]:
-        if settings.nats_url is not None:
-            return "ok", "your own, by `nats_url`; `serve` checks it at start"
-        if found := binary.find(settings):
-            return "ok", f"{'.'.join(map(str, binary.version_of(found)))} at {found}"
-        if settings.fetch_nats:
-            return "warning", "none yet; `serve` will fetch one"
-        return "failed", "none, and `fetch_nats` is off"
+def _check_nats(settings: Settings) -> tuple[Status, str]:
+    if settings.nats_url is not None:
+        return "ok", "your own, by `nats_url`; `serve` checks it at start"
+    if path := binary.find(settings):
+        version = ".".join(map(str, binary.version_of(path)))
+        return "ok", f"{version} at {path}"
+    if settings.fetch_nats:
+        return "warning", "none yet; `serve` will fetch one"
+    return "failed", "none, and `fetch_nats` is off"
 
-    def data() -> tuple[str, str]:
-        nearest = next(
-            each for each in (settings.data, *settings.data.resolve().parents) if each.exists()
-        )
-        if nearest.is_dir() and os.access(nearest, os.W_OK):
-            return "ok", str(settings.data)
-        return "failed", f"{nearest} is not a folder that you can write to"
 
-    def tools() -> tuple[str, str]:
-        return "ok", ", ".join(load_tools(settings.tools)) or "none"
+def _check_data(settings: Settings) -> tuple[Status, str]:
+    folder_and_parents = (settings.data, *settings.data.resolve().parents)
+    nearest = next(path for path in folder_and_parents if path.exists())
+    if nearest.is_dir() and os.access(nearest, os.W_OK):
+        return "ok", str(settings.data)
+    return "failed", f"{nearest} is not a folder that you can write to"
 
-    def rules() -> tuple[str, str]:
-        if (file := settings.policy_file) is None:
-            return "ok", "no `policy_file`"
-        return "ok", f"{len(read_rules(settings.policy_text(), str(file))) - 1} in {file}"
 
-    def server() -> tuple[str, str]:
-        from runner.client import Client
+def _check_tools(settings: Settings) -> tuple[Status, str]:
+    return "ok", ", ".join(load_tools(settings.tools)) or "none"
 
-        if settings.url is None and not (settings.data / CONNECTION).exists():
-            return "ok", "none is set up here"
+
+def _check_rules(settings: Settings) -> tuple[Status, str]:
+    file = settings.policy_file
+    if file is None:
+        return "ok", "no `policy_file`"
+    rules = read_rules(settings.policy_text(), str(file))
+    own_rules = rules[:-1]  # The last one is the default rule, which is not in the file.
+    return "ok", f"{len(own_rules)} in {file}"
+
+
+def _check_server(settings: Settings) -> tuple[Status, str]:
+    from runner.client import Client
+
+    if settings.url is None and not (settings.data / CONNECTION).exists():
+        return "ok", "none is set up here"
+    try:
+        with Client(timeout=_SERVER_TIMEOUT) as client:
+            return "ok", f"reached, with the role {client.me().role}"
+    except HookrunnerError as error:
+        status: Status = "failed" if settings.url else "warning"
+        return status, error.message
+
+
+_SETUP_CHECKS = {
+    "nats-server": _check_nats,
+    "data": _check_data,
+    "tools": _check_tools,
+    "rules": _check_rules,
+    "server": _check_server,
+}
+
+
+def _setup_checks(settings: Settings) -> Iterator[Check]:
+    for name, check in _SETUP_CHECKS.items():
         try:
-            with Client(timeout=5) as client:
-                return "ok", f"reached, with the role {client.me().role}"
-        except HookrunnerError as error:
-            return "failed" if settings.url else "warning", error.message
-
-    for name, look in (
-        ("nats-server", nats),
-        ("data", data),
-        ("tools", tools),
-        ("rules", rules),
-        ("server", server),
-    ):
-        try:
-            yield name, *look()
+            status, detail = check(settings)
+            yield Check(name, status, detail)
         except (HookrunnerError, OSError) as error:
-            yield name, "failed", str(error)
+            yield Check(name, "failed", str(error))
 
 
 def doctor(*, as_json: Json = False) -> int:
     """Say which sandbox layers work here, and what is wrong with the set-up."""
     settings = load_settings()
-    checks = [*_sandbox(settings), *_setup(settings)]
-    healthy = all(status != "failed" for _, status, _ in checks)
+    checks = [*_sandbox_checks(settings), *_setup_checks(settings)]
+    healthy = all(check.status != "failed" for check in checks)
     if as_json:
-        listed = [dict(zip(("name", "status", "detail"), x, strict=True)) for x in checks]
-        show_json({"ok": healthy, "checks": listed})
+        show_json({"ok": healthy, "checks": [check._asdict() for check in checks]})
     else:
-        for name, status, detail in checks:
-            colour = {"ok": "green", "warning": "yellow"}.get(status, "red")
-            say((f"{status:<8}", colour), f"{name:<12}", detail)
+        for check in checks:
+            say((f"{check.status:<8}", _COLOURS[check.status]), f"{check.name:<12}", check.detail)
     return 0 if healthy else 1
