@@ -8,17 +8,23 @@ from contextlib import asynccontextmanager
 from runner.errors import InvalidInput, TooLarge, TooSlow, Unavailable
 from runner.model.units import show_size
 
-PATIENCE = 120
-"""Seconds for a whole body."""
-_SILENCE = 20
+_READ_SECONDS = 120
+"""The time allowed for a whole body."""
+_STALL_SECONDS = 20
 _MAX_HELD = 512 << 20
-_ALWAYS_ROOM = 256 << 10
+"""Bytes of memory for the bodies of all requests together."""
+_SMALL_BODY = 256 << 10
+"""A request that holds no more than this is taken even when _MAX_HELD is used up."""
 _MAX_RATIO = 1032
 """The most that deflate can shrink anything by."""
+_MAX_LENGTH_DIGITS = 15
+_MAX_GZIP_MEMBERS = 100
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+"""The `wbits` that makes zlib tell the two formats apart by their headers."""
 
 
 class BodyReader:
-    """Counts the bytes that all requests hold, so many large ones cannot exhaust memory."""
+    """Reads bodies, and counts the bytes that they hold so that many cannot exhaust memory."""
 
     def __init__(self) -> None:
         self._held = 0
@@ -27,10 +33,10 @@ class BodyReader:
     async def read(
         self, chunks: AsyncIterator[bytes], headers: Mapping[str, str], limit: int
     ) -> AsyncIterator[tuple[bytes, bytes]]:
-        """Gives the body inflated, and as it was sent."""
+        """Gives the body twice: inflated, and as it was sent. Both count until the block ends."""
         too_large = TooLarge(f"The body is over the limit of {show_size(limit)}, once inflated.")
         length = headers.get("content-length", "")
-        if length.isdecimal() and (len(length) > 15 or int(length) > limit):
+        if length.isdecimal() and (len(length) > _MAX_LENGTH_DIGITS or int(length) > limit):
             raise too_large
         held = 0
 
@@ -38,33 +44,35 @@ class BodyReader:
             nonlocal held
             held += size
             self._held += size
-            if held > _ALWAYS_ROOM and self._held > _MAX_HELD:
+            if held > _SMALL_BODY and self._held > _MAX_HELD:
                 raise Unavailable("Too many large bodies are arriving at once. Try again shortly.")
 
         try:
-            parts, loop = [], asyncio.get_running_loop()
-            deadline = loop.time() + PATIENCE
+            parts = []
+            loop = asyncio.get_running_loop()
+            deadline = loop.time() + _READ_SECONDS
             try:
-                async with asyncio.timeout(_SILENCE) as patience:
+                async with asyncio.timeout(_STALL_SECONDS) as timeout:
                     async for chunk in chunks:
                         hold(len(chunk))
                         if held > limit:
                             raise too_large
                         if chunk:
                             parts.append(chunk)
-                            patience.reschedule(min(deadline, loop.time() + _SILENCE))
+                            timeout.reschedule(min(deadline, loop.time() + _STALL_SECONDS))
             except TimeoutError:
                 raise TooSlow(
-                    f"The body took over {PATIENCE}s, or stalled for {_SILENCE}s."
+                    f"The body took over {_READ_SECONDS}s, or stalled for {_STALL_SECONDS}s."
                 ) from None
             body = sent = b"".join(parts)
             parts.clear()
             encoding = headers.get("content-encoding", "identity").strip().lower()
             if sent and encoding not in ("identity", ""):
-                room = min(limit, len(sent) * _MAX_RATIO)
-                hold(room)
+                # The inflated size is not known yet, so hold the worst case and correct it after.
+                reserved = min(limit, len(sent) * _MAX_RATIO)
+                hold(reserved)
                 body = await asyncio.to_thread(_inflate, sent, encoding, limit + 1)
-                hold(len(body) - room)
+                hold(len(body) - reserved)
                 if len(body) > limit:
                     raise too_large
             yield body, sent
@@ -72,20 +80,24 @@ class BodyReader:
             self._held -= held
 
 
-def _inflate(data: bytes, encoding: str, most: int) -> bytes:
+def _inflate(data: bytes, encoding: str, max_size: int) -> bytes:
+    """Decompresses `data`, and stops early once it has `max_size` bytes."""
     if encoding not in ("gzip", "x-gzip", "deflate"):
         raise InvalidInput(
             f"The Content-Encoding {encoding[:40]!r} is not taken. Use gzip, or none."
         )
     inflated = b""
     try:
-        for _ in range(100):  # gzip members may follow each other
-            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-            inflated += inflater.decompress(data, most - len(inflated))
-            if len(inflated) >= most or (inflater.eof and not (data := inflater.unused_data)):
+        for _ in range(_MAX_GZIP_MEMBERS):  # gzip members may follow each other
+            inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+            inflated += inflater.decompress(data, max_size - len(inflated))
+            if len(inflated) >= max_size:
                 return inflated
             if not inflater.eof:
                 break
+            data = inflater.unused_data
+            if not data:
+                return inflated
     except zlib.error:
         pass
     raise InvalidInput(f"The body is not whole, valid {encoding}. Check its Content-Encoding.")

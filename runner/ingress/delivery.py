@@ -10,6 +10,8 @@ from runner.guest import body as bodies
 from runner.guest.exceptions import EventError
 from runner.model.events import value_at
 
+_HEADER_PLACE = "header:"
+
 
 @dataclass
 class Delivery:
@@ -17,12 +19,12 @@ class Delivery:
 
     method: str
     url: str
-    """As the sender wrote it, which behind a proxy is not what we see."""
+    """The URL that the sender used. Behind a proxy, it is not the one that reaches us."""
     headers: Mapping[str, str]
     body: bytes
-    """Inflated."""
+    """The body, inflated."""
     sent: bytes
-    """As it was on the wire."""
+    """The body as it was on the wire."""
 
     @property
     def content_type(self) -> str:
@@ -30,13 +32,17 @@ class Delivery:
 
     @cached_property
     def parsed(self) -> Any:
-        """None if it is unreadable: the sender is genuine, so its runs record that."""
+        """The parsed body, or None if it is unreadable.
+
+        A genuine sender's unreadable body is not refused: the event's runs record the fault.
+        """
         try:
             return bodies.parse(self.body, self.content_type)
         except EventError:
             return None
 
     def header(self, *names: str) -> str:
+        """The first of these headers that has a value. With none, the delivery is refused."""
         for name in names:
             if value := self.headers.get(name):
                 return value
@@ -46,8 +52,9 @@ class Delivery:
         """The text at "header:Name", or at a dotted path in the body."""
         if place is None:
             return None
-        if place.lower().startswith("header:"):
-            return self.headers.get(place[7:].strip().lower()) or None
+        if place.lower().startswith(_HEADER_PLACE):
+            name = place[len(_HEADER_PLACE) :].strip().lower()
+            return self.headers.get(name) or None
         value = value_at(self.parsed, place)
         return str(value) if type(value) in (str, int) and value != "" else None
 
@@ -59,7 +66,9 @@ class Item:
     type: str | None
     id: str | None
     body: bytes | None = None
+    """The event's own body, if it is one of a batch."""
     duplicate_key: str | None = None
+    """What duplicates are recognised by, if not by the ID."""
 
 
 @dataclass

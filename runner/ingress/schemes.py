@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qs, unquote, urlsplit
 
 from runner.errors import InvalidInput, Unauthorized
 from runner.guest import body as bodies
@@ -19,35 +19,44 @@ from runner.model.names import digest
 from runner.model.text import dumps
 
 Verify = Callable[[Delivery, bytes, str, SourceOptions], bool]
-"""Takes the delivery, the body to check, and one secret."""
+"""Checks a signature, given the delivery, the body to check, one secret and the options."""
 
 
 @dataclass(frozen=True)
 class Scheme:
+    """How one kind of sender proves who it is, and where it puts an event's type and ID."""
+
     verify: Verify
     type_from: str | None = None
     id_from: str | None = None
     items: Callable[[Delivery], list[Item]] | None = None
+    """Finds the events in a delivery, where `type_from` and `id_from` are not enough."""
     handshake: Callable[[Delivery], Handshake | None] | None = None
-    """Once the delivery is verified."""
+    """Answers a signed handshake, once the delivery is verified."""
     greeting: Callable[[Delivery, list[str]], Handshake | None] | None = None
-    """Before it is: these requests carry no signature."""
+    """Answers a handshake that carries no signature, so it comes before verification."""
     check_secret: Callable[[str], object] | None = None
+    """Raises if a secret has the wrong form for this scheme."""
     takes: tuple[str, ...] = ()
-    """Which of SIGNING_OPTIONS it reads."""
+    """Which of SIGNING_OPTIONS the scheme reads."""
     challenge: str = "Bearer"
     """A 401's WWW-Authenticate. Some senders hold back their password until they see it."""
 
 
 SIGNING_OPTIONS = ("header", "hash", "encoding", "prefix")
+MAX_BATCH = 1000
+_MAX_TIMESTAMP_DIGITS = 15
+_MIN_STANDARD_KEY_BYTES = 8
+_SSL_CHECK_BYTES = 512
+"""Slack's SSL check is smaller than this, so a larger body is not parsed to look for one."""
 
 
-def _raw(text: str) -> bytes:
+def _utf8(text: str) -> bytes:
     return text.encode("utf-8", "replace")
 
 
 def _any_equal(expected: bytes, given: Iterable[str]) -> bool:
-    return any(hmac.compare_digest(expected, _raw(each.strip())) for each in given)
+    return any(hmac.compare_digest(expected, _utf8(candidate.strip())) for candidate in given)
 
 
 def _sign(key: bytes, *parts: bytes, hash: str = "sha256") -> bytes:
@@ -57,37 +66,42 @@ def _sign(key: bytes, *parts: bytes, hash: str = "sha256") -> bytes:
     return mac.digest()
 
 
-def _fresh(timestamp: str, options: SourceOptions) -> bytes:
-    if not (timestamp.isascii() and timestamp.isdigit() and len(timestamp) < 16):
+def _fresh_timestamp(timestamp: str, options: SourceOptions) -> bytes:
+    """The timestamp as it is signed. One that is outside the source's tolerance is refused."""
+    is_number = timestamp.isascii() and timestamp.isdigit()
+    if not is_number or len(timestamp) > _MAX_TIMESTAMP_DIGITS:
         raise Unauthorized("The signature's timestamp is not a number of seconds.")
-    if abs(age := time.time() - int(timestamp)) > options.tolerance:
+    skew = abs(time.time() - int(timestamp))
+    if skew > options.tolerance:
         raise Unauthorized(
-            f"The signature's timestamp is {abs(age):.0f}s off, past the tolerance of "
+            f"The signature's timestamp is {skew:.0f}s off, past the tolerance of "
             f"{options.tolerance:g}s. Check both clocks."
         )
     return timestamp.encode()
 
 
 def _standard_key(secret: str) -> bytes:
+    # A secret may come without its padding, and the decoder ignores any excess.
+    padded = secret.removeprefix("whsec_").rstrip("=") + "=="
     try:
-        return base64.b64decode(secret.removeprefix("whsec_").rstrip("=") + "==", validate=False)
+        return base64.b64decode(padded, validate=False)
     except (binascii.Error, ValueError):
         raise InvalidInput("A Standard Webhooks secret is whsec_ and then base64.") from None
 
 
 def _check_standard_secret(secret: str) -> None:
-    if len(_standard_key(secret)) < 8:
+    if len(_standard_key(secret)) < _MIN_STANDARD_KEY_BYTES:
         raise InvalidInput(
             "A Standard Webhooks secret is whsec_ and then base64 of 8 bytes or more."
         )
 
 
 def _standard(delivery: Delivery, body: bytes, secret: str, options: SourceOptions) -> bool:
-    id, timestamp, signatures = (
-        delivery.header(f"webhook-{name}", f"svix-{name}")
-        for name in ("id", "timestamp", "signature")
-    )
-    signed = _sign(_standard_key(secret), _raw(id), b".", _fresh(timestamp, options), b".", body)
+    id = delivery.header("webhook-id", "svix-id")
+    timestamp = delivery.header("webhook-timestamp", "svix-timestamp")
+    signatures = delivery.header("webhook-signature", "svix-signature")
+    key = _standard_key(secret)
+    signed = _sign(key, _utf8(id), b".", _fresh_timestamp(timestamp, options), b".", body)
     return _any_equal(b"v1," + base64.b64encode(signed), signatures.split())
 
 
@@ -100,21 +114,26 @@ def _standard_challenge(delivery: Delivery, secrets: list[str]) -> Handshake | N
         return None
     # The answer uses a derived key, so it is no use for forging a delivery. The sender compares
     # the whole header, so only the newest secret can answer.
-    answer = base64.b64encode(_sign(_sign(_standard_key(secrets[0]), b"wev-v1"), _raw(challenge)))
+    derived_key = _sign(_standard_key(secrets[0]), b"wev-v1")
+    answer = base64.b64encode(_sign(derived_key, _utf8(challenge)))
     return Handshake(headers={"webhook-challenge-response": f"v1,{answer.decode()}"})
 
 
 def _stripe(delivery: Delivery, body: bytes, secret: str, options: SourceOptions) -> bool:
-    pairs = [each.strip().partition("=") for each in delivery.header("stripe-signature").split(",")]
-    timestamp = _fresh(next((value for name, _, value in pairs if name == "t"), ""), options)
-    signed = _sign(_raw(secret), timestamp, b".", body).hex().encode()
-    return _any_equal(signed, (value for name, _, value in pairs if name == "v1"))
+    fields: dict[str, list[str]] = {}
+    for field in delivery.header("stripe-signature").split(","):
+        name, _, value = field.strip().partition("=")
+        fields.setdefault(name, []).append(value)
+    timestamps = fields.get("t", [""])
+    timestamp = _fresh_timestamp(timestamps[0], options)
+    signed = _sign(_utf8(secret), timestamp, b".", body)
+    return _any_equal(signed.hex().encode(), fields.get("v1", []))
 
 
 def _slack(delivery: Delivery, body: bytes, secret: str, options: SourceOptions) -> bool:
     given = delivery.header("x-slack-signature")
-    timestamp = _fresh(delivery.header("x-slack-request-timestamp"), options)
-    signed = _sign(_raw(secret), b"v0:", timestamp, b":", body)
+    timestamp = _fresh_timestamp(delivery.header("x-slack-request-timestamp"), options)
+    signed = _sign(_utf8(secret), b"v0:", timestamp, b":", body)
     return _any_equal(b"v0=" + signed.hex().encode(), [given])
 
 
@@ -131,15 +150,17 @@ def _slack_verification(delivery: Delivery) -> Handshake | None:
 
 
 def _slack_ssl_check(delivery: Delivery, _: list[str]) -> Handshake | None:
-    is_form = bodies.media_type(delivery.content_type) == bodies.FORM and len(delivery.body) < 512
-    return Handshake() if is_form and delivery.find("ssl_check") == "1" else None
+    is_form = bodies.media_type(delivery.content_type) == bodies.FORM
+    if is_form and len(delivery.body) < _SSL_CHECK_BYTES and delivery.find("ssl_check") == "1":
+        return Handshake()
+    return None
 
 
 def _twilio(delivery: Delivery, body: bytes, secret: str, _: SourceOptions) -> bool:
     given = delivery.header("x-twilio-signature")
     try:
         url = urlsplit(delivery.url)
-        host = url.netloc.rpartition(":")[0] if url.port else url.netloc
+        spellings = _twilio_urls(url)
     except ValueError:
         return False
     fields: list[tuple[str, str]] = []
@@ -148,25 +169,32 @@ def _twilio(delivery: Delivery, body: bytes, secret: str, _: SourceOptions) -> b
             return False
     elif body:
         if bodies.media_type(delivery.content_type) != bodies.FORM:
-            return False  # nothing would cover this body
+            return False  # the signature covers only a form's fields, or a hash in the URL
         try:
             fields = sorted(set(bodies.form_fields(body, delivery.content_type)))
         except (ValueError, LookupError):
             return False
-    # Twilio signs the URL with its port or without, as it sees fit.
-    places = {host, url.netloc, f"{host}:{url.port or (443 if url.scheme == 'https' else 80)}"}
-    text = _raw("".join(name + value for name, value in fields))
+    text = _utf8("".join(name + value for name, value in fields))
     settings = delivery.headers.get("x-twilio-webhooks-signature-settings", "")
     hash = "sha256" if "algorithm=hmac_sha256" in settings.lower().replace(" ", "") else "sha1"
-    signed = (
-        _sign(_raw(secret), _raw(url._replace(netloc=x).geturl()), text, hash=hash) for x in places
-    )
-    return any(_any_equal(base64.b64encode(each), [given]) for each in signed)
+    for spelling in spellings:
+        signed = _sign(_utf8(secret), _utf8(spelling), text, hash=hash)
+        if _any_equal(base64.b64encode(signed), [given]):
+            return True
+    return False
+
+
+def _twilio_urls(url: SplitResult) -> list[str]:
+    """The URL with its port and without, since Twilio may have signed either."""
+    host = url.netloc.rpartition(":")[0] if url.port else url.netloc
+    default_port = 443 if url.scheme == "https" else 80
+    netlocs = {host, url.netloc, f"{host}:{url.port or default_port}"}
+    return [url._replace(netloc=netloc).geturl() for netloc in netlocs]
 
 
 def _hmac(delivery: Delivery, body: bytes, secret: str, options: SourceOptions) -> bool:
     given = delivery.header((options.header or "x-signature").lower())
-    signed = _sign(_raw(secret), body, hash=options.hash)
+    signed = _sign(_utf8(secret), body, hash=options.hash)
     if not given.startswith(options.prefix):
         return False
     given = given.removeprefix(options.prefix)
@@ -175,26 +203,37 @@ def _hmac(delivery: Delivery, body: bytes, secret: str, options: SourceOptions) 
     return _any_equal(base64.b64encode(signed), [given])
 
 
-def _fixed(**fixed: Any) -> Verify:
-    return lambda delivery, body, secret, _: _hmac(delivery, body, secret, SourceOptions(**fixed))
+def _hmac_with(**fixed: Any) -> Verify:
+    """The general HMAC check, with these options in place of the source's."""
+
+    def verify(delivery: Delivery, body: bytes, secret: str, _: SourceOptions) -> bool:
+        return _hmac(delivery, body, secret, SourceOptions(**fixed))
+
+    return verify
 
 
 def _github_items(delivery: Delivery) -> list[Item]:
-    kind, action = delivery.find("header:x-github-event"), delivery.find("action")
-    kind = f"{kind}.{action}" if kind and action else kind
+    kind = delivery.find("header:x-github-event")
+    action = delivery.find("action")
+    if kind and action:
+        kind = f"{kind}.{action}"
     return [Item(kind, delivery.find("header:x-github-delivery"))]
 
 
 def _credentials(delivery: Delivery, kind: str, options: SourceOptions) -> str:
+    """What follows the word `kind` in the header, or "" if there are no credentials."""
     given = delivery.header((options.header or "authorization").lower())
     word, _, rest = given.partition(" ")
     if word.lower() == kind:
         return rest
-    return given.removeprefix(options.prefix) if options.header or options.prefix else ""
+    # Only a source with a header or a prefix of its own may leave that word out.
+    if options.header or options.prefix:
+        return given.removeprefix(options.prefix)
+    return ""
 
 
 def _basic(delivery: Delivery, _: bytes, secret: str, options: SourceOptions) -> bool:
-    return _any_equal(base64.b64encode(_raw(secret)), [_credentials(delivery, "basic", options)])
+    return _any_equal(base64.b64encode(_utf8(secret)), [_credentials(delivery, "basic", options)])
 
 
 def _check_basic_secret(secret: str) -> None:
@@ -203,28 +242,33 @@ def _check_basic_secret(secret: str) -> None:
 
 
 def _bearer(delivery: Delivery, _: bytes, secret: str, options: SourceOptions) -> bool:
-    return _any_equal(_raw(secret), [_credentials(delivery, "bearer", options)])
+    return _any_equal(_utf8(secret), [_credentials(delivery, "bearer", options)])
 
 
-MAX_BATCH = 1000
+def _cloudevent(attributes: Any, body: bytes | None = None) -> Item:
+    kind = value_at(attributes, "type")
+    source = value_at(attributes, "source")
+    id = value_at(attributes, "id")
+    if not all(isinstance(value, str) and value for value in (kind, source, id)):
+        raise InvalidInput("A CloudEvent needs a type, a source and an id.")
+    return Item(kind, id, body, duplicate_key=digest(source, id))
 
 
 def _cloudevents_items(delivery: Delivery) -> list[Item]:
-    def item(attributes: Any, body: bytes | None = None) -> Item:
-        found = [value_at(attributes, name) for name in ("type", "source", "id")]
-        if not all(isinstance(each, str) and each for each in found):
-            raise InvalidInput("A CloudEvent needs a type, a source and an id.")
-        return Item(found[0], found[2], body, digest(*found[1:]))
-
     kind = bodies.media_type(delivery.content_type)
     if kind.startswith("application/cloudevents-batch"):
         if not isinstance(delivery.parsed, list) or len(delivery.parsed) > MAX_BATCH:
             raise InvalidInput(f"A batch is a JSON array of at most {MAX_BATCH:,} CloudEvents.")
-        return [item(each, dumps(each)) for each in delivery.parsed]
+        return [_cloudevent(event, dumps(event)) for event in delivery.parsed]
     if kind.startswith("application/cloudevents"):
-        return [item(delivery.parsed)]
-    headers = delivery.headers
-    return [item({name[3:]: unquote(headers[name]) for name in headers if name[:3] == "ce-"})]
+        return [_cloudevent(delivery.parsed)]
+    # In binary mode, the attributes are headers.
+    attributes = {
+        name.removeprefix("ce-"): unquote(value)
+        for name, value in delivery.headers.items()
+        if name.startswith("ce-")
+    }
+    return [_cloudevent(attributes)]
 
 
 def _cloudevents_options(delivery: Delivery, _: list[str]) -> Handshake | None:
@@ -237,7 +281,7 @@ def _cloudevents_options(delivery: Delivery, _: list[str]) -> Handshake | None:
 
 _BASIC = Scheme(
     _basic,
-    "type",
+    type_from="type",
     check_secret=_check_basic_secret,
     takes=("header", "prefix"),
     challenge='Basic realm="hookrunner"',
@@ -249,22 +293,24 @@ SCHEMES: dict[str, Scheme] = {
         greeting=_standard_challenge,
         check_secret=_check_standard_secret,
     ),
-    "stripe": Scheme(_stripe, "type", "id"),
-    "github": Scheme(_fixed(header="x-hub-signature-256", prefix="sha256="), items=_github_items),
+    "stripe": Scheme(_stripe, type_from="type", id_from="id"),
+    "github": Scheme(
+        _hmac_with(header="x-hub-signature-256", prefix="sha256="), items=_github_items
+    ),
     "shopify": Scheme(
-        _fixed(header="x-shopify-hmac-sha256", encoding="base64"),
-        "header:x-shopify-topic",
-        "header:x-shopify-webhook-id",
+        _hmac_with(header="x-shopify-hmac-sha256", encoding="base64"),
+        type_from="header:x-shopify-topic",
+        id_from="header:x-shopify-webhook-id",
     ),
     "slack": Scheme(
         _slack, items=_slack_items, handshake=_slack_verification, greeting=_slack_ssl_check
     ),
-    "twilio": Scheme(_twilio, None, "header:i-twilio-idempotency-token"),
+    "twilio": Scheme(_twilio, id_from="header:i-twilio-idempotency-token"),
     "chargebee": replace(_BASIC, type_from="event_type", id_from="id", takes=()),
     "cloudevents": Scheme(
         _bearer, items=_cloudevents_items, greeting=_cloudevents_options, takes=("header", "prefix")
     ),
-    "hmac": Scheme(_hmac, "type", takes=SIGNING_OPTIONS),
+    "hmac": Scheme(_hmac, type_from="type", takes=SIGNING_OPTIONS),
     "basic": _BASIC,
-    "bearer": Scheme(_bearer, "type", takes=("header", "prefix")),
+    "bearer": Scheme(_bearer, type_from="type", takes=("header", "prefix")),
 }

@@ -127,7 +127,7 @@ async def chunks(*parts, then=None):
 
 
 async def test_a_body_that_stalls_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(bodies, "_SILENCE", 0.01)
+    monkeypatch.setattr(bodies, "_STALL_SECONDS", 0.01)
     with pytest.raises(TooSlow, match="stalled"):
         await bodies.BodyReader().read(chunks(b"{", then=asyncio.Event()), {}, 100).__aenter__()
 
