@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner import __version__
 from runner.errors import SetupError
@@ -14,35 +14,48 @@ from runner.model.outcome import LogEntry
 from runner.model.text import dumps, printable
 from runner.telemetry.spans import wanted_trace_id
 
+
+class _Exporters(NamedTuple):
+    """Where OpenTelemetry keeps the OTLP and the console exporter of one signal."""
+
+    otlp_module: str
+    otlp_class: str
+    sdk_package: str
+    console_class: str
+
+
 _FLUSH_SECONDS = 3
 _EXPORTERS = {
-    "traces": ("trace_exporter", "OTLPSpanExporter", "trace", "ConsoleSpanExporter"),
-    "metrics": ("metric_exporter", "OTLPMetricExporter", "metrics", "ConsoleMetricExporter"),
-    "logs": ("_log_exporter", "OTLPLogExporter", "_logs", "ConsoleLogRecordExporter"),
+    "traces": _Exporters("trace_exporter", "OTLPSpanExporter", "trace", "ConsoleSpanExporter"),
+    "metrics": _Exporters(
+        "metric_exporter", "OTLPMetricExporter", "metrics", "ConsoleMetricExporter"
+    ),
+    "logs": _Exporters("_log_exporter", "OTLPLogExporter", "_logs", "ConsoleLogRecordExporter"),
 }
 _SEVERITIES = {"debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
 
 
 def _option(signal: str, name: str) -> str | None:
+    """An OTLP variable: the one for this signal, or else the general one."""
     prefix = "OTEL_EXPORTER_OTLP"
     return os.environ.get(f"{prefix}_{signal.upper()}_{name}") or os.environ.get(f"{prefix}_{name}")
 
 
 def _exporter(signal: str) -> Any:
-    """Nothing is exported, or even loaded, unless an endpoint or an exporter is named."""
+    """The signal's exporter, or None. Nothing is loaded unless it or an endpoint is named."""
     choice = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").lower()
     if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or choice == "none":
         return None
-    module, name, sdk, console = _EXPORTERS[signal]
+    names = _EXPORTERS[signal]
     if choice == "console":
-        return getattr(import_module(f"opentelemetry.sdk.{sdk}.export"), console)()
+        module = import_module(f"opentelemetry.sdk.{names.sdk_package}.export")
+        return getattr(module, names.console_class)()
     if choice != "otlp" and not _option(signal, "ENDPOINT"):
         return None
     protocol = "grpc" if _option(signal, "PROTOCOL") == "grpc" else "http"
     try:
-        return getattr(
-            import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.{module}"), name
-        )()
+        module = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.{names.otlp_module}")
+        return getattr(module, names.otlp_class)()
     except ImportError:
         raise SetupError(
             "OTLP over gRPC needs the package opentelemetry-exporter-otlp-proto-grpc. Install it, "
@@ -53,28 +66,36 @@ def _exporter(signal: str) -> Any:
 def _resource() -> Any:
     from opentelemetry.sdk.resources import Resource
 
-    ours = {"service.version": __version__, "service.instance.id": os.urandom(8).hex()}
+    attributes = {"service.version": __version__, "service.instance.id": os.urandom(8).hex()}
     if "service.name=" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
-        ours["service.name"] = os.environ.get("OTEL_SERVICE_NAME") or "hookrunner"
-    return Resource.create(ours)
+        attributes["service.name"] = os.environ.get("OTEL_SERVICE_NAME") or "hookrunner"
+    return Resource.create(attributes)
+
+
+def _attribute_text(value: object) -> str:
+    text = value if isinstance(value, str) else dumps(value).decode()
+    return printable(text)
 
 
 class Export:
-    """Exporters have bounded queues and their own threads, so a dead collector slows nothing."""
+    """Starts the exporters that the environment asks for, and flushes them on closing.
+
+    Exporters have bounded queues and their own threads, so a dead collector slows nothing.
+    """
 
     def __init__(self) -> None:
         self.meter: Any = None
         self._logger: Any = None
         self._providers: list[Any] = []
         for signal, start in (
-            ("traces", self._traces),
-            ("metrics", self._metrics),
-            ("logs", self._logs),
+            ("traces", self._start_traces),
+            ("metrics", self._start_metrics),
+            ("logs", self._start_logs),
         ):
             if (exporter := _exporter(signal)) is not None:
                 self._providers.append(start(exporter))
 
-    def _traces(self, exporter: Any) -> Any:
+    def _start_traces(self, exporter: Any) -> Any:
         from opentelemetry import trace
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -82,7 +103,8 @@ class Export:
 
         class EventIds(RandomIdGenerator):
             def generate_trace_id(self) -> int:
-                return int(wanted_trace_id.get() or "0", 16) or super().generate_trace_id()
+                wanted = int(wanted_trace_id.get() or "0", 16)
+                return wanted or super().generate_trace_id()
 
         provider = TracerProvider(
             resource=_resource(), id_generator=EventIds(), shutdown_on_exit=False
@@ -91,7 +113,7 @@ class Export:
         trace.set_tracer_provider(provider)
         return provider
 
-    def _metrics(self, exporter: Any) -> Any:
+    def _start_metrics(self, exporter: Any) -> Any:
         from opentelemetry.sdk.metrics import MeterProvider
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
@@ -100,7 +122,7 @@ class Export:
         self.meter = provider.get_meter("hookrunner")
         return provider
 
-    def _logs(self, exporter: Any) -> Any:
+    def _start_logs(self, exporter: Any) -> Any:
         from opentelemetry.sdk._logs import LoggerProvider
         from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
 
@@ -110,25 +132,28 @@ class Export:
         return provider
 
     def handler_logs(self, entries: Iterable[LogEntry], about: dict[str, Any]) -> None:
+        """Exports a handler's log entries, each with the attributes in `about`."""
         if self._logger is None:
             return
         from opentelemetry._logs import SeverityNumber
 
         for entry in entries:
             fields = {f"field.{name}": value for name, value in entry.fields.items()} | about
+            severity = _SEVERITIES.get(entry.level, _SEVERITIES["info"])
             self._logger.emit(
                 timestamp=int(entry.time.timestamp() * 1e9),
                 severity_text=printable(entry.level.upper()),
-                severity_number=SeverityNumber(_SEVERITIES.get(entry.level, 9)),
+                severity_number=SeverityNumber(severity),
                 body=printable(entry.message),
                 attributes={
-                    printable(name): printable(x if isinstance(x, str) else dumps(x).decode())
-                    for name, x in fields.items()
+                    printable(name): _attribute_text(value) for name, value in fields.items()
                 },
             )
 
     def close(self) -> None:
-        threads = [threading.Thread(target=each.shutdown, daemon=True) for each in self._providers]
+        threads = [
+            threading.Thread(target=provider.shutdown, daemon=True) for provider in self._providers
+        ]
         for thread in threads:
             thread.start()
         deadline = time.monotonic() + _FLUSH_SECONDS

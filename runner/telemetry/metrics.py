@@ -1,37 +1,68 @@
 """What /metrics and OTLP report. No label holds a tenant, an app or any other open set."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import prometheus_client as prometheus
 from prometheus_client.parser import text_string_to_metric_families
 
+
+class _Metric(NamedTuple):
+    kind: str
+    labels: tuple[str, ...]
+    description: str
+
+
 _BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 3600)
-# name: kind, labels, description
-_METRICS: dict[str, tuple[str, tuple[str, ...], str]] = {
-    "events": ("counter", (), "Events taken from the stream."),
-    "attempts": ("counter", ("status", "kind"), "Attempts, by status and error kind."),
-    "deliveries": ("counter", ("code",), "Events sent by HTTP, by the status of the answer."),
-    "attempt_duration_seconds": ("histogram", (), "Time that an attempt spent in the sandbox."),
-    "queue_wait_seconds": ("histogram", (), "Time from when a run could start until it did."),
-    "running": ("gauge", (), "Attempts running in this process."),
-    "partitions": ("gauge", (), "Partitions that this process holds."),
-    "backlog": ("gauge", ("status",), "Unfinished runs, and events not yet read, in all."),
-    "oldest_waiting_age_seconds": ("gauge", (), "Age of the oldest queued run or unread event."),
-    "store_used_ratio": ("gauge", (), "How full the fullest stream that refuses when full is."),
+_METRICS = {
+    "events": _Metric("counter", (), "Events taken from the stream."),
+    "attempts": _Metric("counter", ("status", "kind"), "Attempts, by status and error kind."),
+    "deliveries": _Metric(
+        "counter", ("code",), "Events sent by HTTP, by the status of the answer."
+    ),
+    "attempt_duration_seconds": _Metric(
+        "histogram", (), "Time that an attempt spent in the sandbox."
+    ),
+    "queue_wait_seconds": _Metric(
+        "histogram", (), "Time from when a run could start until it did."
+    ),
+    "running": _Metric("gauge", (), "Attempts running in this process."),
+    "partitions": _Metric("gauge", (), "Partitions that this process holds."),
+    "backlog": _Metric("gauge", ("status",), "Unfinished runs, and events not yet read, in all."),
+    "oldest_waiting_age_seconds": _Metric(
+        "gauge", (), "Age of the oldest queued run or unread event."
+    ),
+    "store_used_ratio": _Metric(
+        "gauge", (), "How full the fullest stream that refuses when full is."
+    ),
 }
+_PROMETHEUS_METHODS = {"counter": "inc", "histogram": "observe", "gauge": "set"}
+_OPENTELEMETRY_METHODS = {"counter": "add", "histogram": "record", "gauge": "set"}
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_Recorder = Callable[[float], None]
+
+
+class _Collected:
+    """Metric families that are already collected, in the shape of a Prometheus collector."""
+
+    def __init__(self, families: Iterable[prometheus.Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[prometheus.Metric]:
+        return self._families
 
 
 class Metrics:
+    """Records each measurement for /metrics, and on OpenTelemetry's `meter` if there is one."""
+
     def __init__(self, meter: Any = None) -> None:
-        """`meter` is OpenTelemetry's, if metrics are exported."""
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=self._registry)
         self._meter = meter
         self._families: dict[str, tuple[Any, Any]] = {}
-        self._recorders: dict[tuple[str, ...], Any] = {}
+        self._recorders: dict[tuple[str, ...], _Recorder] = {}
 
     def record(self, name: str, value: float, *labels: str) -> None:
         recorder = self._recorders.get((name, *labels))
@@ -39,35 +70,37 @@ class Metrics:
             recorder = self._recorders[name, *labels] = self._recorder(name, labels)
         recorder(value)
 
-    def _recorder(self, name: str, values: tuple[str, ...]) -> Any:
-        kind, labels, description = _METRICS[name]
+    def _recorder(self, name: str, label_values: tuple[str, ...]) -> _Recorder:
+        metric = _METRICS[name]
         if name not in self._families:
-            self._families[name] = self._family(f"hookrunner_{name}", kind, labels, description)
+            self._families[name] = self._register(f"hookrunner_{name}", metric)
         family, instrument = self._families[name]
-        ours, theirs = {
-            "counter": ("inc", "add"),
-            "histogram": ("observe", "record"),
-            "gauge": ("set", "set"),
-        }[kind]
-        scraped = getattr(family.labels(*values) if labels else family, ours)
+        series = family.labels(*label_values) if metric.labels else family
+        to_prometheus: _Recorder = getattr(series, _PROMETHEUS_METHODS[metric.kind])
         if instrument is None:
-            return scraped
-        exported, attributes = getattr(instrument, theirs), dict(zip(labels, values, strict=True))
-        return lambda value: (scraped(value), exported(value, attributes))
+            return to_prometheus
+        to_opentelemetry = getattr(instrument, _OPENTELEMETRY_METHODS[metric.kind])
+        attributes = dict(zip(metric.labels, label_values, strict=True))
 
-    def _family(self, name: str, kind: str, labels: Iterable[str], text: str) -> tuple[Any, Any]:
-        histogram = kind == "histogram"
-        family = getattr(prometheus, kind.title())(
-            name,
-            text,
-            labels,
-            registry=self._registry,
-            **{"buckets": _BUCKETS} if histogram else {},
+        def to_both(value: float) -> None:
+            to_prometheus(value)
+            to_opentelemetry(value, attributes)
+
+        return to_both
+
+    def _register(self, name: str, metric: _Metric) -> tuple[Any, Any]:
+        """Makes the Prometheus family, and the OpenTelemetry instrument if there is a meter."""
+        is_histogram = metric.kind == "histogram"
+        family_class = getattr(prometheus, metric.kind.title())
+        buckets = {"buckets": _BUCKETS} if is_histogram else {}
+        family = family_class(
+            name, metric.description, metric.labels, registry=self._registry, **buckets
         )
         if self._meter is None:
             return family, None
-        advice = {"explicit_bucket_boundaries_advisory": _BUCKETS} if histogram else {}
-        return family, getattr(self._meter, f"create_{kind}")(name, description=text, **advice)
+        create_instrument = getattr(self._meter, f"create_{metric.kind}")
+        advice = {"explicit_bucket_boundaries_advisory": _BUCKETS} if is_histogram else {}
+        return family, create_instrument(name, description=metric.description, **advice)
 
     def render(self, others: Mapping[str, str] | None = None) -> bytes:
         """This process's metrics, with those of its worker processes under a `process` label."""
@@ -76,7 +109,8 @@ class Metrics:
             for family in text_string_to_metric_families(text):
                 for sample in family.samples:
                     sample.labels["process"] = process
-                if families.setdefault(family.name, family) is not family:
+                if family.name in families:
                     families[family.name].samples += family.samples
-        merged: Any = type("Merged", (), {"collect": staticmethod(families.values)})
-        return prometheus.generate_latest(merged)
+                else:
+                    families[family.name] = family
+        return prometheus.generate_latest(_Collected(families.values()))

@@ -12,9 +12,11 @@ Kind = Literal["internal", "server", "client", "producer", "consumer"]
 wanted_trace_id: ContextVar[str] = ContextVar("trace_id", default="")
 """The ID for a root span, so that every attempt for one event lands in one trace."""
 
+_MAX_STATUS_LENGTH = 500
+
 
 class Span:
-    """Does nothing. Exceptions are never recorded, since their text may hold a secret."""
+    """The interface of a span, and the span that does nothing while tracing is off."""
 
     traceparent = ""
 
@@ -32,16 +34,18 @@ class Span:
 
 
 class _Recorded(Span):
+    """An OpenTelemetry span. It records only an exception's type: the text may hold a secret."""
+
     def __init__(self, name: str, kind: Kind, parent: str, started: float | None) -> None:
         from opentelemetry import context, trace
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-        carried = (
-            TraceContextTextMapPropagator().extract({"traceparent": parent}) if parent else None
-        )
+        parent_context = None
+        if parent:
+            parent_context = TraceContextTextMapPropagator().extract({"traceparent": parent})
         self._span = trace.get_tracer("hookrunner").start_span(
             printable(name),
-            carried,
+            parent_context,
             trace.SpanKind[kind.upper()],
             start_time=int(started * 1e9) if started else None,
         )
@@ -69,14 +73,14 @@ class _Recorded(Span):
         from opentelemetry.trace import StatusCode
 
         self.set({"error.type": kind})
-        self._span.set_status(StatusCode.ERROR, printable(message[:500]) or kind)
+        self._span.set_status(StatusCode.ERROR, printable(message[:_MAX_STATUS_LENGTH]) or kind)
 
 
 _SILENT = Span()
 
 
 def tracing() -> bool:
-    # Only the SDK makes spans that go anywhere, and nothing loads it without meaning to.
+    # Spans go nowhere without the SDK, and the SDK is imported only by code that wants tracing.
     return "opentelemetry.sdk.trace" in sys.modules
 
 
