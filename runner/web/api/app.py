@@ -1,4 +1,4 @@
-"""Builds the web application. A worker's has only the probes."""
+"""Builds the web application. In a worker, it has only the probes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -30,8 +30,10 @@ def build_app(
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.state.operations, app.state.metrics = operations, metrics
-    app.state.bodies, app.state.stopping = BodyReader(), stopping
+    app.state.operations = operations
+    app.state.metrics = metrics
+    app.state.bodies = BodyReader()
+    app.state.stopping = stopping
     handle_errors(app)
     if operations is not None:
         app.include_router(ingress.hooks)

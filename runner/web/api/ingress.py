@@ -26,8 +26,9 @@ from runner.web.api.routing import (
 )
 
 hooks = APIRouter(tags=["events"], route_class=LeanRoute, responses=PROBLEMS)
-routes = router("events", LeanRoute)  # a route here is open until it authenticates
-_Optional = Annotated[str | None, Header()]
+# LeanRoute checks no token, so each route on this router must authenticate its caller itself.
+routes = router("events", LeanRoute)
+_OptionalHeader = Annotated[str | None, Header()]
 
 
 def _headers(request: Request) -> dict[str, str]:
@@ -37,18 +38,24 @@ def _headers(request: Request) -> dict[str, str]:
 async def _observed(
     request: Request, route: str, answer: Callable[[], Awaitable[Response]]
 ) -> Response:
+    """Runs `answer` in a server span, and counts the delivery by its status."""
     parent = valid_traceparent(request.headers.get("traceparent"))
     with span(f"{request.method} {route}", "server", parent=parent) as serving:
         try:
             response = await answer()
         except HookrunnerError as error:
             response = problem(error)
-        status, url = response.status_code, request.scope
+        status = response.status_code
         serving.set(
-            {"http.request.method": request.method, "http.route": route, "url.path": url["path"]}
+            {
+                "http.request.method": request.method,
+                "http.route": route,
+                "url.path": request.scope["path"],
+                "url.scheme": request.scope["scheme"],
+                "http.response.status_code": status,
+                "correlation_id": getattr(request.state, "correlation_id", None),
+            }
         )
-        serving.set({"url.scheme": url["scheme"], "http.response.status_code": status})
-        serving.set({"correlation_id": getattr(request.state, "correlation_id", None)})
         if status >= 500:
             serving.fail(str(status))
     request.app.state.metrics.record("deliveries", 1, str(status))
@@ -59,16 +66,30 @@ def _accepted(request: Request, accepted: list[Accepted]) -> Response:
     if len(accepted) == 1:
         request.state.correlation_id = accepted[0].correlation_id
         return reply(accepted[0], 202)
-    return reply((accepted[0].model_dump() if accepted else {}) | {"items": accepted}, 202)
+    first = accepted[0].model_dump() if accepted else {}
+    return reply(first | {"items": accepted}, 202)
+
+
+def _handshake_reply(handshake: Handshake) -> Response:
+    # A value may echo the sender's own text, so what a header cannot carry is escaped.
+    headers = {name: quote(value, safe=" ,/+=*:") for name, value in handshake.headers.items()}
+    return Response(handshake.body, headers=headers)
+
+
+def _first_hop(forwarded: str) -> str:
+    """The first value of an X-Forwarded header, to which each proxy may add its own."""
+    return forwarded.partition(",")[0].strip()
 
 
 def _public_url(request: Request) -> str:
-    headers, scope = request.headers, request.scope
-    scheme = headers.get("x-forwarded-proto", scope["scheme"]).partition(",")[0].strip()
-    host = headers.get("x-forwarded-host", headers.get("host", "")).partition(",")[0].strip()
+    """The URL that the sender used, which some schemes sign."""
+    headers = request.headers
+    scheme = _first_hop(headers.get("x-forwarded-proto", request.scope["scheme"]))
+    host = _first_hop(headers.get("x-forwarded-host", headers.get("host", "")))
     base = operations_of(request).settings.public_url or f"{scheme}://{host}"
-    query = scope["query_string"].decode("latin-1")
-    return base.rstrip("/") + quote(scope["path"]) + (f"?{query}" if query else "")
+    url = base.rstrip("/") + quote(request.scope["path"])
+    query = request.scope["query_string"].decode("latin-1")
+    return f"{url}?{query}" if query else url
 
 
 @hooks.options("/hooks/{tenant}/{source}", name="greet_sender", response_class=Response)
@@ -91,16 +112,14 @@ async def receive_webhook(request: Request, tenant: str, source: str) -> Respons
         found = await intake.source(tenant, source)
         try:
             async with read_body(request) as (body, sent):
-                url, headers = _public_url(request), _headers(request)
-                delivery = Delivery(request.method, url, headers, body, sent)
+                url = _public_url(request)
+                delivery = Delivery(request.method, url, _headers(request), body, sent)
                 taken = await intake.deliver(found, delivery)
         except HookrunnerError as error:
             await intake.note_refusal(found, error)
             return problem(error, SCHEMES[found.scheme].challenge)
         if isinstance(taken, Handshake):
-            return Response(
-                taken.body, headers={k: quote(v, " ,/+=*:") for k, v in taken.headers.items()}
-            )
+            return _handshake_reply(taken)
         return _accepted(request, taken)
 
     return await _observed(request, "/hooks/{tenant}/{source}", answer)
@@ -117,16 +136,16 @@ async def send_event(
     tenant: str,
     type: str,
     # These three are here for the schema. They are read with the other headers.
-    idempotency_key: _Optional = None,
-    x_correlation_id: _Optional = None,
-    traceparent: _Optional = None,
+    idempotency_key: _OptionalHeader = None,
+    x_correlation_id: _OptionalHeader = None,
+    traceparent: _OptionalHeader = None,
 ) -> Response:
     """Send an event. 202 means that it is stored."""
     operations = operations_of(request)
 
     async def answer() -> Response:
         actor = await operations.authenticate(bearer_token(request))
-        actor.require("send", tenant=tenant)  # before a body is read
+        actor.require("send", tenant=tenant)  # so that a refused caller's body is never read
         async with read_body(request) as (body, _):
             accepted = await operations.sending.send(actor, tenant, type, body, _headers(request))
         return _accepted(request, [accepted])

@@ -12,6 +12,9 @@ from runner.errors import HookrunnerError, InvalidInput, problem_details
 from runner.model.documents import explain
 from runner.model.text import dumps
 
+_DEFAULT_RETRY_SECONDS = 5
+_MAX_FAULTS = 100
+
 
 def _reply(details: dict[str, Any], status: int, headers: dict[str, str]) -> Response:
     return Response(dumps(details), status, headers, "application/problem+json")
@@ -20,7 +23,7 @@ def _reply(details: dict[str, Any], status: int, headers: dict[str, str]) -> Res
 def problem(error: HookrunnerError, challenge: str = "Bearer") -> Response:
     headers = {}
     if error.status in (429, 503):
-        headers["Retry-After"] = str(error.details.get("retry_after", 5))
+        headers["Retry-After"] = str(error.details.get("retry_after", _DEFAULT_RETRY_SECONDS))
     if error.status == 401:
         headers["WWW-Authenticate"] = challenge
     return _reply(error.problem(), error.status, headers)
@@ -30,7 +33,7 @@ async def _on_error(_: Request, error: Exception) -> Response:
     if isinstance(error, HookrunnerError):
         return problem(error)
     if isinstance(error, RequestValidationError):
-        faults = [_fault(each) for each in error.errors()[:100]]
+        faults = [_explain_fault(fault) for fault in error.errors()[:_MAX_FAULTS]]
         return problem(InvalidInput.listing("The request cannot be used:", faults))
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).phrase.lower().replace(" ", "-")
@@ -42,10 +45,11 @@ async def _on_error(_: Request, error: Exception) -> Response:
     return problem(HookrunnerError("The service failed. Its log has the cause."))
 
 
-def _fault(error: dict[str, Any]) -> str:
-    if len(error["loc"]) == 1:
+def _explain_fault(fault: dict[str, Any]) -> str:
+    # FastAPI starts a location with the part of the request, such as "body" or "query".
+    if len(fault["loc"]) == 1:
         return "The body must be a JSON object, sent as application/json."
-    return explain(error | {"loc": error["loc"][1:]})
+    return explain(fault | {"loc": fault["loc"][1:]})
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -12,6 +13,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from runner.errors import InvalidInput
 from runner.guest.body import decode, parse_json
 from runner.guest.exceptions import EventError
+from runner.ingress.bodies import BodyReader
 from runner.model.events import MAX_BODY
 from runner.model.nesting import check_nesting
 from runner.model.text import dumps
@@ -27,6 +29,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
     for status in ("4XX", "5XX")
 }
 RAW_BODY = {"requestBody": {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}}
+DOWNLOAD = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
 MAX_REQUEST_NESTING = 64
 
 
@@ -53,12 +56,15 @@ def operations_of(request: Request) -> Operations:
     return operations
 
 
-def read_body(request: Request, limit: int = MAX_BODY) -> Any:
-    return request.app.state.bodies.read(request.stream(), request.headers, limit)
+def read_body(
+    request: Request, limit: int = MAX_BODY
+) -> AbstractAsyncContextManager[tuple[bytes, bytes]]:
+    reader: BodyReader = request.app.state.bodies
+    return reader.read(request.stream(), request.headers, limit)
 
 
 def _json_of(body: bytes) -> Any:
-    """Stricter than FastAPI, which takes NaN, and would have it stored as null."""
+    """Parses a body more strictly than FastAPI, which takes a NaN that we would store as null."""
     try:
         check_nesting(body, limit=MAX_REQUEST_NESTING)
         return parse_json(decode(body)) if body else None
@@ -68,21 +74,31 @@ def _json_of(body: bytes) -> Any:
         raise InvalidInput(f"The body is not valid JSON: {error}.") from None
 
 
+def _build_body_model(endpoint: Callable[..., Any]) -> None:
+    """Builds the model of the endpoint's `body` now, since FastAPI warns of one built late."""
+    annotation = endpoint.__annotations__.get("body")
+    if annotation is None:
+        return
+    union_members = get_args(annotation)  # an optional body is `Model | None`
+    model = union_members[0] if union_members else annotation
+    model.model_config["defer_build"] = False
+    model.model_rebuild()
+
+
 class Route(APIRoute):
     """Checks the token before it reads the body, and writes replies with our own JSON."""
 
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        status = options.get("status_code") or 200
+
         @functools.wraps(endpoint)
         async def replying(**arguments: Any) -> Response:
-            value, status = await endpoint(**arguments), options.get("status_code") or 200
+            value = await endpoint(**arguments)
             if isinstance(value, Response):
                 return value
             return Response(status_code=status) if status == 204 else reply(value, status)
 
-        if body := endpoint.__annotations__.get("body"):  # FastAPI warns of a model built late
-            model = next(iter(get_args(body)), body)
-            model.model_config["defer_build"] = False
-            model.model_rebuild()
+        _build_body_model(endpoint)
         super().__init__(path, replying, **options)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -93,16 +109,18 @@ class Route(APIRoute):
             if self.body_field is None:
                 return await handle(request)
             async with read_body(request) as (body, _):
-                request._body, request._json = body, _json_of(body)
+                # Starlette caches the body and its JSON here, so FastAPI uses ours.
+                request._body = body
+                request._json = _json_of(body)
                 return await handle(request)
 
         return guarded
 
 
 class LeanRoute(APIRoute):
-    """For an endpoint that takes the request and its path's text, and checks the token itself.
+    """A route that checks no token, and gives its endpoint only the request and path parameters.
 
-    No dependency is solved and no parameter checked, which is much of the work of taking an event.
+    It skips FastAPI's dependencies and validation, which are much of the cost of taking an event.
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -132,19 +150,20 @@ async def _operations(request: Request) -> Operations:
     return operations_of(request)
 
 
-async def _base(request: Request) -> str:
+async def _base_url(request: Request) -> str:
     return str(request.base_url)
 
 
 Who = Annotated[Actor, Depends(_actor)]
+"""The authenticated caller."""
 Do = Annotated[Operations, Depends(_operations)]
-Base = Annotated[str, Depends(_base)]
+"""The operations that a route calls."""
+Base = Annotated[str, Depends(_base_url)]
+"""The service's URL, as the request gave it."""
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
 
 
-DOWNLOAD = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
-
-
 def content(media_type: str) -> dict[int | str, dict[str, Any]]:
+    """The OpenAPI `responses` of a route that answers with this media type, and not JSON."""
     return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}

@@ -19,6 +19,9 @@ from runner.web.api.routing import DOWNLOAD, Cursor, Do, Limit, Who, bearer_toke
 
 routes = router("runs")
 _RECHECK_SECONDS = 5
+_MAX_EVENT_NUMBER = 2**53
+_HOUR = 3600
+_DAY = 24 * _HOUR
 
 
 @routes.get("/events")
@@ -32,7 +35,7 @@ async def list_events(
     "/events/{number}/body", response_class=Response, responses=content("application/octet-stream")
 )
 async def get_event_body(
-    who: Who, do: Do, number: Annotated[int, Path(ge=1, le=2**53)]
+    who: Who, do: Do, number: Annotated[int, Path(ge=1, le=_MAX_EVENT_NUMBER)]
 ) -> Response:
     """The exact bytes."""
     event = await do.history.event(who, number)
@@ -52,9 +55,15 @@ async def list_runs(
     cursor: Cursor = None,
 ) -> Page[Result]:
     """Each run as its latest record, newest first. The times are those of the events."""
-    times = {"since": since and since.timestamp(), "until": until and until.timestamp()}
     return await do.history.runs(
-        who, limit, cursor, tenant=tenant or None, app=app or None, status=status, **times
+        who,
+        limit,
+        cursor,
+        tenant=tenant or None,
+        app=app or None,
+        status=status,
+        since=since.timestamp() if since else None,
+        until=until.timestamp() if until else None,
     )
 
 
@@ -106,7 +115,7 @@ async def get_trace(who: Who, do: Do, correlation_id: str) -> Trace:
 
 @routes.get("/overview")
 async def get_overview(
-    who: Who, do: Do, seconds: Annotated[int, Query(ge=3600, le=90 * 86400)] = 3600
+    who: Who, do: Do, seconds: Annotated[int, Query(ge=_HOUR, le=90 * _DAY)] = _HOUR
 ) -> Overview:
     return await do.overviews.get(who, seconds)
 
@@ -124,24 +133,23 @@ async def stream(
     batches = await do.logs.follow(who, tenant, app, last_event_id)
 
     async def lines() -> AsyncIterator[bytes]:
-        checked = time.monotonic()
+        checked_at = time.monotonic()
         yield b": connected\n\n"
         try:
             async for batch in batches:
                 if request.app.state.stopping.is_set():
                     return
-                # The token may have been revoked since.
-                if batch or time.monotonic() - checked > _RECHECK_SECONDS:
+                # The token may have been revoked since it was last checked.
+                if batch or time.monotonic() - checked_at > _RECHECK_SECONDS:
                     await do.authenticate(bearer_token(request))
-                    checked = time.monotonic()
+                    checked_at = time.monotonic()
                     if not batch:
                         yield b": alive\n\n"
                 for kind, position, record in batch:
-                    yield (
-                        f"event: {kind}\nid: {position}\ndata: ".encode() + dumps(record) + b"\n\n"
-                    )
+                    head = f"event: {kind}\nid: {position}\ndata: ".encode()
+                    yield head + dumps(record) + b"\n\n"
         except HookrunnerError:
-            return  # the client reconnects, and is told then
+            return  # the client gets the error as a status when it reconnects
 
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(lines(), headers=headers, media_type="text/event-stream")

@@ -21,8 +21,8 @@ from runner.web.api.routing import (
 )
 
 routes = router("sandboxes")
-_ONE = "/sandboxes/{id}"
-_FILE = _ONE + "/files/{path:path}"
+_SANDBOX = "/sandboxes/{id}"
+_FILE = _SANDBOX + "/files/{path:path}"
 
 
 @routes.post("/sandboxes", status_code=201)
@@ -52,9 +52,9 @@ async def clean_up_sandboxes(
     who: Who, do: Do, body: models.Cleanup | None = None
 ) -> models.Removed:
     """Remove those that finished longer ago than `older_than`."""
-    return models.Removed(
-        removed=await do.sandboxes.cleanup(who, (body or models.Cleanup()).older_than)
-    )
+    cleanup = body or models.Cleanup()
+    removed = await do.sandboxes.cleanup(who, cleanup.older_than)
+    return models.Removed(removed=removed)
 
 
 @routes.post("/sandboxes/explain")
@@ -63,48 +63,51 @@ async def explain_sandbox_policy(who: Who, do: Do, body: models.CreateSandbox) -
     return do.sandboxes.explain(who, body)
 
 
-@routes.get(_ONE)
+@routes.get(_SANDBOX)
 async def get_sandbox(who: Who, do: Do, id: str) -> SandboxView:
     return await do.sandboxes.get(who, id)
 
 
-@routes.get(_ONE + "/alive")
+@routes.get(_SANDBOX + "/alive")
 async def is_sandbox_alive(who: Who, do: Do, id: str) -> models.Liveness:
-    return models.Liveness(alive=(await do.sandboxes.get(who, id)).status in models.ACTIVE)
+    sandbox = await do.sandboxes.get(who, id)
+    return models.Liveness(alive=sandbox.status in models.ACTIVE)
 
 
-@routes.delete(_ONE)
+@routes.delete(_SANDBOX)
 async def delete_sandbox(who: Who, do: Do, id: str) -> SandboxView:
     """Stop it and remove its files. Its record stays until a cleanup."""
     return await do.sandboxes.delete(who, id)
 
 
-@routes.put(_ONE + "/start")
+@routes.put(_SANDBOX + "/start")
 async def start_sandbox(who: Who, do: Do, id: str) -> SandboxView:
     return await do.sandboxes.move(who, id, "start")
 
 
-@routes.put(_ONE + "/complete")
+@routes.put(_SANDBOX + "/complete")
 async def complete_sandbox(who: Who, do: Do, id: str, body: Finish | None = None) -> SandboxView:
     return await do.sandboxes.move(who, id, "complete", body)
 
 
-@routes.put(_ONE + "/fail")
+@routes.put(_SANDBOX + "/fail")
 async def fail_sandbox(who: Who, do: Do, id: str, body: Finish | None = None) -> SandboxView:
     return await do.sandboxes.move(who, id, "fail", body)
 
 
-@routes.post(_ONE + "/logs", status_code=201)
+@routes.post(_SANDBOX + "/logs", status_code=201)
 async def add_sandbox_log(who: Who, do: Do, id: str, body: models.AddLog) -> LogEntry:
     return await do.sandboxes.add_log(who, id, body)
 
 
-@routes.get(_ONE + "/logs")
+@routes.get(_SANDBOX + "/logs")
 async def list_sandbox_logs(who: Who, do: Do, id: str, limit: Limit = 1000) -> Page[LogEntry]:
     return await do.sandboxes.logs(who, id, limit)
 
 
-@routes.post(_ONE + "/execute", response_class=Response, responses=content("application/x-ndjson"))
+@routes.post(
+    _SANDBOX + "/execute", response_class=Response, responses=content("application/x-ndjson")
+)
 async def execute(who: Who, do: Do, id: str, body: models.Execute) -> Response:
     """Lines of `text`, `image`, `error` and `result`, and last `exit_code` with `timed_out`."""
     lines = await do.executions.execute(who, id, body)
@@ -115,7 +118,7 @@ async def execute(who: Who, do: Do, id: str, body: models.Execute) -> Response:
     )
 
 
-@routes.get(_ONE + "/files")
+@routes.get(_SANDBOX + "/files")
 async def list_files(who: Who, do: Do, id: str) -> Page[FileView]:
     return await do.executions.files(who, id)
 
@@ -138,16 +141,16 @@ async def delete_file(who: Who, do: Do, id: str, path: str) -> None:
     await do.executions.delete_file(who, id, path)
 
 
-@routes.post(_ONE + "/packages")
+@routes.post(_SANDBOX + "/packages")
 async def install_packages(who: Who, do: Do, id: str, body: models.InstallPackages) -> SandboxView:
     return await do.executions.install(who, id, body.packages)
 
 
-@routes.post(_ONE + "/permissions/explain")
+@routes.post(_SANDBOX + "/permissions/explain")
 async def explain_permissions(who: Who, do: Do, id: str, body: models.Constraints) -> Explanation:
     return await do.sandboxes.change_policy(who, id, body.constraints, apply=False)
 
 
-@routes.post(_ONE + "/permissions/apply")
+@routes.post(_SANDBOX + "/permissions/apply")
 async def apply_permissions(who: Who, do: Do, id: str, body: models.Constraints) -> Explanation:
     return await do.sandboxes.change_policy(who, id, body.constraints, apply=True)
