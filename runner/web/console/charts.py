@@ -5,9 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+_MAX_SECONDS_BY_CLOCK = 36 * 3600
+"""A chart that spans more than this is labelled with dates, and not with times of day."""
+_BAR_MARGIN = 0.12
+_BAR_WIDTH = 0.76
+"""A bar's margin and width are shares of one step."""
+_MIN_BAR_HEIGHT = 1
+
 
 @dataclass(frozen=True)
 class Series:
+    """One named quantity, with a value for each step: None where nothing was measured."""
+
     name: str
     tone: str
     values: Sequence[float | None]
@@ -15,6 +24,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
+    """The SVG paths and the labels that the template draws one chart from."""
+
     title: str
     kind: str
     """`bars` or `lines`."""
@@ -30,64 +41,79 @@ class Chart:
 
 
 def ceiling(highest: float) -> float:
-    """A round number at or above it, whose half is whole."""
+    """The top of a chart: a round number at or above `highest`, whose half is whole."""
     if highest <= 2:
         return 2
     power = 10 ** math.floor(math.log10(highest))
-    steps = (2, 4, 6, 8, 10) if power == 1 else (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10)
-    return float(next(step * power for step in steps if step * power >= highest))
+    factors = (2, 4, 6, 8, 10) if power == 1 else (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10)
+    return float(next(factor * power for factor in factors if factor * power >= highest))
 
 
 def chart(
     title: str, kind: str, times: list[datetime], series: list[Series], show: Callable[[float], str]
 ) -> Chart:
     highest = max((value or 0 for each in series for value in each.values), default=0)
-    top, draw = ceiling(highest), _bars if kind == "bars" else _line
-    days = (times[-1] - times[0]).total_seconds() > 36 * 3600
-    readings = [
-        f"{time:%b %d, %H:%M} UTC"
-        + "".join(f"\n{x.name}: {show(v)}" for x in series if (v := x.values[at]) is not None)
-        for at, time in enumerate(times)
-    ]
+    top = ceiling(highest)
+    draw = _bars if kind == "bars" else _line
+    seconds = (times[-1] - times[0]).total_seconds()
+    time_format = "%b %d" if seconds > _MAX_SECONDS_BY_CLOCK else "%H:%M"
+    labelled_times = (times[0], times[len(times) // 2], times[-1])
     return Chart(
-        title,
-        kind,
-        [(each, draw(each.values, top)) for each in series],
-        [(each, _dots(each.values, top)) for each in series if kind == "lines"],
-        [show(top), show(top / 2), "0"],
-        [f"{times[at]:{'%b %d' if days else '%H:%M'}}" for at in (0, len(times) // 2, -1)],
-        readings,
-        show(highest) if highest else None,
+        title=title,
+        kind=kind,
+        paths=[(each, draw(each.values, top)) for each in series],
+        dots=[(each, _dots(each.values, top)) for each in series if kind == "lines"],
+        levels=[show(top), show(top / 2), "0"],
+        times=[time.strftime(time_format) for time in labelled_times],
+        readings=[_reading(step, time, series, show) for step, time in enumerate(times)],
+        peak=show(highest) if highest else None,
     )
+
+
+def _reading(step: int, time: datetime, series: list[Series], show: Callable[[float], str]) -> str:
+    lines = [f"{time:%b %d, %H:%M} UTC"]
+    for each in series:
+        value = each.values[step]
+        if value is not None:
+            lines.append(f"{each.name}: {show(value)}")
+    return "\n".join(lines)
 
 
 def _bars(values: Sequence[float | None], top: float) -> str:
-    width = 100 / len(values)
-    return "".join(
-        f"M{(at + 0.12) * width:.2f} 100v-{max(value / top * 100, 1):.2f}h{width * 0.76:.2f}V100z"
-        for at, value in enumerate(values)
-        if value
-    )
+    step_width = 100 / len(values)
+    width = step_width * _BAR_WIDTH
+    path = ""
+    for step, value in enumerate(values):
+        if value:
+            left = (step + _BAR_MARGIN) * step_width
+            height = max(value / top * 100, _MIN_BAR_HEIGHT)
+            path += f"M{left:.2f} 100v-{height:.2f}h{width:.2f}V100z"
+    return path
 
 
 def _line(values: Sequence[float | None], top: float) -> str:
-    """Broken where nothing was measured."""
-    path, joined = "", False
-    for at, value in enumerate(values):
+    """The path of a line, which is broken where nothing was measured."""
+    path = ""
+    joined = False
+    for step, value in enumerate(values):
         if value is not None:
-            path += ("L" if joined else "M") + _point(at, len(values), value / top)
+            command = "L" if joined else "M"
+            path += command + _point(step, len(values), value / top)
         joined = value is not None
     return path
 
 
 def _dots(values: Sequence[float | None], top: float) -> str:
-    around = [None, *values, None]
-    return "".join(
-        f"M{_point(at, len(values), value / top)}h0.01"
-        for at, value in enumerate(values)
-        if value is not None and around[at] is None and around[at + 2] is None
-    )
+    """The path of the points that have no neighbour, which a line would not show."""
+    path = ""
+    for step, value in enumerate(values):
+        before = values[step - 1] if step > 0 else None
+        after = values[step + 1] if step + 1 < len(values) else None
+        if value is not None and before is None and after is None:
+            path += f"M{_point(step, len(values), value / top)}h0.01"
+    return path
 
 
-def _point(at: int, steps: int, height: float) -> str:
-    return f"{(at + 0.5) / steps * 100:.2f} {100 - height * 100:.2f}"
+def _point(step: int, steps: int, height: float) -> str:
+    """The coordinates of the middle of a step, at a height from 0 to 1."""
+    return f"{(step + 0.5) / steps * 100:.2f} {100 - height * 100:.2f}"

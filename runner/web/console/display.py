@@ -12,8 +12,14 @@ _TONES = {
     "good": ("completed", "approved", "live", "active", "passed", "fixed", "dispatched"),
     "bad": ("failed", "denied", "exceeded", "newly_failing", "error", "critical"),
     "warn": (
-        *("retrying", "awaiting_approval", "pending", "paused", "warning"),
-        *("result_changed", "calls_changed", "cannot_tell"),
+        "retrying",
+        "awaiting_approval",
+        "pending",
+        "paused",
+        "warning",
+        "result_changed",
+        "calls_changed",
+        "cannot_tell",
     ),
     "busy": ("queued", "running", "waiting", "initializing", "ready"),
 }
@@ -25,7 +31,11 @@ def link(path: str, /, **query: object) -> str:
 
 
 def tone(status: str) -> str:
-    return next((name for name, statuses in _TONES.items() if status in statuses), "plain")
+    """The CSS class that colours a status."""
+    for name, statuses in _TONES.items():
+        if status in statuses:
+            return name
+    return "plain"
 
 
 def words(name: str) -> str:
@@ -38,6 +48,7 @@ def moment(time: datetime) -> str:
 
 
 def clock(time: datetime) -> str:
+    """The time of day, to the millisecond."""
     return f"{time.astimezone(UTC):%H:%M:%S.%f}"[:-3]
 
 
@@ -46,8 +57,10 @@ def elapsed(milliseconds: float | None) -> str:
         return "–"
     for unit, length in (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000)):
         if milliseconds >= length:
-            return f"{round(milliseconds / length, 1 if unit != 's' else 2):g} {unit}"
-    return f"{round(milliseconds, 1 if milliseconds < 10 else 0):g} ms"
+            decimals = 2 if unit == "s" else 1
+            return f"{round(milliseconds / length, decimals):g} {unit}"
+    decimals = 1 if milliseconds < 10 else 0
+    return f"{round(milliseconds, decimals):g} ms"
 
 
 def size(count: int) -> str:

@@ -25,10 +25,13 @@ HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_MAX_FORM, _MAX_SIGN_IN = 4 << 20, 16 << 10
+_MAX_FORM = 4 << 20
+_MAX_SIGN_IN = 16 << 10
 
 
 def guarded(endpoint: Endpoint) -> Endpoint:
+    """Adds the security headers, and shows an error that no page caught on the sign-in page."""
+
     async def answer(request: Request) -> Response:
         try:
             response = await endpoint(request)
@@ -42,6 +45,8 @@ def guarded(endpoint: Endpoint) -> Endpoint:
 
 
 def signed_in(section: Section, route: Route) -> Endpoint:
+    """The endpoint for a route. It checks the token, and a form's proof, before the view runs."""
+
     async def answer(request: Request) -> Response:
         token = session.read_cookie(request, session.TOKEN)
         try:
@@ -63,6 +68,7 @@ def signed_in(section: Section, route: Route) -> Endpoint:
 
 
 async def _perform(route: Route, visit: Visit) -> Response:
+    """Runs the view. If it refuses a form, the form's page is shown again with the reason."""
     try:
         return await route.view(visit)
     except HookrunnerError as error:
@@ -73,8 +79,11 @@ async def _perform(route: Route, visit: Visit) -> Response:
 
 
 def _sign_in_page(request: Request, status: int, problem: str, then: str = "/") -> Response:
+    """The sign-in form, which leads to `then` or, for a GET, to the page that was asked for."""
     if request.method == "GET":
-        then = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+        then = request.url.path
+        if request.url.query:
+            then += f"?{request.url.query}"
     visitor = session.read_cookie(request, session.VISITOR) or secrets.token_urlsafe(24)
     response = render(
         request, "sign_in", status, problem=problem, then=then, proof=session.form_proof(visitor)
@@ -85,10 +94,10 @@ def _sign_in_page(request: Request, status: int, problem: str, then: str = "/") 
 
 async def sign_in(request: Request) -> Response:
     form = await read_form(request, _MAX_SIGN_IN)
-    token, then = form.get("token", "").strip(), session.local_path(form.get("then", ""))
-    session.check_form(
-        request, session.read_cookie(request, session.VISITOR), form.get("proof", "")
-    )
+    token = form.get("token", "").strip()
+    then = session.local_path(form.get("then", ""))
+    visitor = session.read_cookie(request, session.VISITOR)
+    session.check_form(request, visitor, form.get("proof", ""))
     try:
         await operations_of(request).authenticate(token)
     except Unauthorized as error:
@@ -100,7 +109,8 @@ async def sign_in(request: Request) -> Response:
 
 async def sign_out(request: Request) -> Response:
     form = await read_form(request, _MAX_SIGN_IN)
-    session.check_form(request, session.read_cookie(request, session.TOKEN), form.get("proof", ""))
+    token = session.read_cookie(request, session.TOKEN)
+    session.check_form(request, token, form.get("proof", ""))
     response = RedirectResponse("/", 303)
     session.write_cookie(request, response, session.TOKEN, "")
     return response

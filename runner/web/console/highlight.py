@@ -30,6 +30,8 @@ _FRAME = re.compile(r'^ *File "([^"\n]{1,255})", line ([0-9]{1,9}).*(?:\n {4}(.*
 
 @dataclass(frozen=True)
 class Preview:
+    """The start of a body in pieces, and the size of the whole."""
+
     pieces: list[Piece]
     size: int
 
@@ -41,8 +43,12 @@ class Preview:
 def preview(body: bytes) -> Preview:
     """The start of a body. JSON is laid out from its text, so every digit stays as it was sent."""
     text = body[:PREVIEW_BYTES].decode("utf-8", "backslashreplace")
-    is_json = text.lstrip().startswith(("{", "[")) and (len(body) > PREVIEW_BYTES or _parses(body))
-    return Preview(list(_laid_out(text)) if is_json else [("", text)], len(body))
+    looks_like_json = text.lstrip().startswith(("{", "["))
+    is_cut = len(body) > PREVIEW_BYTES
+    # A large body is not parsed just to preview it, so its first character decides.
+    if looks_like_json and (is_cut or _parses(body)):
+        return Preview(list(_laid_out(text)), len(body))
+    return Preview([("", text)], len(body))
 
 
 def _parses(body: bytes) -> bool:
@@ -57,24 +63,41 @@ def _laid_out(text: str) -> Iterator[Piece]:
     depth = 0
     for found in _JSON.finditer(text):
         if found["key"]:
-            yield from (("key", found["string"]), ("", ": "))
+            yield "key", found["string"]
+            yield "", ": "
         elif found["string"]:
             yield "string", found["string"]
-        elif mark := found["mark"]:
-            depth += (mark in "{[") - (mark in "}]")
-            new_line = "\n" + "  " * min(depth, _MAX_INDENT)
-            yield "", new_line + mark if mark in "}]" else mark + new_line
+        elif found["mark"] in ("{", "["):
+            depth += 1
+            yield "", found["mark"] + _new_line(depth)
+        elif found["mark"] in ("}", "]"):
+            depth -= 1
+            yield "", _new_line(depth) + found["mark"]
+        elif found["mark"] == ",":
+            yield "", "," + _new_line(depth)
+        elif found["empty"]:
+            yield "", found["empty"]
         else:
-            yield "" if found["empty"] else "literal", found[0]
+            yield "literal", found[0]
+
+
+def _new_line(depth: int) -> str:
+    return "\n" + "  " * min(depth, _MAX_INDENT)
+
+
+def _code_pieces(source: str) -> Iterator[Piece]:
+    end = 0
+    for found in _CODE.finditer(source[:_MAX_COLOURED]):
+        yield "", source[end : found.start()]
+        yield found.lastgroup or "", found[0]
+        end = found.end()
+    yield "", source[end:].removesuffix("\n")
 
 
 def code_lines(source: str) -> list[list[Piece]]:
-    pieces, end = list[Piece](), 0
-    for found in _CODE.finditer(source[:_MAX_COLOURED]):
-        pieces += [("", source[end : found.start()]), (found.lastgroup or "", found[0])]
-        end = found.end()
+    """The pieces of Python source, line by line."""
     lines: list[list[Piece]] = [[]]
-    for kind, text in [*pieces, ("", source[end:].removesuffix("\n"))]:
+    for kind, text in _code_pieces(source):
         first, *rest = text.split("\n")
         lines[-1].append((kind, first))
         lines += [[(kind, line)] for line in rest]
@@ -83,6 +106,8 @@ def code_lines(source: str) -> list[list[Piece]]:
 
 @dataclass(frozen=True)
 class Frame:
+    """One frame of a traceback."""
+
     file: str
     line: int
     code: str
@@ -90,8 +115,10 @@ class Frame:
 
 def failing_frame(traceback: str | None) -> Frame | None:
     """The innermost frame of the app's own files, whose paths are relative."""
-    own = [x for x in _FRAME.findall(traceback or "") if not x[0].startswith(("/", "<"))]
-    return Frame(own[-1][0], int(own[-1][1]), own[-1][2].strip()) if own else None
+    for file, line, code in reversed(_FRAME.findall(traceback or "")):
+        if not file.startswith(("/", "<")):
+            return Frame(file, int(line), code.strip())
+    return None
 
 
 FILTERS: dict[str, Callable[..., Any]] = {

@@ -13,10 +13,12 @@ from runner.web.console.visit import Form
 
 @dataclass(frozen=True)
 class Field:
+    """One declared iparam, as the form shows it."""
+
     name: str
     spec: Iparam
     texts: list[str]
-    """One, except for `choices`."""
+    """The values to show. Only the type `choices` has more than one."""
     stored_secret: bool
 
     @property
@@ -29,6 +31,7 @@ class Field:
 
 
 def _texts(spec: Iparam, value: Any) -> list[str]:
+    """A stored value as the form shows it."""
     if value is None or spec.type == "secret":
         return []
     if spec.type == "json" and value != MASK:
@@ -41,29 +44,40 @@ def _sent(form: Form, name: str) -> list[str]:
     return [text for text in form.getlist(f"iparam.{name}") if text]
 
 
+def _typed_text(spec: Iparam, sent: list[str]) -> str:
+    """What a field sent, as the one text that an Install's `set` takes."""
+    if spec.type == "choices":
+        chosen = [option for option in spec.options if str(option) in sent]
+        return dumps(chosen).decode()
+    return sent[0]
+
+
 def fields_of(declared: Mapping[str, Iparam], stored: dict[str, Any], form: Form) -> list[Field]:
-    """With what was typed, if the form is being shown again. A secret is never sent back."""
-    return [
-        Field(
-            name,
-            spec,
-            _sent(form, name) if form and spec.type != "secret" else _texts(spec, stored.get(name)),
-            spec.type == "secret" and name in stored,
-        )
-        for name, spec in declared.items()
-    ]
+    """The form's fields, with the stored values or, if it is shown again, with what was typed.
+
+    A secret is never sent back to the browser.
+    """
+    fields = []
+    for name, spec in declared.items():
+        is_secret = spec.type == "secret"
+        texts = _sent(form, name) if form and not is_secret else _texts(spec, stored.get(name))
+        fields.append(Field(name, spec, texts, stored_secret=is_secret and name in stored))
+    return fields
 
 
 def changes_in(
     declared: Mapping[str, Iparam], stored: dict[str, Any], form: Form
 ) -> dict[str, dict[str, Any]]:
     """`iparams` and `set` for an Install. A field that was not touched keeps its exact value."""
-    kept, typed = dict(stored), {}
+    kept = dict(stored)
+    typed = {}
     for name, spec in declared.items():
         sent = _sent(form, name)
-        if sent and sent != _texts(spec, stored.get(name)):
-            chosen = [option for option in spec.options if str(option) in sent]
-            typed[name] = dumps(chosen).decode() if spec.type == "choices" else sent[0]
-        elif not sent and name in stored and (spec.type != "secret" or f"clear.{name}" in form):
-            kept[name] = None
+        if not sent:
+            # A secret's field is always shown blank, so only its checkbox removes it.
+            cleared = spec.type != "secret" or f"clear.{name}" in form
+            if cleared and name in stored:
+                kept[name] = None
+        elif sent != _texts(spec, stored.get(name)):
+            typed[name] = _typed_text(spec, sent)
     return {"iparams": kept, "set": typed}

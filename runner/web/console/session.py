@@ -7,8 +7,11 @@ from fastapi import Request, Response
 
 from runner.errors import Forbidden
 
-TOKEN, VISITOR, NOTICE = "hookrunner_token", "hookrunner_visitor", "hookrunner_notice"
-"""The token; a random value that the sign-in form is tied to; a line for the next page."""
+TOKEN = "hookrunner_token"
+VISITOR = "hookrunner_visitor"
+"""The cookie with a random value that the sign-in form is tied to."""
+NOTICE = "hookrunner_notice"
+"""The cookie with a line for the next page to show."""
 
 
 def read_cookie(request: Request, name: str) -> str:
@@ -16,8 +19,8 @@ def read_cookie(request: Request, name: str) -> str:
 
 
 def write_cookie(request: Request, response: Response, name: str, value: str) -> None:
-    """An empty value removes it. Lax, so that a link in an alert opens without signing in again."""
-    # A proxy may have ended TLS, so the browser's own word for the scheme counts too.
+    """Sets a cookie, or removes it if the value is empty."""
+    # A proxy may have ended TLS, so the scheme in the browser's Origin header counts too.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(
         name,
@@ -25,22 +28,25 @@ def write_cookie(request: Request, response: Response, name: str, value: str) ->
         max_age=None if value else 0,
         secure=secure,
         httponly=True,
-        samesite="lax",
+        samesite="lax",  # so that a link in an alert opens without signing in again
     )
 
 
 def form_proof(secret: str) -> str:
-    """Only a page that was made for the holder of `secret` can contain this."""
+    """A form's CSRF token. Only a page that was made for the holder of `secret` can contain it."""
     return hmac.new(secret.encode("utf-8", "replace"), b"console form", "sha256").hexdigest()
 
 
 def check_form(request: Request, secret: str, proof: str) -> None:
-    ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
-    if not (ours and secret and hmac.compare_digest(form_proof(secret).encode(), proof.encode())):
+    site = request.headers.get("sec-fetch-site", "same-origin")
+    from_our_site = site in ("same-origin", "none")
+    proof_matches = hmac.compare_digest(form_proof(secret).encode(), proof.encode())
+    if not (from_our_site and secret and proof_matches):
         raise Forbidden("This form is out of date, or came from another site. Reload the page.")
 
 
 def local_path(target: str) -> str:
-    """`target` if it stays on this site."""
-    plain = target.isascii() and target.isprintable() and "\\" not in target
-    return target if plain and target.startswith("/") and not target.startswith("//") else "/"
+    """`target` if it stays on this site, and otherwise the home page."""
+    is_plain = target.isascii() and target.isprintable() and "\\" not in target
+    is_local = target.startswith("/") and not target.startswith("//")
+    return target if is_plain and is_local else "/"

@@ -38,7 +38,8 @@ def add_console(app: FastAPI) -> None:
     assets = {}
     for name, media_type in _ASSETS.items():
         content = (files("runner.web.console") / "static" / name).read_bytes()
-        assets[name] = f"/static/{name}?v={hashlib.sha256(content).hexdigest()[:12]}"
+        digest = hashlib.sha256(content).hexdigest()[:12]
+        assets[name] = f"/static/{name}?v={digest}"
         add("GET", f"/static/{name}", _asset(content, media_type))
     add("POST", "/sign-in", gate.sign_in)
     add("POST", "/sign-out", gate.sign_out)
@@ -51,7 +52,7 @@ def add_console(app: FastAPI) -> None:
 
 def _asset(content: bytes, media_type: str) -> gate.Endpoint:
     async def answer(request: Request) -> Response:
-        """Pages link to it by its digest, so it can be kept for good."""
+        # Pages link to an asset by its digest, so a browser can keep it for good.
         headers = {"Cache-Control": "public, max-age=31536000, immutable"}
         return Response(content, headers=headers, media_type=media_type)
 

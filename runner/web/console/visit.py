@@ -21,6 +21,8 @@ M = TypeVar("M", bound=BaseModel)
 Form = ImmutableMultiDict[str, str]
 PAGE_SIZE = 50
 _MAX_FIELDS = 5000
+_MAX_DIGITS = 15
+_MAX_NOTICE_LENGTH = 300
 
 
 async def read_form(request: Request, limit: int) -> Form:
@@ -33,23 +35,27 @@ async def read_form(request: Request, limit: int) -> Form:
 
 
 def render(request: Request, template: str, status: int, /, **values: Any) -> Response:
-    """Control characters and lone surrogates are spelled out, wherever on the page they are."""
+    """Renders a page, with every control character and lone surrogate on it spelled out."""
     html = request.app.state.templates.get_template(f"{template}.html").render(values)
     return HTMLResponse(printable(html), status)
 
 
 def whole_number(text: str | None, name: str) -> int | None:
-    if text and not (text.isascii() and text.isdigit() and len(text) < 16):
+    if not text:
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) <= _MAX_DIGITS):
         raise InvalidInput(f"{name}: {text[:40]!r} is not a whole number.")
-    return int(text) if text else None
+    return int(text)
 
 
 @dataclass
 class Visit:
+    """A signed-in request, which is all that a view is given."""
+
     request: Request
     actor: Actor
     place: str
-    """The path of the section that it is in."""
+    """The path of the menu's section that the page is in."""
     form: Form = field(default_factory=ImmutableMultiDict)
     problem: HookrunnerError | None = None
     """Why the form was refused, when its page is shown again."""
@@ -99,8 +105,9 @@ class Visit:
         return response
 
     def go(self, path: str, notice: str) -> Response:
+        """Redirects to `path`, whose page shows the notice once."""
         response = RedirectResponse(path, 303)
-        session.write_cookie(self.request, response, session.NOTICE, notice[:300])
+        session.write_cookie(self.request, response, session.NOTICE, notice[:_MAX_NOTICE_LENGTH])
         return response
 
 

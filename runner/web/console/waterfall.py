@@ -14,11 +14,17 @@ CALLS = ("http", "step", "tool", "emit")
 _MAX_CALLS = 2000
 _MAX_OUTPUT = 1 << 20
 """Bytes of logs and results on one page. The run that was asked for is always shown whole."""
+_MAX_CALL_MILLISECONDS = 1e9
+_MAX_REPLY_LENGTH = 20
+_CLOCK_SLACK = 0.05
+"""Seconds after an attempt's end within which a log entry is still taken to be its own."""
 _WAITS = {"retrying": "Wait before the retry", "awaiting_approval": "Wait for approval"}
 
 
 @dataclass
 class Row:
+    """One line of the waterfall, with the times that its bar spans."""
+
     kind: str
     """`event`, `run`, `wait`, `attempt`, or one of CALLS."""
     id: str
@@ -31,15 +37,19 @@ class Row:
     result: Result | None = None
     logs: list[Logs] = field(default_factory=list)
     folded: bool = False
-    """Its output is left out, for the page's size."""
+    """Whether its output is left out, to keep the page small."""
     reply: str = ""
     """An HTTP call's status, apart from its label so that a long URL does not hide it."""
 
 
 class Waterfall:
+    """A trace's rows in the order that they are drawn, and the scale for their times."""
+
     def __init__(self, trace: Trace, now: float, asked_for: str = "") -> None:
-        self._now, self._asked_for = now, asked_for
-        self._room, self._calls_left = _MAX_OUTPUT, _MAX_CALLS
+        self._now = now
+        self._asked_for = asked_for
+        self._output_left = _MAX_OUTPUT
+        self._calls_left = _MAX_CALLS
         self._runs = {run.run_id: run for run in trace.runs}
         self._attempts: dict[str, list[Result]] = defaultdict(list)
         self._logs: dict[tuple[str, int], list[Logs]] = defaultdict(list)
@@ -49,84 +59,113 @@ class Waterfall:
         for logs in trace.logs:
             self._logs[logs.run_id, logs.attempt].append(logs)
         for event in trace.events:
-            self._emitted[event.emitted_by if event.emitted_by in self._runs else None].append(
-                event
-            )
-        self.rows = [row for event in self._emitted[None] for row in self._event(event, 0)]
-        start, end = min(x.start for x in self.rows), max(x.end for x in self.rows)
+            # An event is at the top, under None, unless a run in this trace emitted it.
+            emitter = event.emitted_by if event.emitted_by in self._runs else None
+            self._emitted[emitter].append(event)
+        self.rows = [row for event in self._emitted[None] for row in self._event_rows(event, 0)]
+        start = min(row.start for row in self.rows)
+        end = max(row.end for row in self.rows)
         self.seconds = end - start
         busy = ((row.start, row.end) for row in self.rows if row.kind == "attempt")
         self.scale = Timescale(start, end, busy)
 
-    def _event(self, event: EventView, depth: int) -> Iterator[Row]:
+    def _event_rows(self, event: EventView, depth: int) -> Iterator[Row]:
         time = event.stored_at.timestamp()
         yield Row("event", f"event-{event.number}", depth, event.type, time, time, event=event)
-        for run in (self._runs[id] for id in event.run_ids if id in self._runs):
-            inside = list(self._history(run, time, depth + 2))
+        runs = [self._runs[id] for id in event.run_ids if id in self._runs]
+        for run in runs:
+            inside = list(self._rows_of_run(run, time, depth + 2))
             end = max((row.end for row in inside), default=time)
             yield Row("run", run.run_id, depth + 1, run.app, time, end, run.status, event, run)
             yield from inside
             for emitted in self._emitted[run.run_id]:
-                yield from self._event(emitted, depth + 2)
+                yield from self._event_rows(emitted, depth + 2)
 
-    def _history(self, run: Result, since: float, depth: int) -> Iterator[Row]:
-        waiting = "Wait in the queue"
-        for at, attempt in enumerate(self._attempts[run.run_id]):
-            id = f"{run.run_id}-{at}"
+    def _rows_of_run(self, run: Result, since: float, depth: int) -> Iterator[Row]:
+        """The run's waits and attempts by turns, each attempt followed by its calls."""
+        wait_label = "Wait in the queue"
+        for index, attempt in enumerate(self._attempts[run.run_id]):
+            id = f"{run.run_id}-{index}"
             start = max(since, attempt.started_at.timestamp()) if attempt.started_at else since
             end = start + (attempt.duration_ms or 0) / 1000
-            yield Row("wait", f"{id}-wait", depth, waiting, since, start)
+            yield Row("wait", f"{id}-wait", depth, wait_label, since, start)
             label = f"Attempt {attempt.attempt}"
             row = Row("attempt", id, depth, label, start, end, attempt.status, result=attempt)
-            self._fill(row, attempt)
+            self._add_output(row, attempt)
             yield row
-            yield from self._calls(row)
-            since, waiting = end, _WAITS.get(attempt.status, waiting)
+            yield from self._call_rows(row)
+            since = end
+            wait_label = _WAITS.get(attempt.status, wait_label)
         if run.status not in FINAL:
-            label = f"Attempt {run.attempt} is running" if run.status == "running" else waiting
+            label = f"Attempt {run.attempt} is running" if run.status == "running" else wait_label
             yield Row("wait", f"{run.run_id}-now", depth, label, since, max(since, self._now))
 
-    def _fill(self, row: Row, attempt: Result) -> None:
-        """An attempt that awaited approval shares its number with the next, so time decides."""
-        unclaimed = self._logs[attempt.run_id, attempt.attempt]
-        if unclaimed and attempt.status == "awaiting_approval":
-            entries = unclaimed[0].entries
-            if entries and entries[0].time.timestamp() > row.end + 0.05:
-                unclaimed = []
-        logs = [unclaimed.pop(0)] if unclaimed else []
-        if attempt.run_id != self._asked_for:
-            row.folded = self._room <= 0
-            self._room -= 0 if row.folded else len(dumps([attempt.result, attempt.error, logs]))
-        row.logs = [] if row.folded else logs
+    def _add_output(self, row: Row, attempt: Result) -> None:
+        """Gives the row its logs, or folds it if the page has no room left."""
+        logs = self._claim_logs(attempt, row.end)
+        if attempt.run_id == self._asked_for:
+            row.logs = logs
+        elif self._output_left > 0:
+            row.logs = logs
+            self._output_left -= len(dumps([attempt.result, attempt.error, logs]))
+        else:
+            row.folded = True
 
-    def _calls(self, attempt: Row) -> list[Row]:
+    def _claim_logs(self, attempt: Result, end: float) -> list[Logs]:
+        """Takes the attempt's record of logs, if it has one, so that no later attempt shows it."""
+        unclaimed = self._logs[attempt.run_id, attempt.attempt]
+        if not unclaimed:
+            return []
+        # An attempt that awaited approval shares its number with the next one, so only the time
+        # of the logs tells whose they are.
+        if attempt.status == "awaiting_approval":
+            entries = unclaimed[0].entries
+            if entries and entries[0].time.timestamp() > end + _CLOCK_SLACK:
+                return []
+        return [unclaimed.pop(0)]
+
+    def _call_rows(self, attempt: Row) -> list[Row]:
         rows: list[Row] = []
-        for at, entry in enumerate(x for logs in attempt.logs for x in logs.entries):
-            if self._calls_left and (row := _call(attempt, at, entry)):
-                self._calls_left -= 1
-                first = len(rows)  # a step is logged after the calls that were made inside it
-                while row.kind == "step" and first and _is_inside(rows[first - 1], row):
-                    first -= 1
-                    rows[first].depth += 1
-                rows.insert(first, row)
+        entries = [entry for logs in attempt.logs for entry in logs.entries]
+        for index, entry in enumerate(entries):
+            if not self._calls_left:
+                break
+            row = _call_row(attempt, index, entry)
+            if row is None:
+                continue
+            self._calls_left -= 1
+            # A step is logged after the calls that were made inside it, but is drawn above them.
+            position = len(rows)
+            while row.kind == "step" and position > 0 and _is_inside(rows[position - 1], row):
+                position -= 1
+                rows[position].depth += 1
+            rows.insert(position, row)
         return rows
 
 
 def _is_inside(call: Row, step: Row) -> bool:
-    return step.end > step.start and (call.start + call.end) / 2 > step.start
+    middle = (call.start + call.end) / 2
+    return step.end > step.start and middle > step.start
 
 
-def _call(attempt: Row, at: int, entry: LogEntry) -> Row | None:
-    """A handler can log these fields itself, so nothing is assumed of them."""
-    kind, milliseconds = entry.fields.get("call"), entry.fields.get("duration_ms")
+def _call_row(attempt: Row, index: int, entry: LogEntry) -> Row | None:
+    """The row for a log entry that records a call, or None for any other entry.
+
+    A handler can log the same fields itself, so nothing is assumed of their values.
+    """
+    kind = entry.fields.get("call")
+    milliseconds = entry.fields.get("duration_ms")
     if kind not in CALLS or not isinstance(milliseconds, int | float):
         return None
-    if not 0 <= milliseconds < 1e9:
+    if not 0 <= milliseconds < _MAX_CALL_MILLISECONDS:
         return None
     end = min(max(entry.time.timestamp(), attempt.start), attempt.end)
-    start, status = max(end - milliseconds / 1000, attempt.start), entry.fields.get("status")
-    failed = kind == "http" and not (isinstance(status, int) and status < 400)
-    id, depth = f"{attempt.id}-call-{at}", attempt.depth + 1
+    start = max(end - milliseconds / 1000, attempt.start)
+    status = entry.fields.get("status")
     label = entry.message.removeprefix(f"{kind} ").removesuffix(f" → {status}")
-    reply = str(status or "no reply")[:20] if kind == "http" else ""
-    return Row(str(kind), id, depth, label, start, end, "failed" if failed else "", reply=reply)
+    row = Row(str(kind), f"{attempt.id}-call-{index}", attempt.depth + 1, label, start, end)
+    if kind == "http":
+        succeeded = isinstance(status, int) and status < 400
+        row.status = "" if succeeded else "failed"
+        row.reply = str(status or "no reply")[:_MAX_REPLY_LENGTH]
+    return row

@@ -32,7 +32,8 @@ async def show_approval(visit: Visit) -> Response:
 
 @section.post("/approvals/{id}", again=show_approval)
 async def decide(visit: Visit) -> Response:
-    approved, note = visit.field("decision") == "approve", visit.filled(Decide, "note").note
+    approved = visit.field("decision") == "approve"
+    note = visit.filled(Decide, "note").note
     approval = await visit.do.approvals.decide(visit.actor, visit.path("id"), approved, note)
     return visit.go(f"/approvals/{approval.id}", "Approved." if approved else "Denied.")
 

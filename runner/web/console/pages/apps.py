@@ -7,6 +7,7 @@ from runner.web.console.section import Section
 from runner.web.console.visit import PAGE_SIZE, Visit, whole_number
 
 section = Section("Apps", "/apps", "M8 1.8 2.5 4.8v6.4l5.5 3 5.5-3V4.8zM2.5 4.8 8 8l5.5-3.2M8 8v6")
+_VERSIONS_PER_PAGE = 10
 
 
 @section.get("/apps")
@@ -16,22 +17,30 @@ async def list_apps(visit: Visit) -> Response:
 
 @section.get("/apps/{name}")
 async def show_app(visit: Visit) -> Response:
-    apps, actor = visit.do.apps, visit.actor
+    apps = visit.do.apps
+    actor = visit.actor
     app = apps.get(actor, visit.path("name"))
     if not actor.may("read code", app=app.name):
         return visit.show("app", app=app, manifest=app.manifest, version=None, page=None)
     number = whole_number(visit.query("version"), "version") or app.version or app.latest
     version = await apps.version(actor, app.name, number)
-    files = version.files or {}
-    first_module = next((name for name in ("handler.py", *files) if name in files), "")
     return visit.show(
         "app",
         app=app,
         manifest=version.manifest,
         version=version,
-        file=next((name for name in files if name == visit.query("file")), first_module),
-        page=apps.versions(actor, app.name, 10, visit.cursor),
+        file=_file_to_show(version.files or {}, visit.query("file")),
+        page=apps.versions(actor, app.name, _VERSIONS_PER_PAGE, visit.cursor),
     )
+
+
+def _file_to_show(files: dict[str, str], asked_for: str | None) -> str:
+    """The file that was asked for, or else handler.py, or else the first."""
+    if asked_for is not None and asked_for in files:
+        return asked_for
+    if "handler.py" in files:
+        return "handler.py"
+    return next(iter(files), "")
 
 
 @section.post("/apps/{name}/rollback", again=show_app)

@@ -20,7 +20,7 @@ section = Section(
     "M8 2v7.5M5 6.5l3 3 3-3M2.5 10v3.5h11V10",
     needs="read a tenant's set-up",
 )
-_ONE = "/installations/{tenant}/{app}"
+_INSTALLATION = "/installations/{tenant}/{app}"
 
 
 @section.get("/installations")
@@ -37,14 +37,15 @@ async def show_new(visit: Visit) -> Response:
     return await _show_form(visit, None)
 
 
-@section.get(_ONE)
+@section.get(_INSTALLATION)
 async def show_installation(visit: Visit) -> Response:
     return await _show_form(visit, _find(visit))
 
 
 @section.post("/apps/{app}/install", again=show_new)
 async def install(visit: Visit) -> Response:
-    tenant, app = visit.field("tenant"), visit.path("app")
+    tenant = visit.field("tenant")
+    app = visit.path("app")
     try:
         visit.do.installations.get(visit.actor, tenant, app)
     except NotFound:
@@ -52,12 +53,12 @@ async def install(visit: Visit) -> Response:
     raise Conflict(f"{app} is already installed for {tenant}. Change it under Installations.")
 
 
-@section.post(_ONE, again=show_installation)
+@section.post(_INSTALLATION, again=show_installation)
 async def update(visit: Visit) -> Response:
     return await _save(visit, visit.path("tenant"), _find(visit))
 
 
-@section.post(_ONE + "/pause")
+@section.post(_INSTALLATION + "/pause")
 async def set_paused(visit: Visit) -> Response:
     paused = bool(visit.field("paused"))
     done = await visit.do.installations.set_paused(
@@ -67,9 +68,10 @@ async def set_paused(visit: Visit) -> Response:
     return visit.go(f"/installations/{done.tenant}/{done.app}", notice)
 
 
-@section.post(_ONE + "/uninstall")
+@section.post(_INSTALLATION + "/uninstall")
 async def uninstall(visit: Visit) -> Response:
-    tenant, app = visit.path("tenant"), visit.path("app")
+    tenant = visit.path("tenant")
+    app = visit.path("app")
     await visit.do.installations.uninstall(visit.actor, tenant, app)
     return visit.go("/installations", f"Uninstalled {app} for {tenant}.")
 
@@ -86,16 +88,27 @@ def _pin(visit: Visit, old: InstallationView | None) -> int | None:
 
 
 async def _declared(visit: Visit, app: AppView, pin: int | None) -> dict[str, Iparam] | None:
-    """None for a lone file. Whoever may not read old versions gets the live one's fields."""
+    """The iparams that the form's version declares, or None for a lone file, with no app.toml.
+
+    Someone who may not read old versions gets those of the live one.
+    """
     if pin is not None and visit.actor.may("read code"):
         version = await visit.do.apps.version(visit.actor, app.name, pin)
-        return version.manifest.iparams if "app.toml" in (version.files or ()) else None
-    return None if app.lone_file or app.manifest is None else app.manifest.iparams
+        has_manifest = "app.toml" in (version.files or ())
+        return version.manifest.iparams if has_manifest else None
+    if app.lone_file or app.manifest is None:
+        return None
+    return app.manifest.iparams
 
 
 async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
-    app, pin = visit.do.apps.get(visit.actor, visit.path("app")), _pin(visit, old)
-    declared, stored = await _declared(visit, app, pin), old.iparams if old else {}
+    app = visit.do.apps.get(visit.actor, visit.path("app"))
+    pin = _pin(visit, old)
+    declared = await _declared(visit, app, pin)
+    stored = old.iparams if old else {}
+    explanation = None
+    if old is not None:
+        explanation = visit.do.installations.explain(visit.actor, old.tenant, old.app)
     return visit.show(
         "installation",
         app=app,
@@ -103,21 +116,28 @@ async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
         pin=pin,
         fields=None if declared is None else fields_of(declared, stored, visit.form),
         stored=dumps(stored, indent=2).decode(),
-        explanation=old and visit.do.installations.explain(visit.actor, old.tenant, old.app),
+        explanation=explanation,
     )
 
 
 async def _save(visit: Visit, tenant: str, old: InstallationView | None) -> Response:
-    app, pin = visit.do.apps.get(visit.actor, visit.path("app")), _pin(visit, old)
-    declared, stored = await _declared(visit, app, pin), old.iparams if old else {}
+    app = visit.do.apps.get(visit.actor, visit.path("app"))
+    pin = _pin(visit, old)
+    declared = await _declared(visit, app, pin)
+    stored = old.iparams if old else {}
     changes: dict[str, Any]
     if declared is None:
-        changes = {"iparams": read_json((visit.field("iparams") or "{}").encode(), "The iparams")}
+        text = visit.field("iparams") or "{}"
+        changes = {"iparams": read_json(text.encode(), "The iparams")}
     else:
-        if pin is None or visit.actor.may("read code"):  # drop what only other versions declare
+        # Drop the values that only other versions declare, unless `declared` is just the live
+        # version's, standing in for a pinned one that the actor may not read.
+        if pin is None or visit.actor.may("read code"):
             stored = {name: value for name, value in stored.items() if name in declared}
         changes = changes_in(declared, stored, visit.form)
-    version = (pin or "live") if visit.query("version") else None
+    version = None  # leaves the pin as it is
+    if visit.query("version"):
+        version = pin or "live"
     request = visit.filled(Install, **changes, version=version)
     done = await visit.do.installations.put(visit.actor, tenant, app.name, request)
     notice = "Saved." if old else f"Installed {done.app} for {done.tenant}."

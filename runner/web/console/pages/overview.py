@@ -15,11 +15,13 @@ RANGES = {"1h": 3600, "6h": 6 * 3600, "24h": 86400, "7d": 7 * 86400}
 
 @section.get("/")
 async def show_overview(visit: Visit) -> Response:
-    chosen = next((name for name in RANGES if name == visit.query("range")), "1h")
+    chosen = visit.query("range") or ""
+    if chosen not in RANGES:
+        chosen = "1h"
     overview = await visit.do.overviews.get(visit.actor, RANGES[chosen])
     points = overview.points
     attempts = sum(point.attempts for point in points)
-    duration = sum((point.mean_duration_ms or 0) * point.attempts for point in points)
+    total_duration = sum((point.mean_duration_ms or 0) * point.attempts for point in points)
     return visit.show(
         "overview",
         overview=overview,
@@ -29,7 +31,7 @@ async def show_overview(visit: Visit) -> Response:
         charts=_charts(points),
         completed=sum(point.completed for point in points),
         failed=sum(point.failed for point in points),
-        mean_duration=duration / attempts if attempts else None,
+        mean_duration=total_duration / attempts if attempts else None,
     )
 
 
@@ -37,7 +39,8 @@ def _charts(points: list[Point]) -> list[Chart]:
     def series(name: str, tone: str, field: str) -> Series:
         return Series(name, tone, [getattr(point, field) for point in points])
 
-    times, count = [point.time for point in points], "{:,.0f}".format
+    times = [point.time for point in points]
+    count = "{:,.0f}".format
     throughput = [series("Attempts", "faint", "attempts"), series("Completed", "busy", "completed")]
     latency = [
         series("Mean duration", "busy", "mean_duration_ms"),

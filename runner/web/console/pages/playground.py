@@ -1,5 +1,6 @@
 """Runs a handler on a sample or a past event, in a sandbox made for the one run."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi import Response
@@ -18,13 +19,13 @@ section = Section(
     needs="use sandboxes",
 )
 
-_CODE = """\
+_SAMPLE_CODE = """\
 def handler(payload):
     invoice = payload.event["invoice"]
     print("Received", invoice["id"])
     return {"due": invoice["total"] - invoice["paid"]}
 """
-_EVENT = """\
+_SAMPLE_EVENT = """\
 {
   "invoice": {
     "id": "inv_1042", "total": 4900, "paid": 1500
@@ -32,6 +33,18 @@ _EVENT = """\
 }
 """
 _SPARE_SECONDS = 60
+"""How much longer the sandbox may live than its one execution may take."""
+_MAX_ERROR_LENGTH = 2000
+_RECENT_EVENTS = 25
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of running the handler: the ID of its sandbox, and its lines of output."""
+
+    sandbox: str
+    lines: list[dict[str, Any]]
+    failed: bool
 
 
 @section.get("/playground")
@@ -41,50 +54,64 @@ async def show_playground(visit: Visit) -> Response:
 
 @section.post("/playground", again=show_playground)
 async def run_handler(visit: Visit) -> Response:
-    past = visit.field("event_number")
+    event = None  # a past event is named by its number instead
+    if not visit.field("event_number"):
+        event = visit.field("event") or "{}"
+    iparams = visit.field("iparams") or "{}"
     request = visit.filled(
         Execute,
         "event_number",
         code=visit.form.get("code", ""),
-        event=None if past else visit.field("event") or "{}",
-        iparams=read_json((visit.field("iparams") or "{}").encode(), "The iparams"),
+        event=event,
+        iparams=read_json(iparams.encode(), "The iparams"),
     )
     hosts = visit.field("hosts").replace(",", " ").split()
-    order = visit.filled(
+    sandbox_request = visit.filled(
         CreateSandbox,
         task_id="playground",
         timeout=request.timeout + _SPARE_SECONDS,
         policy={"network_mode": "allowlist", "allowed_hosts": hosts} if hosts else {},
     )
-    sandboxes, actor = visit.do.sandboxes, visit.actor
-    id = (await sandboxes.create(actor, order)).id
+    sandboxes = visit.do.sandboxes
+    actor = visit.actor
+    sandbox = await sandboxes.create(actor, sandbox_request)
     try:
-        lines = [line async for line in await visit.do.executions.execute(actor, id, request)]
+        output = await visit.do.executions.execute(actor, sandbox.id, request)
+        lines = [line async for line in output]
     except HookrunnerError:
-        await sandboxes.delete(actor, id)
+        await sandboxes.delete(actor, sandbox.id)
         raise
     error = next((line["error"] for line in lines if "error" in line), None)
-    await sandboxes.move(
-        actor, id, "fail" if error else "complete", Finish(error=error and error[:2000])
-    )
-    return await _show(visit, {"sandbox": id, "lines": lines, "failed": bool(error)})
+    failed = bool(error)
+    finish = Finish(error=None if error is None else error[:_MAX_ERROR_LENGTH])
+    await sandboxes.move(actor, sandbox.id, "fail" if failed else "complete", finish)
+    return await _show(visit, Outcome(sandbox.id, lines, failed))
 
 
-async def _show(visit: Visit, outcome: dict[str, Any] | None) -> Response:
+async def _show(visit: Visit, outcome: Outcome | None) -> Response:
     visit.actor.require("use sandboxes")
-    values = {"event": _EVENT, "iparams": "{}", "hosts": "", "event_number": visit.query("event")}
-    values |= dict(visit.form) if visit.form else {"code": await _first_code(visit)}
-    events = await visit.do.history.events(visit.actor, limit=25)
+    values = {
+        "event": _SAMPLE_EVENT,
+        "iparams": "{}",
+        "hosts": "",
+        "event_number": visit.query("event"),
+    }
+    if visit.form:
+        values |= dict(visit.form)
+    else:
+        values["code"] = await _initial_code(visit)
+    events = await visit.do.history.events(visit.actor, limit=_RECENT_EVENTS)
     return visit.show("playground", typed=values, events=events.items, outcome=outcome)
 
 
-async def _first_code(visit: Visit) -> str:
-    """The module that an app calls first, if a link named the app."""
+async def _initial_code(visit: Visit) -> str:
+    """The sample or, if a link named an app, the module that its first subscription calls."""
     if (name := visit.query("app")) is None:
-        return _CODE
+        return _SAMPLE_CODE
     app = visit.do.apps.get(visit.actor, name)
     number = whole_number(visit.query("version"), "version") or app.version or app.latest
     version = await visit.do.apps.version(visit.actor, name, number)
     module, _, function = version.manifest.subscriptions[0].call.partition(":")
-    code = Bundle(version.files or {}, version.manifest).modules[module][1]
+    bundle = Bundle(version.files or {}, version.manifest)
+    _, code = bundle.modules[module]
     return code if function == "handler" else f"{code}\n\nhandler = {function}\n"

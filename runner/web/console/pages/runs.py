@@ -23,6 +23,8 @@ _TROUBLED = ("failed", "terminated", "retrying", "awaiting_approval")
 
 
 class Filters(Input):
+    """What the list of runs can be narrowed by."""
+
     tenant: str | None
     app: str | None
     status: Status | None
@@ -34,10 +36,15 @@ class Filters(Input):
 @section.get("/runs")
 async def list_runs(visit: Visit) -> Response:
     given = {name: visit.query(name) for name in Filters.model_fields}
+    # `query` strips its value, but a cause is matched to the letter and may end in a space.
     given["cause"] = visit.request.query_params.get("cause") or None
     filters = validated(Filters, given, "The filter")
-    times = {name: x.timestamp() for name in ("since", "until") if (x := getattr(filters, name))}
-    page = await visit.do.history.runs(visit.actor, PAGE_SIZE, visit.cursor, **given | times)
+    times = {}
+    if filters.since:
+        times["since"] = filters.since.timestamp()
+    if filters.until:
+        times["until"] = filters.until.timestamp()
+    page = await visit.do.history.runs(visit.actor, PAGE_SIZE, visit.cursor, **(given | times))
     return visit.show("runs", page=page, given=given, filters=filters, statuses=get_args(Status))
 
 
@@ -50,32 +57,36 @@ async def show_trace(visit: Visit) -> Response:
         visit.problem = error
         return visit.show("no_trace", id=id)
     replayed = {event.replay_of for event in trace.events}
-    unsettled = any(run.status not in FINAL for run in trace.runs)
+    troubled = [run for run in trace.runs if run.status in _TROUBLED and run.run_id not in replayed]
+    has_unfinished_run = any(run.status not in FINAL for run in trace.runs)
+    has_waiting_event = any(event.status == "waiting" for event in trace.events)
     return visit.show(
         "trace",
         id=id,
         trace=trace,
         waterfall=Waterfall(trace, time.time(), id),
         replayed=replayed,
-        troubled=[
-            run for run in trace.runs if run.status in _TROUBLED and run.run_id not in replayed
-        ],
-        unsettled=unsettled or any(event.status == "waiting" for event in trace.events),
+        troubled=troubled,
+        unsettled=has_unfinished_run or has_waiting_event,
         paused=_paused(visit, trace),
         final=FINAL,
     )
 
 
 def _paused(visit: Visit, trace: Trace) -> list[InstallationView]:
-    """The paused installations that its runs are waiting for."""
-    found = []
-    if visit.actor.may("read a tenant's set-up"):
-        for tenant, app in sorted({(x.tenant, x.app) for x in trace.runs if x.status not in FINAL}):
-            try:
-                found.append(visit.do.installations.get(visit.actor, tenant, app))
-            except NotFound:
-                pass  # it was uninstalled, and the run is about to end
-    return [each for each in found if each.paused]
+    """The paused installations that the trace's runs are waiting for."""
+    if not visit.actor.may("read a tenant's set-up"):
+        return []
+    unfinished = {(run.tenant, run.app) for run in trace.runs if run.status not in FINAL}
+    paused = []
+    for tenant, app in sorted(unfinished):
+        try:
+            installation = visit.do.installations.get(visit.actor, tenant, app)
+        except NotFound:
+            continue  # it was uninstalled, and the run is about to end
+        if installation.paused:
+            paused.append(installation)
+    return paused
 
 
 @section.get("/runs/{id}/result")
@@ -105,5 +116,6 @@ async def replay_runs(visit: Visit) -> Response:
     done = await visit.do.runs.replay_many(visit.actor, request)
     notice = f"Replayed {counted(len(done.replayed), 'run')}."
     if done.skipped:
-        notice += f" Skipped {len(done.skipped):,}: {next(iter(done.skipped.values()))}"
+        first_reason = next(iter(done.skipped.values()))
+        notice += f" Skipped {len(done.skipped):,}: {first_reason}"
     return visit.go(link("/runs", tenant=request.tenant, app=request.app), notice)

@@ -13,7 +13,8 @@ section = Section(
 
 @section.get("/sandboxes")
 async def list_sandboxes(visit: Visit) -> Response:
-    sandboxes, status = visit.do.sandboxes, visit.query("status")
+    sandboxes = visit.do.sandboxes
+    status = visit.query("status")
     page = await sandboxes.page(visit.actor, status, limit=PAGE_SIZE, cursor=visit.cursor)
     stats = await sandboxes.stats(visit.actor)
     return visit.show("sandboxes", page=page, stats=stats, status=status)

@@ -15,31 +15,34 @@ section = Section(
     needs="read a tenant's set-up",
 )
 _OPTIONS = ("header", "hash", "encoding", "type_from", "id_from")
+_RECENT_REFUSALS = 20
 
 
-def _base(visit: Visit) -> str:
+def _base_url(visit: Visit) -> str:
     return str(visit.request.base_url)
 
 
 @section.get("/sources")
 async def list_sources(visit: Visit) -> Response:
-    sources, actor = visit.do.sources, visit.actor
+    sources = visit.do.sources
+    actor = visit.actor
     tenant = visit.query("tenant") or actor.scope.tenant
-    return visit.show(
-        "sources",
-        page=sources.page(actor, _base(visit), tenant, PAGE_SIZE, visit.cursor),
-        tenant=tenant,
-        refusals=(await sources.refusals(actor, tenant, limit=20)).items if tenant else [],
-        schemes=list(SCHEMES),
-    )
+    page = sources.page(actor, _base_url(visit), tenant, PAGE_SIZE, visit.cursor)
+    refusals = []
+    if tenant:
+        recent = await sources.refusals(actor, tenant, limit=_RECENT_REFUSALS)
+        refusals = recent.items
+    return visit.show("sources", page=page, tenant=tenant, refusals=refusals, schemes=list(SCHEMES))
 
 
 @section.post("/sources", again=list_sources)
 async def put_source(visit: Visit) -> Response:
-    more = {"secrets": [visit.field("secret")], "prefix": visit.form.get("prefix", "")}
-    request = visit.filled(PutSource, "scheme", *_OPTIONS, **more)
+    prefix = visit.form.get("prefix", "")  # not stripped, since a prefix may end in a space
+    request = visit.filled(
+        PutSource, "scheme", *_OPTIONS, secrets=[visit.field("secret")], prefix=prefix
+    )
     source = await visit.do.sources.put(
-        visit.actor, _base(visit), visit.field("tenant"), visit.field("name"), request
+        visit.actor, _base_url(visit), visit.field("tenant"), visit.field("name"), request
     )
     return visit.go(link("/sources", tenant=source.tenant), f"Send webhooks to {source.url}")
 
@@ -48,7 +51,7 @@ async def put_source(visit: Visit) -> Response:
 async def rotate_secret(visit: Visit) -> Response:
     request = visit.filled(RotateSource, "secret")
     source = await visit.do.sources.rotate(
-        visit.actor, _base(visit), visit.path("tenant"), visit.path("name"), request
+        visit.actor, _base_url(visit), visit.path("tenant"), visit.path("name"), request
     )
     notice = "The new secret works now, and so does the one before it."
     return visit.go(link("/sources", tenant=source.tenant), notice)
@@ -56,6 +59,7 @@ async def rotate_secret(visit: Visit) -> Response:
 
 @section.post("/sources/{tenant}/{name}/remove")
 async def remove_source(visit: Visit) -> Response:
-    tenant, name = visit.path("tenant"), visit.path("name")
+    tenant = visit.path("tenant")
+    name = visit.path("name")
     await visit.do.sources.remove(visit.actor, tenant, name)
     return visit.go(link("/sources", tenant=tenant), f"Removed the source {name}.")
