@@ -1,14 +1,16 @@
 """Commands about who has access, and to what: `token`, `audit`, `key` and `tenant`."""
 
 import sys
+from datetime import datetime
 from typing import Literal
 
 from cyclopts import App
 
-from runner.cli.options import Json, Limit, OnlyTenant, gather
+from runner.cli.options import Json, Limit, OnlyTenant, fetch_pages
 from runner.cli.output import report, say, show_table
 from runner.client import Client
 from runner.errors import InvalidInput
+from runner.model.catalog import Token
 
 token = App(name="token", help="Create, list and revoke tokens.")
 key = App(name="key", help="Rotate the key that secrets are encrypted with.")
@@ -41,20 +43,26 @@ def create(
     report(made, as_json, made.token)
 
 
+def _expiry(token: Token) -> datetime | str:
+    if token.revoked:
+        return "revoked"
+    return token.expires_at or "never"
+
+
 @token.command(name="list")
 def list_tokens(*, as_json: Json = False) -> None:
     """List tokens."""
     with Client() as client:
         show_table(
-            gather(client.tokens),
+            fetch_pages(client.tokens),
             as_json,
             "No tokens.",
             {
-                "ID": lambda x: x.id,
-                "NAME": lambda x: x.name,
-                "ROLE": lambda x: x.role,
-                "TENANT": lambda x: x.tenant,
-                "EXPIRES": lambda x: "revoked" if x.revoked else x.expires_at or "never",
+                "ID": lambda token: token.id,
+                "NAME": lambda token: token.name,
+                "ROLE": lambda token: token.role,
+                "TENANT": lambda token: token.tenant,
+                "EXPIRES": _expiry,
             },
         )
 
@@ -71,16 +79,16 @@ def audit(*, tenant: OnlyTenant = None, limit: Limit = 50, as_json: Json = False
     """Show the audit log, newest first."""
     with Client() as client:
         show_table(
-            gather(client.audit, limit, tenant=tenant),
+            fetch_pages(client.audit, limit, tenant=tenant),
             as_json,
             "Nothing has been done yet.",
             {
-                "TIME": lambda x: x.time,
-                "ACTOR": lambda x: x.actor,
-                "ACTION": lambda x: x.action,
-                "TENANT": lambda x: x.tenant,
-                "APP": lambda x: x.app,
-                "DETAILS": lambda x: x.details or None,
+                "TIME": lambda entry: entry.time,
+                "ACTOR": lambda entry: entry.actor,
+                "ACTION": lambda entry: entry.action,
+                "TENANT": lambda entry: entry.tenant,
+                "APP": lambda entry: entry.app,
+                "DETAILS": lambda entry: entry.details or None,
             },
         )
 
@@ -98,14 +106,14 @@ def list_tenants(*, as_json: Json = False) -> None:
     """List tenants, with how much of their quota they use."""
     with Client() as client:
         show_table(
-            gather(client.tenants),
+            fetch_pages(client.tenants),
             as_json,
             "No tenants. One exists once it is used.",
             {
-                "TENANT": lambda x: x.name,
-                "INSTALLATIONS": lambda x: x.installations,
-                "QUOTA USED": lambda x: f"{x.stored_bytes / x.quota_bytes:.1%}",
-                "RECORDING": lambda x: "on" if x.record else "off",
+                "TENANT": lambda tenant: tenant.name,
+                "INSTALLATIONS": lambda tenant: tenant.installations,
+                "QUOTA USED": lambda tenant: f"{tenant.stored_bytes / tenant.quota_bytes:.1%}",
+                "RECORDING": lambda tenant: "on" if tenant.record else "off",
             },
         )
 
@@ -114,9 +122,8 @@ def list_tenants(*, as_json: Json = False) -> None:
 def recording(name: str, state: Literal["on", "off"], /, *, as_json: Json = False) -> None:
     """Turn the recording of a tenant's calls on or off."""
     with Client() as client:
-        report(
-            client.set_recording(name, state == "on"), as_json, f"Recording is {state} for {name}."
-        )
+        updated = client.set_recording(name, state == "on")
+    report(updated, as_json, f"Recording is {state} for {name}.")
 
 
 @tenant.command
@@ -128,10 +135,11 @@ def erase(name: str, /, *, yes: bool = False, as_json: Json = False) -> None:
     yes
         Do not ask first.
     """
-    if not yes and sys.stdin.isatty():
+    confirmed = yes
+    if not confirmed and sys.stdin.isatty():
         say(f"This erases all of {name}'s data for good. Type its name to go on:", errors=True)
-        yes = sys.stdin.readline().strip() == name
-    if not yes:
+        confirmed = sys.stdin.readline().strip() == name
+    if not confirmed:
         raise InvalidInput("Nothing was erased. Confirm with --yes.")
     with Client() as client:
         client.erase_tenant(name)

@@ -5,12 +5,13 @@ from pathlib import Path
 from cyclopts import App
 
 from runner.cli.backtests import run_backtest, show_backtest
-from runner.cli.options import Json, gather
+from runner.cli.options import Json, fetch_pages
 from runner.cli.output import report, say, show_json, show_table
 from runner.client import Client
 from runner.devtools.local.files import read_app
 from runner.errors import InvalidInput
-from runner.model.views import Deployment
+from runner.model.fixtures import Backtest
+from runner.model.views import Deployment, VersionView
 
 
 def deploy(
@@ -41,21 +42,32 @@ def deploy(
         )
     files = read_app(path)
     with Client() as client:
-        tested = None if backtest is None else run_backtest(client, files, backtest)
-        if tested is not None:
+        tested = None
+        if backtest is not None:
+            tested = run_backtest(client, files, backtest)
             show_backtest(tested, as_json)
-        if tested is not None and (dry_run or not (tested.passed or force)):
-            advice = "Try again" if tested.error else "Fix the failures"
-            ending = "Nothing was deployed." + ("" if dry_run else f" {advice}, or use --force.")
-            held = {"app": tested.app, "version": None, "status": "not_deployed"}
-            report(held | {"backtest": tested}, as_json, ending)
-            return 0 if tested.passed else 1
+            may_deploy = tested.passed or force
+            if dry_run or not may_deploy:
+                _report_not_deployed(tested, dry_run, as_json)
+                return 0 if tested.passed else 1
         deployment = client.deploy(files, force=force)
     if as_json:
-        show_json(deployment.model_dump() | ({"backtest": tested} if tested else {}))
+        summary = deployment.model_dump()
+        if tested is not None:
+            summary["backtest"] = tested
+        show_json(summary)
     else:
         _show_deployment(deployment)
     return 0
+
+
+def _report_not_deployed(tested: Backtest, dry_run: bool, as_json: bool) -> None:
+    message = "Nothing was deployed."
+    if not dry_run:
+        advice = "Try again" if tested.error else "Fix the failures"
+        message += f" {advice}, or use --force."
+    summary = {"app": tested.app, "version": None, "status": "not_deployed", "backtest": tested}
+    report(summary, as_json, message)
 
 
 def _show_deployment(deployment: Deployment) -> None:
@@ -87,7 +99,10 @@ def rollback(
     """
     with Client() as client:
         deployment = client.rollback(app, version=to, force=force)
-    show_json(deployment) if as_json else _show_deployment(deployment)
+    if as_json:
+        show_json(deployment)
+    else:
+        _show_deployment(deployment)
 
 
 app = App(name="app", help="List and delete apps, and list their versions.")
@@ -98,17 +113,23 @@ def list_apps(*, as_json: Json = False) -> None:
     """List apps."""
     with Client() as client:
         show_table(
-            gather(client.apps),
+            fetch_pages(client.apps),
             as_json,
             "No apps yet. Make one with `hookrunner init`, then `hookrunner deploy` it.",
             {
-                "APP": lambda x: x.name,
-                "LIVE": lambda x: x.version,
-                "INSTALLATIONS": lambda x: x.installations,
-                "OWNER": lambda x: x.owner,
-                "DESCRIPTION": lambda x: x.manifest and x.manifest.description,
+                "APP": lambda app: app.name,
+                "LIVE": lambda app: app.version,
+                "INSTALLATIONS": lambda app: app.installations,
+                "OWNER": lambda app: app.owner,
+                "DESCRIPTION": lambda app: app.manifest.description if app.manifest else None,
             },
         )
+
+
+def _version_state(version: VersionView) -> str:
+    if version.live:
+        return "live"
+    return "" if version.approved else "not approved"
 
 
 @app.command
@@ -116,15 +137,15 @@ def versions(app: str, /, *, as_json: Json = False) -> None:
     """List an app's versions."""
     with Client() as client:
         show_table(
-            gather(client.versions, app=app),
+            fetch_pages(client.versions, app=app),
             as_json,
             "It has no versions.",
             {
-                "VERSION": lambda x: x.version,
-                "STATE": lambda x: "live" if x.live else "" if x.approved else "not approved",
-                "DEPLOYED": lambda x: x.created_at,
-                "BY": lambda x: x.created_by,
-                "PACKAGES": lambda x: " ".join(x.packages),
+                "VERSION": lambda version: version.version,
+                "STATE": _version_state,
+                "DEPLOYED": lambda version: version.created_at,
+                "BY": lambda version: version.created_by,
+                "PACKAGES": lambda version: " ".join(version.packages),
             },
         )
 

@@ -6,8 +6,11 @@ from runner.cli.output import progress, say
 from runner.client import Client
 from runner.model.fixtures import Backtest, Finding
 
-_EXAMPLES, _FAILURES = 5, 50
-_COLOURS = {"newly_failing": "red", "fixed": "green", "unchanged": "green"}
+_POLL_SECONDS = 0.2
+_MAX_RUNS_SHOWN = 5
+_MAX_FAILING_RUNS_SHOWN = 50
+_VERDICT_COLOURS = {"newly_failing": "red", "fixed": "green", "unchanged": "green"}
+_DIFF_COLOURS = {"+": "green", "-": "red"}
 
 
 def run_backtest(client: Client, files: dict[str, str], runs: int) -> Backtest:
@@ -15,21 +18,19 @@ def run_backtest(client: Client, files: dict[str, str], runs: int) -> Backtest:
     with progress() as bar:
         task = bar.add_task("Backtesting", total=tested.total)
         while tested.status == "running":
-            time.sleep(0.2)
+            time.sleep(_POLL_SECONDS)
             tested = client.backtest(tested.id)
             bar.update(task, completed=tested.done)
     return tested
 
 
 def show_backtest(tested: Backtest, as_json: bool) -> None:
-    """What is not known comes last, where it is read, and is said even beside JSON."""
-    for verdict, count in tested.counts.items():
-        if count and not as_json:
-            colour = _COLOURS.get(verdict, "yellow")
-            say((f"{verdict.replace('_', ' ')}: {count}", f"bold {colour}"))
-            for finding in tested.findings:
-                if finding.verdict == verdict:
-                    _show_finding(finding)
+    """Print the findings, then a warning if the backtest left something unknown.
+
+    The warning comes last so that it is read. With --json it goes to standard error.
+    """
+    if not as_json:
+        _show_verdicts(tested)
     if tested.error is not None:
         say((tested.error, "red"), errors=as_json)
     elif not tested.total:
@@ -40,12 +41,24 @@ def show_backtest(tested: Backtest, as_json: bool) -> None:
         say((warning, "bold yellow"), errors=as_json)
 
 
+def _show_verdicts(tested: Backtest) -> None:
+    for verdict, count in tested.counts.items():
+        if not count:
+            continue
+        colour = _VERDICT_COLOURS.get(verdict, "yellow")
+        say((f"{verdict.replace('_', ' ')}: {count}", f"bold {colour}"))
+        for finding in tested.findings:
+            if finding.verdict == verdict:
+                _show_finding(finding)
+
+
 def _show_finding(finding: Finding) -> None:
     say(f"  {finding.count} × {finding.summary}")
-    shown = finding.runs[: _FAILURES if finding.verdict == "newly_failing" else _EXAMPLES]
+    limit = _MAX_FAILING_RUNS_SHOWN if finding.verdict == "newly_failing" else _MAX_RUNS_SHOWN
+    shown = finding.runs[:limit]
     for run in shown:
         say((f"      {run.correlation_id}  {run.event_type}", "dim"))
     if finding.count > len(shown):
         say((f"      and {finding.count - len(shown)} more", "dim"))
     for line in (finding.diff or "").splitlines():
-        say((f"    {line}", {"+": "green", "-": "red"}.get(line[:1], "dim")))
+        say((f"    {line}", _DIFF_COLOURS.get(line[:1], "dim")))

@@ -15,8 +15,9 @@ from runner.cli.examples import (
     run_examples,
     serve_stand_in,
 )
+from runner.cli.exit_codes import EXIT_INTERRUPTED
 from runner.cli.options import Json
-from runner.cli.output import say, show_json, show_table
+from runner.cli.output import outcome_of, say, show_json, show_table
 from runner.cli.trace import show_trace
 from runner.client import AsyncClient
 from runner.model.base import Page
@@ -24,31 +25,37 @@ from runner.model.views import Trace
 from runner.service.run import Service, run_until_signalled
 from runner.settings import Settings, load_settings
 
-# These describe the machine. Any other setting could aim the demo at a store that matters.
-_INHERITED = ("nats_server", "fetch_nats", "allow_missing_layers")
+# The demo takes only these from the user's settings, since they describe the machine. Any other
+# setting could aim the demo at a store that matters.
+_INHERITED_SETTINGS = ("nats_server", "fetch_nats", "allow_missing_layers")
+_TOUR_GRACE_SECONDS = 0.5
 
 
-def _show(traces: list[Trace], faults: list[str]) -> None:
+def _show_results(traces: list[Trace], faults: list[str]) -> None:
     say(f"Deployed {len(EXAMPLES)} apps, installed them for {TENANT}, and sent each an event.\n")
+    runs = [run for trace in traces for run in trace.runs]
     show_table(
-        Page(items=[run for trace in traces for run in trace.runs], next=None),
-        False,
-        "Nothing ran.",
-        {
-            "APP": lambda x: x.app,
-            "EVENT": lambda x: x.event_type,
-            "STATUS": lambda x: x.status,
-            "ATTEMPTS": lambda x: x.attempt,
-            "OUTCOME": lambda x: str(x.error) if x.error else x.result,
+        Page(items=runs, next=None),
+        as_json=False,
+        empty="Nothing ran.",
+        columns={
+            "APP": lambda run: run.app,
+            "EVENT": lambda run: run.event_type,
+            "STATUS": lambda run: run.status,
+            "ATTEMPTS": lambda run: run.attempt,
+            "OUTCOME": outcome_of,
         },
     )
     say("\nThe chat was busy, so one run was retried. Its finished step was not repeated:\n")
     show_trace(traces[0])
     say()
-    say(("\n".join(faults), "red") if faults else ("Every result is as expected.", "green"))
+    if faults:
+        say(("\n".join(faults), "red"))
+    else:
+        say(("Every result is as expected.", "green"))
 
 
-def _invite(url: str, token: str) -> None:
+def _show_next_steps(url: str, token: str) -> None:
     sample = examples_folder() / "invoice-notifier" / "events" / "invoice_paid.json"
     say("\nConsole: ", (url, "bold"), f"\nToken:   {token}\n\nIn another terminal:")
     say(f"  export HOOKRUNNER_URL={url} HOOKRUNNER_TOKEN={token}")
@@ -57,7 +64,9 @@ def _invite(url: str, token: str) -> None:
 
 
 async def _tour(service: Service, serve: bool, as_json: bool) -> int:
-    url, token = service.connection["api_url"] or "", service.connection["token"] or ""
+    """Run the examples, show their results, and return the exit code."""
+    url = service.connection["api_url"] or ""
+    token = service.connection["token"] or ""
     try:
         async with serve_stand_in() as stand_in, AsyncClient(url, token) as client:
             traces = await run_examples(client, stand_in)
@@ -65,11 +74,13 @@ async def _tour(service: Service, serve: bool, as_json: bool) -> int:
             if as_json:
                 runs = [run for trace in traces for run in trace.runs]
                 summary = {"ok": not faults, "faults": faults, "runs": runs, "trace": traces[0]}
-                show_json(summary | ({"api_url": url, "token": token} if serve else {}))
-            else:
-                _show(traces, faults)
                 if serve:
-                    _invite(url, token)
+                    summary |= {"api_url": url, "token": token}
+                show_json(summary)
+            else:
+                _show_results(traces, faults)
+                if serve:
+                    _show_next_steps(url, token)
             if serve:
                 await service.stopping.wait()
             return 1 if faults else 0
@@ -78,13 +89,14 @@ async def _tour(service: Service, serve: bool, as_json: bool) -> int:
 
 
 class _Demo(Service):
-    """The tour ends before the parts that it talks to."""
+    """A service that ends the tour before it stops the parts that the tour talks to."""
 
     tour: "asyncio.Task[int]"
 
     async def __aexit__(self, *_: object) -> None:
         self.stopping.set()
-        if (await asyncio.wait([self.tour], timeout=0.5))[1]:
+        await asyncio.wait([self.tour], timeout=_TOUR_GRACE_SECONDS)
+        if not self.tour.done():
             self.tour.cancel()
             await asyncio.wait([self.tour])
         await super().__aexit__()
@@ -98,7 +110,7 @@ def demo(*, serve: bool = False, as_json: Json = False) -> int:
     serve
         Stay up afterwards, to look at the console and send more events.
     """
-    own = load_settings()
+    user_settings = load_settings()
 
     def start(_: Service) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, service.stopping.set)
@@ -112,8 +124,10 @@ def demo(*, serve: bool = False, as_json: Json = False) -> int:
             log_level="warning",
             allow_private_networks=[ip_network("127.0.0.1/32")],
             tools=str(examples_folder() / "platform_tools.py"),
-            **{name: getattr(own, name) for name in _INHERITED},
+            **{name: getattr(user_settings, name) for name in _INHERITED_SETTINGS},
         )
         service = _Demo(settings)
         run_until_signalled(service, start)
-    return 130 if service.tour.cancelled() else service.tour.result()
+    if service.tour.cancelled():
+        return EXIT_INTERRUPTED
+    return service.tour.result()

@@ -18,16 +18,19 @@ from runner.model.runs import FINAL
 from runner.model.views import Trace
 
 TENANT = "acme"
-_PATIENCE = 60
+_TIMEOUT_SECONDS = 60
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class Example:
+    """An example app, the event that the demo sends it, and the results to expect."""
+
     app: str
-    type: str
-    """Its sample event."""
+    event_type: str
+    """Also the name of the sample's file in the app's events folder."""
     iparams: dict[str, str]
-    """What differs from its iparams.json. `{url}` is the stand-in's."""
+    """What differs from the app's iparams.json. `{url}` stands for the stand-in's URL."""
     results: dict[tuple[str, str], Any]
     """What the event leads to, by app and event type."""
 
@@ -64,8 +67,10 @@ EXAMPLES = (
 
 
 def examples_folder() -> Path:
+    """The example apps are inside an installed package, and beside the package in a checkout."""
     package = Path(__file__).resolve().parent.parent
-    return package / "examples" if (package / "examples").is_dir() else package.parent / "handlers"
+    installed = package / "examples"
+    return installed if installed.is_dir() else package.parent / "handlers"
 
 
 @asynccontextmanager
@@ -76,28 +81,32 @@ async def serve_stand_in() -> AsyncIterator[str]:
     async def answer(request: web.Request) -> web.Response:
         service = request.match_info["service"]
         calls[service] += 1
-        if (service, calls[service]) == ("chat", 1):
+        if service == "chat" and calls[service] == 1:
             return web.Response(status=429, headers={"Retry-After": "1"})
-        return web.json_response({"id": f"pay_{calls['crm']}"} if service == "crm" else {})
+        if service == "crm":
+            return web.json_response({"id": f"pay_{calls['crm']}"})
+        return web.json_response({})
 
     app = web.Application()
-    app.router.add_post(f"/{{service:{'|'.join(calls)}}}{{rest:.*}}", answer)
+    any_service = "|".join(calls)
+    app.router.add_post("/{service:" + any_service + "}{rest:.*}", answer)
     server = web.AppRunner(app, access_log=None)
     await server.setup()
     try:
         await web.TCPSite(server, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{server.addresses[0][1]}"
+        port = server.addresses[0][1]
+        yield f"http://127.0.0.1:{port}"
     finally:
         await server.cleanup()
 
 
 async def _follow(client: AsyncClient, example: Example) -> Trace:
-    """Send its event, and wait for all that it should lead to."""
-    body = (examples_folder() / example.app / "events" / f"{example.type}.json").read_bytes()
-    accepted = await client.send(TENANT, example.type, body)
-    deadline = time.monotonic() + _PATIENCE
+    """Send the example's event, and wait for all the runs that it should lead to."""
+    sample = examples_folder() / example.app / "events" / f"{example.event_type}.json"
+    accepted = await client.send(TENANT, example.event_type, sample.read_bytes())
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while True:
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(_POLL_SECONDS)
         try:
             trace = await client.trace(accepted.correlation_id)
         except NotFound:
@@ -115,17 +124,18 @@ async def run_examples(client: AsyncClient, stand_in: str) -> list[Trace]:
         folder = examples_folder() / example.app
         await client.deploy(folder)
         changed = {name: text.format(url=stand_in) for name, text in example.iparams.items()}
-        await client.install(
-            TENANT, example.app, read_iparams(folder / "iparams.json"), set=changed
-        )
+        iparams = read_iparams(folder / "iparams.json")
+        await client.install(TENANT, example.app, iparams, set=changed)
     return await asyncio.gather(*(_follow(client, example) for example in EXAMPLES))
 
 
 def faults_in(traces: list[Trace]) -> list[str]:
-    got = {(run.app, run.event_type): run.result for trace in traces for run in trace.runs}
-    return [
-        f"{app} should have answered {type} with {brief(result, 200)}."
-        for example in EXAMPLES
-        for (app, type), result in example.results.items()
-        if got.get((app, type)) != result
-    ]
+    """A sentence for each result that is missing or is not the expected one."""
+    results = {(run.app, run.event_type): run.result for trace in traces for run in trace.runs}
+    faults = []
+    for example in EXAMPLES:
+        for (app, event_type), expected in example.results.items():
+            if results.get((app, event_type)) != expected:
+                shown = brief(expected, max_length=200)
+                faults.append(f"{app} should have answered {event_type} with {shown}.")
+    return faults

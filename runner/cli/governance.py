@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from runner.cli.options import Json, assignments, gather
+from runner.cli.options import Json, assignments, fetch_pages
 from runner.cli.output import report, show_table
 from runner.client import Client
 from runner.devtools.local.files import read_bytes
@@ -24,7 +24,7 @@ Note = Annotated[str, Parameter(help="Why, for the record.")]
 def load(file: Path, /, *, as_json: Json = False) -> None:
     """Replace the rules. If the file is broken, the old ones stay."""
     text = read_text(read_bytes(file), str(file))
-    read_rules(text, str(file))
+    read_rules(text, str(file))  # The rules are checked here so that an error names the file.
     with Client() as client:
         rules = client.put_rules(text)
     report(rules, as_json, f"In force, in order: {', '.join(rules.rules)}")
@@ -53,9 +53,13 @@ def check(action: str, /, *context: str, as_json: Json = False) -> int:
     }
     with Client() as client:
         decision = client.check(action, **values)
-    refusal = "needs approval" if decision.requires_approval else "denied"
-    word = "allowed" if decision.allowed else refusal
-    report(decision, as_json, (word, "bold"), f": {decision.reason}")
+    if decision.allowed:
+        verdict = "allowed"
+    elif decision.requires_approval:
+        verdict = "needs approval"
+    else:
+        verdict = "denied"
+    report(decision, as_json, (verdict, "bold"), f": {decision.reason}")
     return 0 if decision.allowed else 1
 
 
@@ -68,17 +72,17 @@ def list_approvals(
     """List approvals."""
     with Client() as client:
         show_table(
-            gather(client.approvals, status=None if status == "all" else status),
+            fetch_pages(client.approvals, status=None if status == "all" else status),
             as_json,
             "There are none.",
             {
-                "ID": lambda x: x.id,
-                "STATUS": lambda x: x.status,
-                "ACTION": lambda x: x.action,
-                "TENANT": lambda x: x.tenant,
-                "APP": lambda x: x.app,
-                "EXPIRES": lambda x: x.expires_at,
-                "FOR": lambda x: x.context,
+                "ID": lambda approval: approval.id,
+                "STATUS": lambda approval: approval.status,
+                "ACTION": lambda approval: approval.action,
+                "TENANT": lambda approval: approval.tenant,
+                "APP": lambda approval: approval.app,
+                "EXPIRES": lambda approval: approval.expires_at,
+                "FOR": lambda approval: approval.context,
             },
         )
 
@@ -138,16 +142,16 @@ def list_budgets(*, as_json: Json = False) -> None:
     """List budgets."""
     with Client() as client:
         show_table(
-            gather(client.budgets),
+            fetch_pages(client.budgets),
             as_json,
             "No budgets. Make one with `hookrunner budget set ID --limit 5.00`.",
             {
-                "ID": lambda x: x.id,
-                "LIMIT": lambda x: f"{x.limit:f}",
-                "SPENT": lambda x: f"{x.spent:f}",
-                "REMAINING": lambda x: f"{x.remaining:f}",
-                "PERIOD": lambda x: x.period,
-                "ATTACHED TO": lambda x: "/".join(filter(None, [x.tenant, x.app])),
+                "ID": lambda budget: budget.id,
+                "LIMIT": lambda budget: f"{budget.limit:f}",
+                "SPENT": lambda budget: f"{budget.spent:f}",
+                "REMAINING": lambda budget: f"{budget.remaining:f}",
+                "PERIOD": lambda budget: budget.period,
+                "ATTACHED TO": lambda budget: "/".join(filter(None, [budget.tenant, budget.app])),
             },
         )
 

@@ -1,7 +1,15 @@
 """Commands that list what has happened: `events`, `runs` and `logs`."""
 
-from runner.cli.options import Json, Limit, OnlyApp, OnlyTenant, When, gather, moment
-from runner.cli.output import brief, entry_pieces, say, show_entries, show_json, show_table
+from runner.cli.options import Json, Limit, OnlyApp, OnlyTenant, When, fetch_pages, moment
+from runner.cli.output import (
+    brief,
+    entry_pieces,
+    outcome_of,
+    say,
+    show_dropped,
+    show_json,
+    show_table,
+)
 from runner.client import Client
 from runner.errors import Unavailable
 from runner.model.runs import Logs
@@ -12,16 +20,16 @@ def events(*, tenant: OnlyTenant = None, limit: Limit = 20, as_json: Json = Fals
     """List events, newest first."""
     with Client() as client:
         show_table(
-            gather(client.events, limit, tenant=tenant),
+            fetch_pages(client.events, limit, tenant=tenant),
             as_json,
             "No events. Send one with `hookrunner send TYPE FILE --tenant T`.",
             {
-                "STORED": lambda x: x.stored_at,
-                "TENANT": lambda x: x.tenant,
-                "TYPE": lambda x: x.type,
-                "SOURCE": lambda x: x.source,
-                "STATUS": lambda x: x.status,
-                "CORRELATION ID": lambda x: x.correlation_id,
+                "STORED": lambda event: event.stored_at,
+                "TENANT": lambda event: event.tenant,
+                "TYPE": lambda event: event.type,
+                "SOURCE": lambda event: event.source,
+                "STATUS": lambda event: event.status,
+                "CORRELATION ID": lambda event: event.correlation_id,
             },
         )
 
@@ -45,7 +53,7 @@ def runs(
     """
     with Client() as client:
         show_table(
-            gather(
+            fetch_pages(
                 client.runs,
                 limit,
                 tenant=tenant,
@@ -57,22 +65,25 @@ def runs(
             as_json,
             "No runs match.",
             {
-                "RUN": lambda x: x.run_id,
-                "STARTED": lambda x: x.started_at,
-                "TENANT": lambda x: x.tenant,
-                "APP": lambda x: x.app,
-                "EVENT": lambda x: brief(x.event_type, 40),
-                "STATUS": lambda x: x.status,
-                "OUTCOME": lambda x: brief(str(x.error) if x.error else x.result, 60),
+                "RUN": lambda run: run.run_id,
+                "STARTED": lambda run: run.started_at,
+                "TENANT": lambda run: run.tenant,
+                "APP": lambda run: run.app,
+                "EVENT": lambda run: brief(run.event_type, max_length=40),
+                "STATUS": lambda run: run.status,
+                "OUTCOME": lambda run: brief(outcome_of(run), max_length=60),
             },
         )
 
 
-def _show_logs(logs: Logs) -> None:
+def _show_logs(logs: Logs, as_json: bool) -> None:
+    if as_json:
+        show_json(logs, indent=None)
+        return
     for entry in logs.entries:
         origin = f"{stamp(entry.time.timestamp())} {logs.tenant}/{logs.app} {logs.correlation_id} "
         say((origin, "dim"), *entry_pieces(entry))
-    show_entries([], logs.dropped)
+    show_dropped(logs.dropped)
 
 
 def logs(
@@ -95,17 +106,21 @@ def logs(
     with Client() as client:
         # Listen first, so that nothing falls between the list and the stream.
         live = client.stream(tenant=tenant, app=app) if follow else ()
-        page = gather(client.logs, limit, tenant=tenant, app=app, run_id=run_id)
+        page = fetch_pages(client.logs, limit, tenant=tenant, app=app, run_id=run_id)
         if as_json and not follow:
-            return show_json(page)
+            show_json(page)
+            return
         if not page.items and not follow:
-            return say("No logs. A handler logs with print() or logging.")
-        show = (lambda record: show_json(record, indent=None)) if as_json else _show_logs
-        for record in reversed(page.items):
-            show(record)
+            say("No logs. A handler logs with print() or logging.")
+            return
+        for listed in reversed(page.items):
+            _show_logs(listed, as_json)
         if not follow:
-            return None
-        for item in live:
-            if isinstance(item, Logs) and run_id in (None, item.run_id) and item not in page.items:
-                show(item)
+            return
+        for record in live:
+            if not isinstance(record, Logs):
+                continue
+            is_wanted = run_id is None or record.run_id == run_id
+            if is_wanted and record not in page.items:
+                _show_logs(record, as_json)
     raise Unavailable("The server ended the stream.")

@@ -3,11 +3,20 @@
 from pathlib import Path
 from typing import Literal
 
-from runner.cli.options import Assignments, Json, OnlyApp, OnlyTenant, Tenant, assignments, gather
+from runner.cli.options import (
+    Assignments,
+    Json,
+    OnlyApp,
+    OnlyTenant,
+    Tenant,
+    assignments,
+    fetch_pages,
+)
 from runner.cli.output import report, show_table
 from runner.client import Client
 from runner.devtools.local.files import read_iparams
 from runner.errors import InvalidInput
+from runner.model.views import InstallationView
 
 
 def install(
@@ -34,12 +43,14 @@ def install(
     """
     if pin is not None and unpin:
         raise InvalidInput("Give --pin or --unpin, not both.")
-    values, texts = read_iparams(iparams) if iparams else None, assignments(set)
+    values = read_iparams(iparams) if iparams else None
+    texts = assignments(set)
     version: int | Literal["live"] | None = "live" if unpin else pin
     with Client() as client:
         installed = client.install(tenant, app, values, set=texts, version=version)
-    on = f"{'pinned to' if installed.pinned else 'on'} version {installed.version}"
-    report(installed, as_json, (f"{app} is installed for {tenant}, {on}.", "green"))
+    relation = "pinned to" if installed.pinned else "on"
+    message = f"{app} is installed for {tenant}, {relation} version {installed.version}."
+    report(installed, as_json, (message, "green"))
 
 
 def uninstall(app: str, /, *, tenant: Tenant, as_json: Json = False) -> None:
@@ -65,18 +76,23 @@ def resume(app: str, /, *, tenant: Tenant, as_json: Json = False) -> None:
         report(client.resume(tenant, app), as_json, f"{app} is running again for {tenant}.")
 
 
+def _version_label(installation: InstallationView) -> str:
+    suffix = " (pinned)" if installation.pinned else ""
+    return f"{installation.version}{suffix}"
+
+
 def installations(*, tenant: OnlyTenant = None, app: OnlyApp = None, as_json: Json = False) -> None:
     """List installations."""
     with Client() as client:
         show_table(
-            gather(client.installations, tenant=tenant, app=app),
+            fetch_pages(client.installations, tenant=tenant, app=app),
             as_json,
             "No installations. Make one with `hookrunner install APP --tenant T`.",
             {
-                "TENANT": lambda x: x.tenant,
-                "APP": lambda x: x.app,
-                "VERSION": lambda x: f"{x.version}{' (pinned)' * x.pinned}",
-                "STATE": lambda x: "paused" if x.paused else "active",
-                "IPARAMS": lambda x: x.iparams,
+                "TENANT": lambda installation: installation.tenant,
+                "APP": lambda installation: installation.app,
+                "VERSION": _version_label,
+                "STATE": lambda installation: "paused" if installation.paused else "active",
+                "IPARAMS": lambda installation: installation.iparams,
             },
         )

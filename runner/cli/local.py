@@ -42,9 +42,15 @@ def init(path: Path = Path("my-app"), /, *, as_json: Json = False) -> None:
         The folder to make. The app is named after it.
     """
     name, made = scaffold(path)
-    commands = ("hookrunner run", "pytest", "hookrunner deploy")
-    advice = "\n  ".join(["Next:", *(f"{each} {shlex.quote(str(path))}" for each in commands)])
-    report({"name": name, "files": made}, as_json, f"Made {name}: {', '.join(made)}\n{advice}")
+    folder = shlex.quote(str(path))
+    lines = [
+        f"Made {name}: {', '.join(made)}",
+        "Next:",
+        f"  hookrunner run {folder}",
+        f"  pytest {folder}",
+        f"  hookrunner deploy {folder}",
+    ]
+    report({"name": name, "files": made}, as_json, "\n".join(lines))
 
 
 def _warn_of_missing_layers() -> None:
@@ -65,7 +71,7 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
         raise InvalidInput(f"{path} does not exist.")
     _warn_of_missing_layers()
 
-    async def checked() -> str:
+    async def check_and_get_name() -> str:
         async with local_executor(settings) as executor:
             app = LocalApp.read(path, executor)
             await app.program()
@@ -74,7 +80,7 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
             return app.bundle.manifest.name
 
     try:
-        name = asyncio.run(checked())
+        name = asyncio.run(check_and_get_name())
     except InvalidInput as error:
         faults = error.details.get("faults", [error.message])
         report(
@@ -89,27 +95,37 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
     return 0
 
 
-def _event(
+def _pick_sample(app: LocalApp, type: str | None) -> Path:
+    """The app's sample event of this type or, with no type, its only sample."""
+    samples = files.samples(app.path)
+    if type and type in samples:
+        return samples[type]
+    if not type and len(samples) == 1:
+        [only_sample] = samples.values()
+        return only_sample
+    hint = f", or pick a sample with --type: {', '.join(samples)}" if samples else ""
+    raise InvalidInput(f"Give the event with --event FILE{hint}.")
+
+
+def _load_event(
     app: LocalApp, file: Path | None, type: str | None, content_type: str | None, source: str | None
 ) -> Event:
     if file is None:
-        found = files.samples(app.path)
-        file = found.get(type) if type else next(iter(found.values())) if len(found) == 1 else None
-        if file is None:
-            known = f", or pick a sample with --type: {', '.join(found)}" if found else ""
-            raise InvalidInput(f"Give the event with --event FILE{known}.")
-    body = files.read_event(file, content_type)
-    return app.event(app.type_of(file, *body) if type is None else type, *body, source)
+        file = _pick_sample(app, type)
+    body, content_type = files.read_event(file, content_type)
+    if type is None:
+        type = app.type_of(file, body, content_type)
+    return app.event(type, body, content_type, source)
 
 
-async def _live(
+async def _run_with_real_calls(
     app: LocalApp, event: Event, iparams: dict[str, Any], settings: Settings
 ) -> LocalResult:
-    rules, transport = settings.policy_text(), PooledTransport(settings.allow_private_networks)
+    rules = settings.policy_text()
+    transport = PooledTransport(settings.allow_private_networks)
     try:
-        return await app.run(
-            event, iparams, in_memory(transport, load_tools(settings.tools), rules)
-        )
+        tools = load_tools(settings.tools)
+        return await app.run(event, iparams, in_memory(transport, tools, rules))
     finally:
         await transport.close()
 
@@ -159,7 +175,7 @@ def run(
     if debug:
         warn("--debug runs the code outside the sandbox, with your own rights.")
 
-    async def once(executor: Executor) -> int:
+    async def run_once(executor: Executor) -> int:
         app = LocalApp.read(path, executor, debug)
         if fixture is not None:
             recorded = files.read_fixture(fixture)
@@ -167,41 +183,42 @@ def run(
                 warn(RECORDING_GAPS[recorded.recording])
             result = await app.play(recorded)
         else:
-            values = app.iparams(files.read_iparams(iparams) if iparams else None, assignments(set))
-            result = await _live(
-                app, _event(app, event, type, content_type, source), values, settings
-            )
-        _show(result, as_json)
+            from_file = files.read_iparams(iparams) if iparams else None
+            values = app.iparams(from_file, assignments(set))
+            loaded_event = _load_event(app, event, type, content_type, source)
+            result = await _run_with_real_calls(app, loaded_event, values, settings)
+        _show_result(result, as_json)
         return 0 if result.success else 1
 
     async def session() -> int:
         async with local_executor(settings) as executor:
             if not watch:
-                return await once(executor)
-            given = [
-                each for each in (files.app_root(path), event, iparams, fixture) if each is not None
-            ]
-            return await _watch(given, lambda: once(executor), as_json)
+                return await run_once(executor)
+            inputs = (files.app_root(path), event, iparams, fixture)
+            watched = [file for file in inputs if file is not None]
+            return await _watch(watched, lambda: run_once(executor), as_json)
 
     return asyncio.run(session())
 
 
-def _show(result: LocalResult, as_json: bool) -> None:
+def _show_result(result: LocalResult, as_json: bool) -> None:
     if as_json:
-        return show_json(result)
+        show_json(result)
+        return
     show_entries(result.logs, result.dropped, errors=True)
     show_ending(result, errors=True)
-    return say(styled(result.status), (f" in {result.duration_ms or 0:.1f} ms", "dim"), errors=True)
+    duration_ms = result.duration_ms or 0
+    say(styled(result.status), (f" in {duration_ms:.1f} ms", "dim"), errors=True)
 
 
 async def _watch(
-    paths: list[Path], once: Callable[[], Coroutine[Any, Any, int]], as_json: bool
+    paths: list[Path], run_once: Callable[[], Coroutine[Any, Any, int]], as_json: bool
 ) -> int:
     from runner.devtools.local.watch import saves
 
     async for _ in saves(paths):
         try:
-            await once()
+            await run_once()
         except HookrunnerError as error:
             show_error(error, as_json)
         say(("Watching for changes. Ctrl-C stops.", "dim"), errors=True)

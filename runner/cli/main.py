@@ -7,8 +7,10 @@ import sys
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from runner import __version__
+from runner.cli.exit_codes import EXIT_INTERRUPTED, EXIT_USAGE
 from runner.errors import HookrunnerError, InvalidInput
 
+# Under each heading of --help, a command's name maps to its "module:attribute" and its summary.
 # A command's module loads only when it is used, so that each starts quickly.
 _COMMANDS = {
     "Run the service": {
@@ -62,34 +64,39 @@ def build() -> App:
         default_parameter=Parameter(negative=(), allow_leading_hyphen=False),
         result_action="return_value",
     )
-    for order, (heading, commands) in enumerate(_COMMANDS.items()):
-        group = Group(heading, sort_key=order)
-        for place, (name, (target, summary)) in enumerate(commands.items()):
+    for group_order, (heading, commands) in enumerate(_COMMANDS.items()):
+        group = Group(heading, sort_key=group_order)
+        for order, (name, (target, summary)) in enumerate(commands.items()):
             app.command(
-                f"runner.cli.{target}", name=name, help=summary, group=group, sort_key=place
+                f"runner.cli.{target}", name=name, help=summary, group=group, sort_key=order
             )
     return app
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # most of a command's time is imports, which leave little garbage
+    # Most of a command's time goes on imports, which leave little garbage to collect.
+    gc.set_threshold(50_000)
     try:
-        code = build()(sys.argv[1:], exit_on_error=False)
-    except CycloptsError as error:  # which it has shown already
+        app = build()
+        code = app(sys.argv[1:], exit_on_error=False)
+    except CycloptsError as error:
+        # Cyclopts has printed the error for people already.
         if "--json" in sys.argv:
             from runner.cli.output import show_json
 
             show_json(InvalidInput(str(error)).problem())
-        code = 2
+        code = EXIT_USAGE
     except HookrunnerError as error:
         from runner.cli.output import show_error
 
         show_error(error, as_json="--json" in sys.argv)
         code = error.exit_code
     except KeyboardInterrupt:
-        code = 130
-    except BrokenPipeError:  # as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = EXIT_INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`. Without this, the flush at exit would fail too.
+        devnull = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(devnull, sys.stdout.fileno())
         code = 0
-    gc.freeze()  # or exiting would walk every object
+    gc.freeze()  # Otherwise the collector would walk every object at exit.
     sys.exit(code or 0)

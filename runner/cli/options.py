@@ -13,6 +13,7 @@ from runner.model.times import now
 from runner.model.units import parse_duration
 
 T = TypeVar("T")
+_MAX_PAGE_SIZE = 1000
 
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value.")]
 Tenant = Annotated[str, Parameter(help="The tenant.")]
@@ -29,9 +30,14 @@ Assignments = Annotated[
 
 
 def assignments(pairs: list[str] | None) -> dict[str, str]:
-    if not all("=" in pair for pair in pairs or ()):
-        raise InvalidInput("Write each value as NAME=VALUE.")
-    return {name.strip(): value for name, _, value in (pair.partition("=") for pair in pairs or ())}
+    """Read NAME=VALUE pairs."""
+    values = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InvalidInput("Write each value as NAME=VALUE.")
+        values[name.strip()] = value
+    return values
 
 
 def duration(text: str, flag: str) -> float:
@@ -42,7 +48,7 @@ def duration(text: str, flag: str) -> float:
 
 
 def moment(text: str | None) -> datetime | None:
-    """A time with no zone is UTC, as all that Hookrunner shows is."""
+    """Read a time or an age. A time with no zone is UTC, like every time that Hookrunner shows."""
     if text is None:
         return None
     try:
@@ -58,12 +64,16 @@ def moment(text: str | None) -> datetime | None:
         ) from None
 
 
-def gather(fetch: Callable[..., Page[T]], most: int = sys.maxsize, **filters: object) -> Page[T]:
-    """As many pages as it takes."""
+def fetch_pages(
+    fetch: Callable[..., Page[T]], limit: int = sys.maxsize, **filters: object
+) -> Page[T]:
+    """Fetch pages until there are `limit` items or no more, and join them into one page."""
     items: list[T] = []
     cursor = None
     while True:
-        page = fetch(limit=min(most - len(items), 1000), cursor=cursor, **filters)
-        items, cursor = items + page.items, page.next
-        if cursor is None or len(items) >= most:
+        page_size = min(limit - len(items), _MAX_PAGE_SIZE)
+        page = fetch(limit=page_size, cursor=cursor, **filters)
+        items.extend(page.items)
+        cursor = page.next
+        if cursor is None or len(items) >= limit:
             return Page(items=items, next=cursor)

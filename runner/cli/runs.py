@@ -18,35 +18,38 @@ from runner.model.runs import Result
 from runner.model.text import dumps
 from runner.model.views import Accepted, EventView, Replays, Trace
 
-_BATCH = 100
+_POLL_SECONDS = 0.05
+_REPLAY_BATCH_SIZE = 100
 
 
-def _own_event(found: Trace, accepted: Accepted) -> EventView:
-    """Other events may share its correlation ID."""
-    ours = (x for x in reversed(found.events) if x.event_id == accepted.event_id)
-    return next(ours, found.events[0])
+def _own_event(trace: Trace, accepted: Accepted) -> EventView:
+    """The event that was sent, among the others that may share its correlation ID."""
+    for event in reversed(trace.events):
+        if event.event_id == accepted.event_id:
+            return event
+    return trace.events[0]
 
 
-def _first_attempts(
+def _wait_for_first_attempts(
     client: Client, accepted: Accepted, seconds: float
 ) -> tuple[Trace, list[Result]]:
     """Wait until each of the event's own runs has made an attempt. A retry may be hours away."""
     deadline = time.monotonic() + seconds
     while True:
-        late = time.monotonic() > deadline
+        timed_out = time.monotonic() > deadline
         try:
-            found = client.trace(accepted.correlation_id)
-            event = _own_event(found, accepted)
-            runs = [run for run in found.runs if run.run_id in event.run_ids]
-            if late or (
-                event.status != "waiting"
-                and all(x.status not in ("queued", "running") for x in runs)
-            ):
-                return found, runs
+            trace = client.trace(accepted.correlation_id)
         except NotFound:
-            if late:
+            if timed_out:
                 raise
-        time.sleep(0.05)
+        else:
+            event = _own_event(trace, accepted)
+            runs = [run for run in trace.runs if run.run_id in event.run_ids]
+            dispatched = event.status != "waiting"
+            all_attempted = all(run.status not in ("queued", "running") for run in runs)
+            if timed_out or (dispatched and all_attempted):
+                return trace, runs
+        time.sleep(_POLL_SECONDS)
 
 
 def send(
@@ -98,10 +101,13 @@ def send(
                 f"{word}. Follow it with: hookrunner trace {accepted.correlation_id}",
             )
             return 0
-        found, runs = _first_attempts(client, accepted, seconds)
-    show_json(accepted.model_dump() | {"runs": runs}) if as_json else show_trace(found)
-    read = _own_event(found, accepted).status != "waiting"
-    return 0 if read and all(run.success for run in runs) else 1
+        trace, runs = _wait_for_first_attempts(client, accepted, seconds)
+    if as_json:
+        show_json(accepted.model_dump() | {"runs": runs})
+    else:
+        show_trace(trace)
+    dispatched = _own_event(trace, accepted).status != "waiting"
+    return 0 if dispatched and all(run.success for run in runs) else 1
 
 
 def replay(
@@ -141,7 +147,10 @@ def replay(
         "since": moment(since),
         "until": moment(until),
     }
-    if (run_id is None) != any(filters.values()) or (event and not run_id):
+    by_id = run_id is not None
+    by_filter = any(filters.values())
+    both_or_neither = by_id == by_filter
+    if both_or_neither or (event and not run_id):
         raise InvalidInput(
             "Give a run's ID, or a filter such as --status failed. --event goes with an ID."
         )
@@ -155,21 +164,18 @@ def replay(
                 f"Replaying as {new.run_id}. Follow it with: hookrunner trace {new.run_id}",
             )
             return 0
-        found = client.replay_many(
-            dry_run=True, again=again, run_ids=[run_id] if run_id else None, **filters
-        )
+        run_ids = [run_id] if run_id else None
+        found = client.replay_many(dry_run=True, again=again, run_ids=run_ids, **filters)
         if run_id in found.skipped:
             raise NotFound(f"There is no run {run_id!r}. It may be past retention.")
         if dry_run or not found.matched:
-            report(
-                found,
-                as_json,
-                "\n".join([*found.matched, f"{len(found.matched)} run(s) would be replayed."]),
-            )
+            lines = [*found.matched, f"{len(found.matched)} run(s) would be replayed."]
+            report(found, as_json, "\n".join(lines))
             return 0
         done = _replay_all(client, found.matched, fresh)
-    reasons = [f"Skipped {id}: {reason}" for id, reason in done.skipped.items()]
-    report(done, as_json, "\n".join([*reasons, f"Replayed {len(done.replayed)} run(s)."]))
+    lines = [f"Skipped {id}: {reason}" for id, reason in done.skipped.items()]
+    lines.append(f"Replayed {len(done.replayed)} run(s).")
+    report(done, as_json, "\n".join(lines))
     return 1 if done.skipped else 0
 
 
@@ -177,11 +183,12 @@ def _replay_all(client: Client, ids: list[str], fresh: bool) -> Replays:
     done = Replays(matched=ids, replayed=[], skipped={})
     with progress() as bar:
         task = bar.add_task("Replaying", total=len(ids))
-        for start in range(0, len(ids), _BATCH):
-            batch = client.replay_many(run_ids=ids[start : start + _BATCH], fresh=fresh)
-            done.replayed.extend(batch.replayed)
-            done.skipped.update(batch.skipped)
-            bar.update(task, completed=min(start + _BATCH, len(ids)))
+        for start in range(0, len(ids), _REPLAY_BATCH_SIZE):
+            batch = ids[start : start + _REPLAY_BATCH_SIZE]
+            replays = client.replay_many(run_ids=batch, fresh=fresh)
+            done.replayed.extend(replays.replayed)
+            done.skipped.update(replays.skipped)
+            bar.update(task, completed=start + len(batch))
     return done
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from runner.cli.options import Json, Limit, OnlyTenant, Tenant, gather
+from runner.cli.options import Json, Limit, OnlyTenant, Tenant, fetch_pages
 from runner.cli.output import report, show_table
 from runner.client import Client
 from runner.errors import InvalidInput
@@ -16,11 +16,17 @@ from runner.model.views import SourceView
 source = App(name="source", help="Manage a tenant's signed webhook URLs.")
 _SECRET_HELP = 'The secret; "-" reads standard input. By default one is made, for the sender.'
 _SENDER_CHOOSES = ("stripe", "slack", "shopify", "twilio")
+_BASIC_AUTH_SCHEMES = ("basic", "chargebee")
+_BYTE_ORDER_MARK = "\ufeff"
 
 
-def _secret(given: str | None, scheme: str) -> str:
-    if given is not None:
-        return sys.stdin.readline().removeprefix("\ufeff").strip() if given == "-" else given
+def _read_secret(argument: str) -> str:
+    if argument == "-":
+        return sys.stdin.readline().removeprefix(_BYTE_ORDER_MARK).strip()
+    return argument
+
+
+def _make_secret(scheme: str) -> str:
     if scheme in _SENDER_CHOOSES:
         raise InvalidInput(
             f"{scheme.title()} chooses the secret: give it with --secret. If it wants the URL "
@@ -28,12 +34,19 @@ def _secret(given: str | None, scheme: str) -> str:
         )
     if scheme == "standard":
         return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
-    return ("hookrunner:" if scheme in ("basic", "chargebee") else "") + secrets.token_hex(24)
+    secret = secrets.token_hex(24)
+    if scheme in _BASIC_AUTH_SCHEMES:
+        return f"hookrunner:{secret}"
+    return secret
 
 
-def _show(view: SourceView, made: str | None, as_json: bool) -> None:
-    note = f"\nIts secret, shown this once: {made}" if made else ""
-    report(view.model_dump() | ({"secret": made} if made else {}), as_json, view.url + note)
+def _show_source(view: SourceView, made_secret: str | None, as_json: bool) -> None:
+    summary = view.model_dump()
+    text = view.url
+    if made_secret:
+        summary["secret"] = made_secret
+        text += f"\nIts secret, shown this once: {made_secret}"
+    report(summary, as_json, text)
 
 
 @source.command
@@ -81,14 +94,12 @@ def add(
         Deliveries a second.
     """
     scheme = (scheme or name).lower()
-    values = [_secret(each, scheme) for each in secret] if secret else [_secret(None, scheme)]
-    options = {
-        "header": header,
-        "hash": hash,
-        "encoding": encoding,
-        "prefix": prefix,
-        "tolerance": tolerance,
-    }
+    if secret:
+        made_secret = None
+        values = [_read_secret(argument) for argument in secret]
+    else:
+        made_secret = _make_secret(scheme)
+        values = [made_secret]
     with Client() as client:
         view = client.put_source(
             tenant,
@@ -98,9 +109,13 @@ def add(
             type_from=type_from,
             id_from=id_from,
             rate_limit=rate_limit,
-            **options,
+            header=header,
+            hash=hash,
+            encoding=encoding,
+            prefix=prefix,
+            tolerance=tolerance,
         )
-    _show(view, None if secret else values[0], as_json)
+    _show_source(view, made_secret, as_json)
 
 
 @source.command
@@ -121,11 +136,13 @@ def rotate(
         How many older secrets stay valid.
     """
     with Client() as client:
-        schemes = {each.name: each.scheme for each in gather(client.sources, tenant=tenant).items}
-        value = _secret(secret, schemes.get(name, ""))
-        _show(
-            client.rotate_source(tenant, name, value, keep=keep), None if secret else value, as_json
-        )
+        existing = fetch_pages(client.sources, tenant=tenant).items
+        schemes = {view.name: view.scheme for view in existing}
+        scheme = schemes.get(name, "")
+        value = _make_secret(scheme) if secret is None else _read_secret(secret)
+        rotated = client.rotate_source(tenant, name, value, keep=keep)
+    made_secret = None if secret else value
+    _show_source(rotated, made_secret, as_json)
 
 
 @source.command
@@ -143,14 +160,14 @@ def list_sources(*, tenant: OnlyTenant = None, as_json: Json = False) -> None:
     """List sources, with their URLs."""
     with Client() as client:
         show_table(
-            gather(client.sources, tenant=tenant),
+            fetch_pages(client.sources, tenant=tenant),
             as_json,
             "No sources. Add one with `hookrunner source add github --tenant T`.",
             {
-                "TENANT": lambda x: x.tenant,
-                "SOURCE": lambda x: x.name,
-                "SCHEME": lambda x: x.scheme,
-                "URL": lambda x: x.url,
+                "TENANT": lambda source: source.tenant,
+                "SOURCE": lambda source: source.name,
+                "SCHEME": lambda source: source.scheme,
+                "URL": lambda source: source.url,
             },
         )
 
@@ -162,13 +179,13 @@ def refusals(
     """List recent deliveries that were refused, and why."""
     with Client() as client:
         show_table(
-            gather(client.refusals, limit, tenant=tenant, source=name),
+            fetch_pages(client.refusals, limit, tenant=tenant, source=name),
             as_json,
             "No delivery has been refused lately.",
             {
-                "TIME": lambda x: x.time,
-                "SOURCE": lambda x: x.source,
-                "STATUS": lambda x: x.status,
-                "REASON": lambda x: x.reason,
+                "TIME": lambda refusal: refusal.time,
+                "SOURCE": lambda refusal: refusal.source,
+                "STATUS": lambda refusal: refusal.status,
+                "REASON": lambda refusal: refusal.reason,
             },
         )

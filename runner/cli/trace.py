@@ -4,60 +4,89 @@ from collections import defaultdict
 from datetime import datetime
 
 from runner.cli.options import Json
-from runner.cli.output import brief, entry_pieces, say, show_ending, show_entries, show_json, styled
+from runner.cli.output import brief, entry_pieces, say, show_dropped, show_ending, show_json, styled
 from runner.client import Client
 from runner.model.runs import Logs, Result
-from runner.model.views import Trace
+from runner.model.views import EventView, Trace
 
-_INDENT = " " * 14
+_EVENT_INDENT = " " * 14
+_ATTEMPT_INDENT = " " * 16
 
 
-def show_trace(found: Trace) -> None:
-    start = found.events[0].stored_at
-    logs: dict[tuple[str, int], list[Logs]] = defaultdict(list)
-    for record in found.logs:
-        logs[record.run_id, record.attempt].append(record)
+class _Timeline:
+    """Prints a trace, with each time as an offset from its first event."""
 
-    def at(time: datetime | None) -> tuple[str, str]:
-        offset = f"+{max(0, (time - start).total_seconds()):.3f}s" if time else ""
-        return f"{offset:>10}  ", "dim"
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._start = trace.events[0].stored_at
+        self._unshown_logs: dict[tuple[str, int], list[Logs]] = defaultdict(list)
+        for record in trace.logs:
+            self._unshown_logs[record.run_id, record.attempt].append(record)
 
-    def show_attempt(result: Result) -> None:
-        took = f" in {result.duration_ms:.1f} ms" if result.duration_ms else ""
+    def show(self) -> None:
         say(
-            at(result.started_at),
-            f"  {result.app} v{result.version}, attempt {result.attempt}: ",
-            styled(result.status),
-            (f"{took}  {result.run_id}", "dim"),
+            ("Trace ", "bold"),
+            (self._trace.correlation_id, "bold"),
+            (f"  {brief(self._start)} UTC", "dim"),
         )
-        if result.started_at and (waiting := logs.get((result.run_id, result.attempt))):
-            record = waiting.pop(0)
-            for entry in record.entries:
-                say(at(entry.time), "    ", *entry_pieces(entry, _INDENT + "  "))
-            show_entries([], record.dropped, _INDENT + "  ")
-        show_ending(result, _INDENT + "  ")
-        if result.next_attempt_at or result.approval_id:
-            awaited = result.approval_id or brief(result.next_attempt_at)
-            say((f"{_INDENT}  waits for {awaited}", "dim"))
+        for event in self._trace.events:
+            self._show_event(event)
+        if self._trace.truncated:
+            say(("Only the first events and runs are shown.", "yellow"))
 
-    say(("Trace ", "bold"), (found.correlation_id, "bold"), (f"  {brief(start)} UTC", "dim"))
-    for event in found.events:
+    def _show_event(self, event: EventView) -> None:
         origin = f"replay of {event.replay_of}" if event.replay_of else f"from {event.source}"
         say(
-            at(event.stored_at),
+            self._offset(event.stored_at),
             (event.type, "bold"),
             f" for {event.tenant}, {origin}",
             (f"  {event.event_id}, {event.size:,} bytes", "dim"),
         )
         if event.note is not None:
-            say(_INDENT, (event.note, "yellow"))
-        for run in (each for each in found.runs if each.run_id in event.run_ids):
-            for attempt in (each for each in found.attempts if each.run_id == run.run_id):
-                show_attempt(attempt)
-            if run.status in ("queued", "running"):
-                show_attempt(run)
-    if found.truncated:
-        say(("Only the first events and runs are shown.", "yellow"))
+            say(_EVENT_INDENT, (event.note, "yellow"))
+        for run in self._trace.runs:
+            if run.run_id in event.run_ids:
+                self._show_run(run)
+
+    def _show_run(self, run: Result) -> None:
+        for attempt in self._trace.attempts:
+            if attempt.run_id == run.run_id:
+                self._show_attempt(attempt)
+        if run.status in ("queued", "running"):
+            self._show_attempt(run)
+
+    def _show_attempt(self, result: Result) -> None:
+        took = f" in {result.duration_ms:.1f} ms" if result.duration_ms else ""
+        say(
+            self._offset(result.started_at),
+            f"  {result.app} v{result.version}, attempt {result.attempt}: ",
+            styled(result.status),
+            (f"{took}  {result.run_id}", "dim"),
+        )
+        unshown = self._unshown_logs[result.run_id, result.attempt]
+        if result.started_at and unshown:
+            self._show_logs(unshown.pop(0))
+        show_ending(result, _ATTEMPT_INDENT)
+        if result.next_attempt_at or result.approval_id:
+            awaited = result.approval_id or brief(result.next_attempt_at)
+            say((f"{_ATTEMPT_INDENT}waits for {awaited}", "dim"))
+
+    def _show_logs(self, logs: Logs) -> None:
+        for entry in logs.entries:
+            say(self._offset(entry.time), "    ", *entry_pieces(entry, _ATTEMPT_INDENT))
+        show_dropped(logs.dropped, _ATTEMPT_INDENT)
+
+    def _offset(self, time: datetime | None) -> tuple[str, str]:
+        """The first column of a line, which is blank if there is no time."""
+        text = ""
+        if time is not None:
+            seconds = max(0, (time - self._start).total_seconds())
+            text = f"+{seconds:.3f}s"
+        return f"{text:>10}  ", "dim"
+
+
+def show_trace(trace: Trace) -> None:
+    _Timeline(trace).show()
 
 
 def trace(id: str, /, *, as_json: Json = False) -> None:
@@ -70,4 +99,7 @@ def trace(id: str, /, *, as_json: Json = False) -> None:
     """
     with Client() as client:
         found = client.trace(id)
-    show_json(found) if as_json else show_trace(found)
+    if as_json:
+        show_json(found)
+    else:
+        show_trace(found)

@@ -180,7 +180,8 @@ def test_an_event_can_come_from_standard_input(server, app):
 
 def test_following_logs_shows_the_old_ones_and_then_the_new_once_each(server, app):
     command = [sys.executable, "-m", "runner", "logs", "--follow", "--json", "--tenant", app]
-    env, seen = clean_environment() | {"HOOKRUNNER_DATA": str(server.data)}, []
+    env = clean_environment() | {"HOOKRUNNER_DATA": str(server.data)}
+    seen = []
     ids = [server.run(app).run_id]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as following:
         try:

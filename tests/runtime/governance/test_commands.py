@@ -20,7 +20,7 @@ def test_rules_are_loaded_shown_and_tried(governed, tmp_path):
 def test_approvals_are_listed_and_decided(governed, name):
     governed.client.put_rules(REFUNDS)
     governed.setup(name, REFUNDING)
-    runs = [governed.run(name, {"amounts": [x]}, statuses=WAITING) for x in (500, 600)]
+    runs = [governed.run(name, {"amounts": [amount]}, statuses=WAITING) for amount in (500, 600)]
     listed = governed.cli("approval", "list").stdout
     for run, verb, status in zip(runs, ("approve", "deny"), ("completed", "failed"), strict=True):
         assert run.approval_id in listed
@@ -35,7 +35,8 @@ def test_budgets_are_set_listed_and_deleted(governed, name):
     )
     assert "0 of 5.00 is spent" in made.stdout
     assert governed.cli("budget", "set", name, "--limit", "-1").returncode == 2
-    [row] = [x for x in governed.cli("budget", "list").stdout.splitlines() if name in x]
+    listed = governed.cli("budget", "list").stdout
+    [row] = [line for line in listed.splitlines() if name in line]
     assert row.split() == [name, "5.00", "0", "5.00", "day", name]
     assert governed.cli("budget", "delete", name).returncode == 0
     assert governed.http.get(f"/v1/budgets/{name}").status_code == 404
