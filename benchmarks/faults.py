@@ -23,7 +23,7 @@ import nats.errors
 
 from runner.errors import HookrunnerError
 from runner.model.runs import FINAL
-from runner.service.folder import seat_of
+from runner.service.folder import worker_id_of
 from runner.store.journal import Journal
 from runner.store.nats.streams import EVENTS, JOURNAL, RESULTS
 from runner.store.nats.wire import Wire
@@ -196,9 +196,9 @@ class Faults:
         async def holds_any() -> bool:
             journals = (Journal(self._wire, number).last() for number in range(_PARTITIONS))
             lasts = await asyncio.gather(*journals)
-            return any(last.owner and last.seat == seat for last, _ in lasts)
+            return any(last.owner and last.worker_id == worker_id for last, _ in lasts)
 
-        seat = seat_of(worker.data)
+        worker_id = worker_id_of(worker.data)
         await _until(holds_any, lambda holds: holds == held)
 
     async def kill(self, worker: Server, until_replaced: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from _contextvars import ContextVar
 
-from runner.guest import channel as _channel
+from runner.guest import calls as _calls
 from runner.guest.exceptions import BudgetError, Fail, PolicyError, Retry, SecurityError, ToolError
 from runner.guest.exceptions import seconds as _seconds
 from runner.guest.payload import Meta, Payload
@@ -15,16 +15,11 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
     from datetime import timedelta
     from decimal import Decimal
-    from typing import Any, TypedDict, TypeVar
+    from typing import Any, TypeVar
+
+    from runner.guest.messages import Decision
 
     T = TypeVar("T")
-
-    class Decision(TypedDict):
-        allowed: bool
-        reason: str
-        requires_approval: bool
-        rule: str | None
-
 
 __all__ = [
     "BudgetError",
@@ -48,10 +43,6 @@ _current_step: ContextVar[str] = ContextVar("step", default="")
 _positions: dict[tuple[str, str], int] = {}
 
 
-def _call(call: str, /, **arguments: Any) -> Any:
-    return _channel.call(call, {name: _plain(value, name) for name, value in arguments.items()})
-
-
 def _position(what: str) -> str:
     """A default key. Each step counts by itself, so skipping one shifts no other key."""
     place = (_current_step.get(), what)
@@ -63,7 +54,7 @@ class _State:
     """JSON values that belong to this installation and outlive the run."""
 
     def get(self, key: str, default: Any = None) -> Any:
-        found = _call("state.get", key=key)
+        found = _calls.state_get(key)
         return default if found is None else found["value"]
 
     def set(
@@ -76,18 +67,14 @@ class _State:
         secret: bool = False,
     ) -> bool:
         """Store a value. Returns False if `if_absent` was asked for and the key was there."""
-        ttl = _seconds(ttl, "ttl")
-        return bool(
-            _call("state.set", key=key, value=value, ttl=ttl, if_absent=if_absent, secret=secret)
-        )
+        return _calls.state_set(key, value, _seconds(ttl, "ttl"), if_absent, secret)
 
     def increment(self, key: str, by: int = 1, *, ttl: float | timedelta | None = None) -> int:
         """Add to a counter atomically, and return it. `ttl` applies when the key is new."""
-        total: int = _call("state.increment", key=key, by=by, ttl=_seconds(ttl, "ttl"))
-        return total
+        return _calls.state_increment(key, by, _seconds(ttl, "ttl"))
 
     def delete(self, key: str) -> None:
-        _call("state.delete", key=key)
+        _calls.state_delete(key)
 
 
 def step(name: str, fn: Callable[[], T]) -> T:
@@ -100,7 +87,7 @@ def step(name: str, fn: Callable[[], T]) -> T:
     if name in _steps_seen:
         raise Fail(f"The step name {name!r} was used twice. Give each step its own name.")
     _steps_seen.add(name)
-    stored = _call("step.get", name=name)
+    stored = _calls.step_get(name)
     value: Any
     if stored is not None:
         value = _ready(stored["value"]) if stored["awaited"] else stored["value"]
@@ -116,7 +103,7 @@ def step(name: str, fn: Callable[[], T]) -> T:
 
 def _save(name: str, value: object, awaited: bool) -> Any:
     value = _plain(value, f"The value of step {name!r}")
-    _channel.call("step.save", {"name": name, "value": value, "awaited": awaited})
+    _calls.step_save(name, value, awaited)
     return value
 
 
@@ -137,7 +124,7 @@ def emit(
 ) -> str:
     """Send an event to this tenant's apps, once per key in this run. Returns the event's ID."""
     key = _position(f"emit {type}") if key is None else key
-    return str(_call("emit", type=type, data=data, delay=_seconds(delay, "delay"), key=key))
+    return _calls.emit(type, data, _seconds(delay, "delay"), key)
 
 
 class _Tools:
@@ -150,7 +137,7 @@ class _Tools:
         def call(*positional: object, **arguments: Any) -> Any:
             if positional:
                 raise TypeError(f"tools.{name}() takes its arguments by name")
-            return _call("tool", name=name, arguments=arguments)
+            return _calls.tool(name, arguments)
 
         return call
 
@@ -160,16 +147,14 @@ class _Policy:
 
     def check(self, action: str, /, **context: Any) -> Decision:
         """What the rules say, without acting on it."""
-        decision: Decision = _call("policy.check", action=action, context=context)
-        return decision
+        return _calls.policy_check(action, context)
 
     def check_and_enforce(self, action: str, /, **context: Any) -> Decision:
         """Go on if allowed, and raise PolicyError if denied.
 
         If approval is needed, the attempt stops here and starts again once it is given.
         """
-        decision: Decision = _call("policy.enforce", action=action, context=context)
-        return decision
+        return _calls.policy_enforce(action, context)
 
 
 class _Budget:
@@ -177,13 +162,13 @@ class _Budget:
 
     def spend(self, amount: Decimal | float | str, *, key: str | None = None) -> None:
         """Spend once per key in this run, or raise BudgetError."""
-        _call("budget.spend", amount=str(amount), key=_position("spend") if key is None else key)
+        _calls.budget_spend(str(amount), _position("spend") if key is None else key)
 
     def remaining(self) -> Decimal | None:
         """What the tightest budget has left; None with no budget."""
         from decimal import Decimal
 
-        left = _call("budget.remaining")
+        left = _calls.budget_remaining()
         return None if left is None else Decimal(left)
 
     def can_spend(self, amount: Decimal | float | str) -> bool:

@@ -7,20 +7,38 @@ from typing import Any
 _CLEAN_UP_SECONDS = 2
 
 
+def ignore_failure(task: "asyncio.Task[Any]") -> None:
+    """Keep asyncio from logging the error of a finished task that nobody awaits."""
+    if not task.cancelled():
+        task.exception()
+
+
 async def cancel(tasks: Iterable["asyncio.Task[Any]"]) -> None:
-    """Again if need be: the NATS client, and `wait_for` in Python 3.11, can swallow one."""
+    """Cancel tasks, and wait until they have ended.
+
+    The NATS client, and `wait_for` in Python 3.11, can swallow a cancellation, so it is repeated.
+    """
     pending = set(tasks)
     while pending:
         for task in pending:
             task.cancel()
         done, pending = await asyncio.wait(pending, timeout=_CLEAN_UP_SECONDS)
         for task in done:
+            ignore_failure(task)
+
+
+async def first_failure(tasks: Iterable["asyncio.Task[Any]"]) -> None:
+    """Raise the first error that any of the tasks ends with. A cancellation is none."""
+    pending = set(tasks)
+    while pending:
+        done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
             if not task.cancelled():
-                task.exception()  # it was being ended anyway
+                task.result()
 
 
 class Tasks(set["asyncio.Task[None]"]):
-    """Those that have not ended. The loop alone would not keep them from being collected."""
+    """Running background tasks. The event loop alone would not keep them from being collected."""
 
     def start(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

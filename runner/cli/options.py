@@ -7,9 +7,9 @@ from typing import Annotated, TypeVar
 
 from cyclopts import Parameter
 
+from runner.clock import SYSTEM_CLOCK
 from runner.errors import InvalidInput
 from runner.model.base import Page
-from runner.model.times import now
 from runner.model.units import parse_duration
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ def moment(text: str | None) -> datetime | None:
     except ValueError:
         pass
     try:
-        return now() - timedelta(seconds=parse_duration(text))
+        return SYSTEM_CLOCK.utc() - timedelta(seconds=parse_duration(text))
     except (ValueError, OverflowError):
         raise InvalidInput(
             f'{text!r} is not a time. Write it like "2026-01-31T09:00Z" or "2h".'

@@ -12,6 +12,7 @@ from runner.model.outcome import LogEntry
 from runner.model.runs import Result
 from runner.model.text import dumps, printable
 from runner.model.times import stamp
+from runner.model.waits import SUSPENDED
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -27,7 +28,7 @@ _STYLES = {
     "error": "red",
     "critical": "red",
     "retrying": "yellow",
-    "awaiting_approval": "yellow",
+    **dict.fromkeys(SUSPENDED, "yellow"),
     "warning": "yellow",
     "terminated": "yellow",
     "pending": "yellow",

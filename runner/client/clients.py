@@ -108,7 +108,7 @@ class Client(_Endpoints, Blocking):
 
     def sandbox(self, id: str | None = None, **options: Any) -> RemoteSandbox:
         """A sandbox to use in a `with` block. The options are those of `create_sandbox`."""
-        return RemoteSandbox(self, id, options)
+        return RemoteSandbox(self, id, lambda: self.create_sandbox(**options))
 
     def close(self) -> None:
         self._http.close()
@@ -155,7 +155,7 @@ class AsyncClient(_Endpoints, Awaiting):
         return (record async for line in lines if (record := _parse_record(line)) is not None)
 
     def sandbox(self, id: str | None = None, **options: Any) -> AsyncRemoteSandbox:
-        return AsyncRemoteSandbox(self, id, options)
+        return AsyncRemoteSandbox(self, id, lambda: self.create_sandbox(**options))
 
     async def close(self) -> None:
         await self._http.aclose()

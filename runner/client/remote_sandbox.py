@@ -1,10 +1,9 @@
 """One workbench sandbox, as an object that cleans up after itself."""
 
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, Self, TypeVar
 
 from runner.client.calls import Awaiting, Blocking, Call, call, delete, endpoint, raw
-from runner.client.sandboxes import create_sandbox_call
 from runner.errors import NotFound
 from runner.model import sandboxes as models
 from runner.model.base import Page
@@ -19,9 +18,8 @@ _SANDBOX = "/sandboxes/{}"
 class _OneSandbox:
     """The calls about one sandbox, which the sync and the async class share."""
 
-    def __init__(self, id: str | None, options: dict[str, Any]) -> None:
+    def __init__(self, id: str | None) -> None:
         self.id = id or ""
-        self._options = options
 
     @endpoint
     def get(self) -> Call[SandboxView]:
@@ -110,8 +108,9 @@ class RemoteSandbox(_OneSandbox, Blocking):
     Entering it creates the sandbox, unless it was given an ID. Leaving deletes it.
     """
 
-    def __init__(self, client: Blocking, id: str | None, options: dict[str, Any]) -> None:
-        super().__init__(id, options)
+    def __init__(self, client: Blocking, id: str | None, create: Callable[[], SandboxView]) -> None:
+        super().__init__(id)
+        self._create = create
         self._client = client
 
     def _perform(self, call: Call[T]) -> T:
@@ -137,7 +136,7 @@ class RemoteSandbox(_OneSandbox, Blocking):
 
     def __enter__(self) -> Self:
         if not self.id:
-            created = self._perform(create_sandbox_call(self._options))
+            created = self._create()
             self.id = created.id
         return self
 
@@ -151,8 +150,11 @@ class RemoteSandbox(_OneSandbox, Blocking):
 class AsyncRemoteSandbox(_OneSandbox, Awaiting):
     """As RemoteSandbox, for `async with`."""
 
-    def __init__(self, client: Awaiting, id: str | None, options: dict[str, Any]) -> None:
-        super().__init__(id, options)
+    def __init__(
+        self, client: Awaiting, id: str | None, create: Callable[[], Awaitable[SandboxView]]
+    ) -> None:
+        super().__init__(id)
+        self._create = create
         self._client = client
 
     def _perform(self, call: Call[T]) -> Awaitable[T]:
@@ -174,7 +176,7 @@ class AsyncRemoteSandbox(_OneSandbox, Awaiting):
 
     async def __aenter__(self) -> Self:
         if not self.id:
-            created = await self._perform(create_sandbox_call(self._options))
+            created = await self._create()
             self.id = created.id
         return self
 

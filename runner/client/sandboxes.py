@@ -8,10 +8,6 @@ from runner.model.base import Page
 from runner.model.sandboxes import Explanation, SandboxView
 
 
-def create_sandbox_call(options: dict[str, Any]) -> Call[SandboxView]:
-    return call(SandboxView, "POST", "/sandboxes").sending(**options)
-
-
 class SandboxEndpoints:
     @endpoint
     def create_sandbox(self, /, **options: Any) -> Call[SandboxView]:
@@ -19,7 +15,7 @@ class SandboxEndpoints:
 
         `options` are the fields of `POST /v1/sandboxes`, such as `timeout` and `policy`.
         """
-        return create_sandbox_call(options)
+        return call(SandboxView, "POST", "/sandboxes").sending(**options)
 
     @endpoint
     def explain_sandbox(self, /, **options: Any) -> Call[Explanation]:

@@ -15,6 +15,7 @@ from runner.guest.exceptions import BY_KIND, NetworkFault, PolicyError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from asyncio import Future
+    from collections.abc import Mapping
     from typing import Any
 
 MAX_JSON = 1 << 20
@@ -74,7 +75,7 @@ def receive() -> Any:
     return marshal.loads(_read(int.from_bytes(_read(4))))
 
 
-def _ask(name: str, arguments: dict[str, Any], attachment: bytes) -> int:
+def _ask(name: str, arguments: Mapping[str, object], attachment: bytes) -> int:
     global _calls
     _calls += 1
     send(["call", _calls, name, arguments], attachment)
@@ -96,7 +97,7 @@ def _deliver(number: int, answer: dict[str, Any]) -> None:
         future.set_result(answer)
 
 
-def call(name: str, arguments: dict[str, Any], attachment: bytes = b"") -> Any:
+def call(name: str, arguments: Mapping[str, object], attachment: bytes = b"") -> Any:
     """Ask the host to do something, and wait for it."""
     mine = _ask(name, arguments, attachment)
     while True:
@@ -114,7 +115,7 @@ def _on_readable() -> None:
         _deliver(*receive())
 
 
-async def call_async(name: str, arguments: dict[str, Any], attachment: bytes = b"") -> Any:
+async def call_async(name: str, arguments: Mapping[str, object], attachment: bytes = b"") -> Any:
     """As `call`, while the handler's other tasks go on."""
     import asyncio
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import io
 
-from runner.guest import channel
+from runner.guest import calls
 from runner.guest.exceptions import NetworkFault
 
 TYPE_CHECKING = False
@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from runner.guest.messages import HttpReply, HttpRequest
+
 _BEFORE_SENDING = ("connect", "connect_timeout", "tls")
 
 
-def _request(method: str, url: str, headers: Any, timeout: object) -> dict[str, Any]:
+def _request(method: str, url: str, headers: Any, timeout: object) -> HttpRequest:
     limit = timeout if isinstance(timeout, int | float) else None
     return {"method": method, "url": url, "headers": list(headers), "timeout": limit}
 
@@ -64,7 +66,7 @@ class _Socket:
             body = _unchunk(body)
         request = _request(method, self._origin + target, headers, self._timeout)
         try:
-            reply = channel.call("http", request, body)
+            reply = calls.http(request, body)
         except NetworkFault as fault:
             raise self._translate(fault) from None
         lines = [f"HTTP/1.1 {reply['status']} {reply['reason']}"]
@@ -137,12 +139,12 @@ def adapt_httpx(httpx: Any) -> None:
         "read_timeout": httpx.ReadTimeout,
     }
 
-    def describe(request: Any) -> dict[str, Any]:
+    def describe(request: Any) -> HttpRequest:
         headers = ((k.decode("latin-1"), v.decode("latin-1")) for k, v in request.headers.raw)
         timeout = request.extensions.get("timeout", {}).get("read")
         return _request(request.method, str(request.url), headers, timeout)
 
-    def respond(reply: dict[str, Any]) -> Any:
+    def respond(reply: HttpReply) -> Any:
         return httpx.Response(
             reply["status"],
             headers=[[x.encode("latin-1", "replace") for x in pair] for pair in reply["headers"]],
@@ -152,14 +154,14 @@ def adapt_httpx(httpx: Any) -> None:
 
     def handle(self: Any, request: Any) -> Any:
         try:
-            return respond(channel.call("http", describe(request), request.read()))
+            return respond(calls.http(describe(request), request.read()))
         except NetworkFault as fault:
             raise errors.get(fault.reason, httpx.ReadError)(str(fault)) from None
 
     async def handle_async(self: Any, request: Any) -> Any:
         body = await request.aread()
         try:
-            return respond(await channel.call_async("http", describe(request), body))
+            return respond(await calls.http_async(describe(request), body))
         except NetworkFault as fault:
             raise errors.get(fault.reason, httpx.ReadError)(str(fault)) from None
 

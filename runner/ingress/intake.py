@@ -6,7 +6,14 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from runner.errors import HookrunnerError, InvalidInput, LimitReached, NotFound, Unauthorized
+from runner.errors import (
+    HookrunnerError,
+    InvalidInput,
+    LimitReached,
+    NotFound,
+    Unauthorized,
+    Unavailable,
+)
 from runner.guest.exceptions import EventError
 from runner.ingress.delivery import Delivery, Handshake, Item
 from runner.ingress.schemes import SCHEMES
@@ -19,6 +26,7 @@ from runner.model.times import stamp
 from runner.model.units import show_size
 from runner.model.views import Accepted
 from runner.settings import Settings
+from runner.store.collections import REFUSALS
 from runner.store.connection import Store
 from runner.store.index.follower import Index
 from runner.telemetry.context import correlation
@@ -65,6 +73,8 @@ class Intake:
     async def source(self, tenant: str, name: str) -> Source:
         await self._store.catalog.sync()
         source = self._store.catalog.sources.get(tenant, name)
+        if self._store.catalog.sources.is_skipped(tenant, name):  # so that the sender tries again
+            raise Unavailable("A later release has set this source up. Upgrade Hookrunner.")
         if source is None:
             raise NotFound("There is no such source. Add it with `hookrunner source add`.")
         return source
@@ -110,7 +120,7 @@ class Intake:
 
     def check_quota(self, tenant: str, size: int) -> None:
         quota = self._settings.tenant_quota
-        if self._index.tables.usage[tenant] + size > quota:
+        if self._index.usage[tenant] + size > quota:
             raise LimitReached(
                 f"This tenant's events are at its quota of {show_size(quota)} (`tenant_quota`). "
                 "It takes more once its waiting runs have finished.",
@@ -144,10 +154,14 @@ class Intake:
     async def note_refusal(self, source: Source, error: HookrunnerError) -> None:
         """Kept for `source refusals`, at a rate that a flood cannot turn into load."""
         if self._within_rate("refusals", source, _REFUSALS_A_SECOND, 5 * _REFUSALS_A_SECOND):
-            refusal = {"format": FORMAT, "time": stamp(time.time()), "tenant": source.tenant}
+            refusal = {
+                "format": FORMAT,
+                "time": stamp(self._store.clock.now()),
+                "tenant": source.tenant,
+            }
             refusal |= {"source": source.name, "status": error.status, "reason": error.message}
             try:
-                await self._store.feeds.add(f"refusals.{source.tenant}.{source.name}", refusal)
+                await self._store.feed(REFUSALS).add(f"{source.tenant}.{source.name}", refusal)
             except HookrunnerError:
                 log.debug("A refusal was not recorded.")
 

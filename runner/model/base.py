@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 FORMAT = 1
-"""The version of everything that is stored. A change to a stored shape needs a migration."""
+"""The version of everything that is stored. `store/formats.py` says when it must rise."""
 
 
 T = TypeVar("T")

@@ -1,10 +1,14 @@
 """The records that every process keeps a copy of: apps, installations, sources and tokens."""
 
-from typing import Literal
+from typing import Any, Literal
 
+from pydantic import Field, field_serializer, model_validator
+
+from runner.errors import Unavailable
 from runner.model.base import Record, Stored
 from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
+from runner.model.manifest_forms import read_stored, stored_form
 from runner.model.times import Time
 
 ALL = "all"
@@ -41,10 +45,45 @@ class Version(Stored):
     created_at: Time
     created_by: str
     approved: bool = True
+    unknown_keys: list[str] = Field([], exclude=True)
+    """The parts of the stored manifest that this release cannot read, by their dotted paths."""
+    stored_manifest: dict[str, Any] | None = Field(None, exclude=True)
+    """The manifest as a later release stored it. Kept only if it has unknown keys."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_manifest_tolerantly(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or not isinstance(fields.get("manifest"), dict):
+            return fields
+        manifest, unknown_keys = read_stored(fields["manifest"])
+        stored = fields["manifest"] if unknown_keys else None
+        return fields | {
+            "manifest": manifest,
+            "unknown_keys": unknown_keys,
+            "stored_manifest": stored,
+        }
+
+    @field_serializer("manifest")
+    def _write_manifest(self, manifest: Manifest) -> dict[str, Any]:
+        return self.stored_manifest or stored_form(manifest)
+
+    @property
+    def whole_manifest(self) -> dict[str, Any]:
+        return self.stored_manifest or self.manifest.model_dump()
 
     @property
     def declared(self) -> dict[str, Iparam] | None:
+        """Its iparams. None for a lone file, which takes any."""
         return None if self.lone_file else self.manifest.iparams
+
+    def check_understood(self) -> None:
+        """An unknown key may be a limit or a guard, so the app must not be used without it."""
+        if self.unknown_keys:
+            raise Unavailable(
+                f"Version {self.number} of {self.app} was deployed by a later release, and this "
+                f"process cannot read {', '.join(self.unknown_keys)} in its app.toml. Upgrade "
+                "Hookrunner, or roll the app back."
+            )
 
 
 class Installation(Stored):

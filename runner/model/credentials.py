@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote_plus
 
+from runner.model.events import is_credential
+from runner.model.masking import MASK
 from runner.model.text import loads
 
 MAX_LEARNED = 200
 """More credentials than this cannot be masked in good time."""
+_SHORTEST_COOKIE = 12
+_SHORTEST_TOKEN = 8
 _KEY_OF = "|".join(f"(?<={x})|(?<={x}[_-])" for x in ("api", "access", "secret", "private"))
 # Each name, by the word that it starts with.
 _NAMES = {
@@ -77,3 +81,34 @@ def _forms(text: str) -> Iterator[str]:
             yield loads(f'"{text}"'.encode())
         except ValueError:
             pass  # it was not JSON
+
+
+def _pairs(headers: Any) -> Iterator[tuple[str, str]]:
+    """A recorded call may have been refused for its shape, so nothing is assumed of it."""
+    for header in headers if isinstance(headers, list) else ():
+        match header:
+            case [str(name), str(value)]:
+                yield name, value
+
+
+def credentials_in_headers(headers: Any) -> Iterator[str]:
+    for name, value in _pairs(headers):
+        name = name.lower()
+        if name in ("cookie", "set-cookie"):
+            # After its first pair, Set-Cookie has only attributes.
+            cookies = value.split(";") if name == "cookie" else value.split(";")[:1]
+            values = (cookie.partition("=")[2] for cookie in cookies)
+            yield from (text for text in values if len(text) >= _SHORTEST_COOKIE)
+        elif is_credential(name) and not re.search("authenticate|scope", name):
+            token = value.rpartition(" ")[2]  # after any scheme, such as "Bearer"
+            if len(token) >= _SHORTEST_TOKEN:
+                yield token
+
+
+def masked_headers(headers: Any) -> list[list[str]]:
+    def hide(name: str, value: str) -> str:
+        if name.lower() == "set-cookie":  # still a cookie, so that the session works in playback
+            return re.sub(r"=[^;]*", f"={MASK}", value, count=1)
+        return MASK if is_credential(name) else value
+
+    return [[name, hide(name, value)] for name, value in _pairs(headers)]

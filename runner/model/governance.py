@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
 from runner.model.base import Record, Stored
 from runner.model.rules import to_amount
-from runner.model.times import Time, now
+from runner.model.times import Time
 
 ApprovalStatus = Literal["pending", "approved", "denied", "expired"]
 Period = Literal["day", "month"]
@@ -54,8 +54,9 @@ class Approval(Stored):
     used: bool = False
     """A caller that is not a run has had its answer. Asking again makes a new request."""
 
-    def current(self) -> "Approval":
-        if self.status == "pending" and self.expires_at <= now():
+    def at(self, time: datetime) -> "Approval":
+        """As it stands at `time`, by when it may have expired."""
+        if self.status == "pending" and self.expires_at <= time:
             return self.model_copy(update={"status": "expired"})
         return self
 

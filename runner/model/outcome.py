@@ -5,6 +5,7 @@ from typing import Any
 
 from runner.model.base import Record
 from runner.model.times import Time
+from runner.model.waits import Wait
 
 RETRIED_KINDS = frozenset({"runtime", "retry", "timeout", "internal"})
 
@@ -43,6 +44,8 @@ class Outcome:
     cpu_ms: float = 0.0
     retry_after: float | None = None
     correlation_id: str = ""
+    wait: Wait | None = field(default=None, repr=False)
+    """What the code was suspended for, if it was."""
 
     @property
     def success(self) -> bool:

@@ -1,20 +1,25 @@
 """A run: its record for each attempt, and what is kept of it while it is unfinished."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from runner.model.base import FORMAT, Record
 from runner.model.events import Event
 from runner.model.outcome import RETRIED_KINDS, Fault, LogEntry, Outcome
 from runner.model.times import Time
+from runner.model.waits import SUSPENDED, Wait
 
 Status = Literal[
     "queued", "running", "retrying", "awaiting_approval", "completed", "failed", "terminated"
 ]
-FINAL = ("completed", "failed", "terminated")
-# Statuses that are also the kind of the fault that stops an attempt for them.
-AWAITING, TERMINATED = "awaiting_approval", "terminated"
+TERMINATED = "terminated"
+"""A status, and also the kind of the fault that stops an attempt for it."""
+FINAL = ("completed", "failed", TERMINATED)
+UNFINISHED = ("queued", "running", "retrying", *SUSPENDED)
+
+_STAGES_IN_AN_ATTEMPT = 1 << 22
+_FINAL_STAGE = 1 << 30
 
 
 class Result(Record):
@@ -63,20 +68,41 @@ class Result(Record):
 def status_after(outcome: Outcome, attempts_left: bool) -> str:
     if outcome.error is None:
         return "completed"
-    if outcome.error.kind in (AWAITING, TERMINATED):
+    if outcome.error.kind in (*SUSPENDED, TERMINATED):
         return outcome.error.kind
-    return "retrying" if attempts_left and outcome.error.kind in RETRIED_KINDS else "failed"
+    if attempts_left and outcome.error.kind in RETRIED_KINDS:
+        return "retrying"
+    return "failed"
 
 
 def outcome_fields(outcome: Outcome, started: float) -> dict[str, Any]:
-    waits = outcome.error is not None and outcome.error.kind == AWAITING
+    """The part of a result that comes from the outcome. A wait is not shown as an error."""
+    suspended = outcome.error is not None and outcome.error.kind in SUSPENDED
     return {
         "result": outcome.result,
-        "error": None if waits else outcome.error,
+        "error": None if suspended else outcome.error,
         "started_at": datetime.fromtimestamp(started, UTC),
         "duration_ms": outcome.duration_ms,
         "cpu_ms": outcome.cpu_ms,
     }
+
+
+def stage_of(status: str, attempt: int, waits: int) -> int:
+    """A number that rises over a run's life, so that of two records the later one is known.
+
+    An attempt goes: queued, running, its first wait, running, its second wait, and so on.
+    `waits` is how many it has begun.
+    """
+    if status in FINAL:
+        return _FINAL_STAGE
+    first = attempt * _STAGES_IN_AN_ATTEMPT
+    if status == "queued":
+        return first
+    if status == "retrying":
+        return first + _STAGES_IN_AN_ATTEMPT - 1
+    if status in SUSPENDED:
+        return first + 2 * waits
+    return first + 2 * waits + 1
 
 
 class Logs(Record):
@@ -92,29 +118,52 @@ class Logs(Record):
     dropped: int
 
 
-@dataclass(slots=True)
-class PendingRun:
-    """Small, since there may be millions: all else is read from the event when it is needed."""
+class Lane(NamedTuple):
+    """The runs of one installation. They share its order keys and its limit on concurrency."""
+
+    tenant: str
+    app: str
+    installation: str
+
+
+class PendingRun(NamedTuple):
+    """An unfinished run. There may be millions, so all else is read from its event when needed."""
 
     id: str
     tenant: str
     app: str
     installation: str
     key: str | None = None
+    """Runs of one installation with the same key go one at a time, in stored order."""
     status: str = "queued"
     attempt: int = 1
     """The attempt that is running, or the next."""
     due: float | None = None
-    approval: str | None = None
+    """It does not start before this time."""
+    wait: Wait | None = None
+    waits: int = 0
+    """How many waits this attempt has begun."""
+    unknown: Mapping[str, Any] | None = None
+    """What a later release has stored about the run. It is written back as it came."""
 
-    def row(self) -> tuple[Any, ...]:
-        return (
-            *(self.id, self.tenant, self.app, self.installation, self.key),
-            *(self.status, self.attempt, self.due, self.approval),
-        )
+    @property
+    def lane(self) -> Lane:
+        return Lane(self.tenant, self.app, self.installation)
 
-    def follow(self, result: Result) -> None:
-        """Take up what a published attempt says comes next."""
-        self.status, self.approval = result.status, result.approval_id
-        self.attempt = result.attempt + (result.status == "retrying")
-        self.due = result.next_attempt_at.timestamp() if result.next_attempt_at else None
+    @property
+    def shown_attempt(self) -> int:
+        """The attempt that the status speaks of, as in a result."""
+        return self.attempt - 1 if self.status == "retrying" else self.attempt
+
+    @property
+    def stage(self) -> int:
+        return stage_of(self.status, self.shown_attempt, self.waits)
+
+    def started(self) -> Self:
+        return self._replace(status="running", due=None, wait=None)
+
+    def after(self, result: Result, wait: Wait | None, waits: int) -> Self:
+        """The run once a result that is not final has been published: a retry, or a wait."""
+        due = result.next_attempt_at.timestamp() if result.next_attempt_at else None
+        attempt = result.attempt + 1 if result.status == "retrying" else result.attempt
+        return self._replace(status=result.status, attempt=attempt, due=due, wait=wait, waits=waits)

@@ -13,10 +13,6 @@ def stamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(whole)) + f".{milliseconds:03}Z"
 
 
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
 Time = Annotated[
     datetime,
     AfterValidator(lambda value: value if value.tzinfo else value.replace(tzinfo=UTC)),

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from runner.model.base import Record
 from runner.model.catalog import SourceOptions, Token
-from runner.model.manifest import Manifest
+from runner.model.manifest_forms import ReleasedManifest
 from runner.model.runs import Logs, Result
 from runner.model.times import Time
 
@@ -31,7 +31,9 @@ class AppView(Record):
     """The live one."""
     latest: int
     installations: int
-    manifest: Manifest | None
+    manifest: ReleasedManifest | None
+    whole_manifest: dict[str, Any] | None = None
+    """With the keys that `manifest` leaves out, since the first release's client refuses them."""
     lone_file: bool
 
 
@@ -42,7 +44,8 @@ class VersionView(Record):
     approved: bool
     created_at: Time
     created_by: str
-    manifest: Manifest
+    manifest: ReleasedManifest
+    whole_manifest: dict[str, Any] | None = None
     packages: list[str]
     files: dict[str, str] | None = None
 

@@ -3,9 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 
+from runner.clock import Clock
 from runner.errors import Forbidden, Unauthorized
 from runner.model.catalog import ALL, Token
-from runner.model.times import now
 from runner.store.catalog import Catalog
 from runner.store.index.search import Scope
 
@@ -70,14 +70,14 @@ class Actor:
         return f"{self.role}:{self.name}"
 
 
-async def authenticate(catalog: Catalog, secret: str | None) -> Actor:
+async def authenticate(catalog: Catalog, clock: Clock, secret: str | None) -> Actor:
     if not secret:
         raise Unauthorized("Send a token, as `Authorization: Bearer <token>`.")
     await catalog.sync()
     token = catalog.tokens.get(ALL, token_key(secret))
     if token is None:
         raise Unauthorized("This token is not known. Check it, or ask the operator for one.")
-    if token.revoked or (token.expires_at is not None and token.expires_at <= now()):
+    if token.revoked or (token.expires_at is not None and token.expires_at <= clock.utc()):
         raise Unauthorized(
             f"This token has {'been revoked' if token.revoked else 'expired'}. Ask for a new one."
         )

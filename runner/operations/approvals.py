@@ -42,6 +42,7 @@ class Approvals(Operation):
         if approved and waiting.status == "pending" and waiting.version is not None:
             if version is None:
                 raise Conflict("That version has been deleted. Deny this instead.")
+            version.check_understood()
             self._deploys.misfits(version.app, version.declared, waiting.context["force"])
         approval = await self._governor.approvals.decide(id, approved, actor.name, note)
         await self._audit(
@@ -61,9 +62,7 @@ class Approvals(Operation):
                 await self._deploys.make_live(version, approval.context["force"])
         if approval.run_id is not None and approval.tenant is not None:
             try:
-                await self._store.call_partition(
-                    approval.tenant, {"do": "wake", "run_id": approval.run_id}
-                )
+                await self._store.partitions.wake(approval.tenant, approval.run_id)
             except Unavailable:
                 pass  # the run looks for itself
         return approval

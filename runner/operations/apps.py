@@ -25,7 +25,8 @@ class Apps(Operation):
             version=app.live,
             latest=app.latest,
             installations=counts[app.name],
-            manifest=version and version.manifest,
+            manifest=version.manifest if version else None,
+            whole_manifest=version.whole_manifest if version else None,
             lone_file=bool(version and version.lone_file),
         )
 
@@ -62,6 +63,7 @@ class Apps(Operation):
             version=version.number,
             live=version.number == app.live,
             manifest=version.manifest,
+            whole_manifest=version.whole_manifest,
             packages=["==".join(x.partition("/")[2].split("-")[:2]) for x in version.wheels],
             files=files,
         )
@@ -99,5 +101,5 @@ class Apps(Operation):
             await self._installations.remove(each)
         for number in list(self._catalog.versions.within(name)):
             await self._catalog.versions.delete(name, number)
-        await self._store.files.remove(f"apps.{name}.*")
+        await self._parts.programs.remove(name)
         await self._audit(actor, "delete_app", app=name)

@@ -6,6 +6,7 @@ from runner.model.names import check_tenant
 from runner.operations.access import Actor
 from runner.operations.paging import number_in, page_of_feed
 from runner.operations.parts import Operation
+from runner.store.collections import AUDIT
 
 
 class Audit(Operation):
@@ -13,7 +14,7 @@ class Audit(Operation):
         self, actor: Actor, tenant: str | None = None, limit: int = 100, cursor: str | None = None
     ) -> Page[AuditEntry]:
         actor.require("read the service's set-up")
-        found = await self._store.audit.newest(
+        found = await self._store.feed(AUDIT).newest(
             check_tenant(tenant) if tenant else "*", limit, number_in(cursor)
         )
         return page_of_feed(AuditEntry, found, limit)

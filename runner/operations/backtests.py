@@ -4,10 +4,11 @@ import asyncio
 import logging
 from contextlib import suppress
 from datetime import timedelta
+from typing import NamedTuple
 
 from runner.devtools.backtest.compare import Findings, Judgement, Played, judge, unsteady
 from runner.devtools.backtest.fixtures import make_fixture
-from runner.devtools.backtest.playback import Playback
+from runner.devtools.backtest.playback import play_back
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound
 from runner.model.base import Page
 from runner.model.bundles import Bundle
@@ -16,7 +17,6 @@ from runner.model.fixtures import RECORDING_GAPS, Backtest, Example, Finding, Fi
 from runner.model.names import digest, new_id
 from runner.model.requests import StartBacktest
 from runner.model.text import dumps, loads
-from runner.model.times import now
 from runner.operations.access import Actor
 from runner.operations.deploys import Deploys
 from runner.operations.history import History
@@ -24,6 +24,7 @@ from runner.operations.installations import Installations
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
 from runner.sandbox.job import Program
+from runner.store.collections import BACKTESTED_TENANTS, BACKTESTS, FINDINGS
 from runner.store.index.search import Row
 from runner.tasks import Tasks, cancel
 
@@ -32,7 +33,16 @@ log = logging.getLogger(__name__)
 _AT_ONCE = 4
 _HEARTBEAT_SECONDS = 0.5
 _ABANDONED = timedelta(seconds=30)
-Side = tuple[Bundle, Program]
+
+
+class Side(NamedTuple):
+    """The live version, or the candidate."""
+
+    bundle: Bundle
+    program: Program
+
+    async def load_program(self) -> Program:
+        return self.program
 
 
 class Backtests(Operation):
@@ -41,6 +51,8 @@ class Backtests(Operation):
     ) -> None:
         super().__init__(parts)
         self._deploys, self._installations, self._history = deploys, installations, history
+        self._reports = parts.store.table(BACKTESTS)
+        self._findings = parts.store.blobs(FINDINGS)
         self._tasks = Tasks()
 
     async def fixture(self, actor: Actor, run_id: str, attempt: int | None = None) -> Fixture:
@@ -80,6 +92,8 @@ class Backtests(Operation):
             raise LimitReached(f"At most {_AT_ONCE} backtests run at once.", retry_after=10)
         app = self._catalog.app(name)
         version = app and self._catalog.versions.get(name, app.live)
+        if version is not None:
+            version.check_understood()
         await self._search.index.catch_up()
         runs = await self._search.runs(actor.scope, request.runs, app=name, attempted=True)
         report = Backtest(
@@ -87,30 +101,25 @@ class Backtests(Operation):
             app=name,
             status="running" if version and runs else "finished",
             live_version=version and version.number,
-            created_at=now(),
+            created_at=self._clock.utc(),
             created_by=actor.name,
-            updated_at=now(),
+            updated_at=self._clock.utc(),
             total=len(runs) if version else 0,
         )
         await self._save(report)
         if version is None or not runs:
             return report
-        live = (
-            Bundle(await programs.files(version), version.manifest),
-            await programs.get(version),
-        )
+        live_bundle = Bundle(await programs.files(version), version.manifest)
+        live = Side(live_bundle, await programs.code_of(version).load_program())
+        tenants = self._store.table(BACKTESTED_TENANTS)
         for tenant in {run["tenant"] for run in runs}:
-            await self._store.records.put(
-                f"backtested.{tenant}.{digest(report.id)}", 1, ttl=self._settings.retention
-            )
-        self._tasks.start(self._run(report, runs, live, (built.bundle, built.program)))
+            await tenants.put(f"{tenant}.{digest(report.id)}", 1, self._settings.retention)
+        self._tasks.start(self._run(report, runs, live, Side(built.bundle, built.program)))
         return report
 
     async def _save(self, report: Backtest, **changes: object) -> None:
-        report = report.model_copy(update={"updated_at": now(), **changes})
-        await self._store.records.put(
-            f"backtest.{digest(report.id)}", report, ttl=self._settings.retention
-        )
+        report = report.model_copy(update={"updated_at": self._clock.utc(), **changes})
+        await self._reports.put(digest(report.id), report, ttl=self._settings.retention)
 
     async def _run(self, report: Backtest, runs: list[Row], live: Side, candidate: Side) -> None:
         findings = Findings()
@@ -126,8 +135,8 @@ class Backtests(Operation):
                 await self._save(report, done=sum(findings.counts.values()), counts=findings.counts)
             await work
             kept = max(1, int(self._settings.retention))
-            await self._store.files.put(
-                f"backtests.{digest(report.id)}", dumps(findings.listed()), kept
+            await self._findings.put(
+                self._findings.name(digest(report.id)), dumps(findings.listed()), kept
             )
             await self._save(report, status="finished", done=len(runs), counts=findings.counts)
         except Exception as error:
@@ -162,27 +171,29 @@ class Backtests(Operation):
         return example, judgement
 
     async def _play(self, fixture: Fixture, side: Side, background: bool = True) -> Played:
-        playback = Playback.of(fixture, *side)
-        outcome = await playback.run(self._parts.programs.executor, background)
-        played = Played(outcome, playback.host.made)
+        execute = self._parts.programs.executor.run
+        outcome, calls = await play_back(
+            fixture, side.bundle, side.load_program, execute, background
+        )
+        played = Played(outcome, calls)
         # At the lowest priority, busy neighbours can use up its time. That is not the code's fault.
         starved = played.kind == "timeout" and outcome.cpu_ms < outcome.duration_ms / 2
         return await self._play(fixture, side, False) if background and starved else played
 
     def _current(self, report: Backtest) -> Backtest:
-        if report.status == "running" and now() - report.updated_at > _ABANDONED:
+        if report.status == "running" and self._clock.utc() - report.updated_at > _ABANDONED:
             error = "The process that ran this backtest stopped. Start it again."
             return report.model_copy(update={"status": "failed", "error": error})
         return report
 
     async def get(self, actor: Actor, id: str) -> Backtest:
         actor.require("read code")
-        report = await self._store.records.load(Backtest, f"backtest.{digest(id)}")
+        report = await self._reports.get(digest(id))
         if report is None or not actor.may("read code", app=report.app):
             raise NotFound(f"There is no backtest {id[:80]!r}.")
         if report.status != "finished" or not report.total:
             return self._current(report)
-        findings = loads(await self._store.files.get(f"backtests.{digest(id)}"))
+        findings = loads(await self._findings.get(self._findings.name(digest(id))))
         return report.model_copy(
             update={"findings": [Finding.model_validate(each) for each in findings]}
         )
@@ -192,20 +203,13 @@ class Backtests(Operation):
     ) -> Page[Backtest]:
         """Without their findings."""
         actor.require("read code", app=app)
-        every = await self._store.records.all(Backtest, "backtest.*")
+        every = await self._reports.all()
         found = (
             self._current(x)
             for x in every
             if app in (None, x.app) and actor.may("read code", app=x.app)
         )
         return page_of(found, lambda each: each.id, limit, cursor, newest_first=True)
-
-    async def forget_tenant(self, tenant: str) -> None:
-        """A report may quote a tenant's results."""
-        async for key, _, _ in self._store.records.items(f"backtested.{tenant}.*"):
-            await self._store.records.remove(f"backtest.{key.rpartition('.')[2]}")
-            await self._store.files.remove(f"backtests.{key.rpartition('.')[2]}")
-        await self._store.records.remove(f"backtested.{tenant}.*")
 
     async def close(self) -> None:
         await cancel(self._tasks)

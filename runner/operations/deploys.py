@@ -8,7 +8,6 @@ from runner.model.documents import suggestion
 from runner.model.manifest import Manifest, new_requests
 from runner.model.requests import Deploy, Rollback
 from runner.model.rules import Decision
-from runner.model.times import now
 from runner.model.units import show_duration, show_size
 from runner.model.views import Deployment
 from runner.operations.access import Actor
@@ -68,7 +67,9 @@ class Deploys(Operation):
         self.misfits(name, built.bundle.declared, request.force)
         app = self._catalog.app(name)
         live = app and self._catalog.versions.get(name, app.live)
-        asks = new_requests(live and live.manifest, manifest)
+        # A live version that this process cannot read may allow less than it seems to.
+        allowed_so_far = live.manifest if live and not live.unknown_keys else None
+        asks = new_requests(allowed_so_far, manifest)
         decision = self._decide(actor, manifest, asks)
         version = await self._add_version(actor, built, approved=decision.allowed)
         await self._audit(actor, "deploy", app=name, version=version.number, force=request.force)
@@ -125,7 +126,7 @@ class Deploys(Operation):
             lone_file=built.bundle.lone_file,
             bundle=blob,
             wheels=built.wheels,
-            created_at=now(),
+            created_at=self._clock.utc(),
             created_by=actor.name,
             approved=approved,
         )
@@ -153,8 +154,10 @@ class Deploys(Operation):
         return misfits
 
     async def make_live(self, version: Version, force: bool) -> Deployment:
+        version.check_understood()
         name = version.app
-        misfits, app = self.misfits(name, version.declared, force), self._catalog.app(name)
+        misfits = self.misfits(name, version.declared, force)
+        app = self._catalog.app(name)
         if app is None:
             raise NotFound(f"The app {name!r} has been deleted.")
         for each in misfits:

@@ -18,7 +18,6 @@ from runner.model.names import new_id
 from runner.model.rules import read_rules
 from runner.model.sandboxes import Execute, Explanation, FileView, SandboxView, StoredSandbox
 from runner.model.text import loads
-from runner.model.times import now
 from runner.model.units import show_duration
 from runner.operations.access import Actor
 from runner.operations.history import History
@@ -174,7 +173,7 @@ class Executions(Operation):
 
     async def _with_files(self, actor: Actor, id: str) -> StoredSandbox:
         sandbox = await self._sandboxes.find(actor, id, "read code")
-        dropped = sandbox.status == "terminated" or sandbox.expires_at <= now()
+        dropped = sandbox.status == "terminated" or sandbox.expires_at <= self._clock.utc()
         if dropped or not (
             sandbox.status in _USABLE or await self._sandboxes.tell(sandbox, "ping")
         ):

@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-import time
 
 from runner.errors import HookrunnerError
 from runner.model.events import event_seq_of
+from runner.model.runs import UNFINISHED
 from runner.operations.parts import Operation, Parts
-from runner.pulse import until_pulse
-from runner.store.index.search import UNFINISHED, Row, Scope
+from runner.store.index.search import Row, Scope
 from runner.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -25,16 +24,16 @@ class Gauges(Operation):
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(until_pulse(_SAMPLE_SECONDS))
+            await asyncio.sleep(self._clock.until_pulse(_SAMPLE_SECONDS))
             try:
                 await self.measure()
             except HookrunnerError as error:
                 log.debug("The backlog was not sampled: %s", error)
 
     async def measure(self) -> None:
-        if time.monotonic() - self._measured < _FRESH_SECONDS:
+        if self._clock.monotonic() - self._measured < _FRESH_SECONDS:
             return
-        self._measured = time.monotonic()
+        self._measured = self._clock.monotonic()
         await self._search.index.catch_up(0.5)
         rows = await self._search.unfinished(Scope(), "status, tenant, app")
         unread, first = await self._search.unread(self._store.layout.partitions)
@@ -51,7 +50,7 @@ class Gauges(Operation):
         oldest = min(filter(None, [first, *waiting]), default=None)
         stored = oldest and await self._search.time_of(oldest)
         self._metrics.record(
-            "oldest_waiting_age_seconds", max(0, time.time() - stored) if stored else 0
+            "oldest_waiting_age_seconds", max(0, self._clock.now() - stored) if stored else 0
         )
         self._search.index.note_backlog(
             [(x["tenant"], x["app"], x["count"]) for x in rows], self._settings.retention

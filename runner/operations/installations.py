@@ -10,16 +10,15 @@ from runner.model.catalog import Installation, Version
 from runner.model.masking import MASK
 from runner.model.names import check_tenant
 from runner.model.requests import Install
+from runner.model.runs import Lane
 from runner.model.sandboxes import Explanation
 from runner.model.text import dumps
-from runner.model.times import now
 from runner.model.units import show_size
 from runner.model.views import InstallationView
 from runner.operations.access import Actor
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation
-from runner.runtime.capabilities.state import state_prefix
-from runner.store.nats.streams import EVENTS
+from runner.store import erasure
 
 
 class Installations(Operation):
@@ -70,10 +69,10 @@ class Installations(Operation):
         actor.require("install", tenant=tenant)
         check_tenant(tenant)
         self._version(app, None)
-        after = (await self._store.wire.state(EVENTS))["last_seq"]
+        after = await self._store.events.last_seq()
 
         def change(old: Installation | None) -> Installation:
-            time = now()
+            time = self._clock.utc()
             fresh = Installation(
                 id=secrets.token_hex(8),
                 tenant=tenant,
@@ -119,7 +118,9 @@ class Installations(Operation):
         return self._fitted(old, request, pinned).model_copy(update={"held": held})
 
     def _fitted(self, old: Installation, request: Install, pinned: int | None) -> Installation:
-        declared = self._version(old.app, pinned).declared
+        version = self._version(old.app, pinned)
+        version.check_understood()
+        declared = version.declared
         stored = self._store.keyring.open(old.sealed, old.purpose) if old.sealed else {}
         private = self.private_names(old) & stored.keys()
         given = (request.iparams or {}) | iparams.from_texts(declared, request.set)
@@ -163,7 +164,7 @@ class Installations(Operation):
             tenant,
             app,
             lambda old: _existing(old, tenant, app).model_copy(
-                update=changes | {"updated_at": now()}
+                update=changes | {"updated_at": self._clock.utc()}
             ),
         )
 
@@ -189,12 +190,14 @@ class Installations(Operation):
         await self._audit(actor, "uninstall", tenant, app)
 
     async def remove(self, installation: Installation) -> None:
-        await self._catalog.installations.delete(installation.tenant, installation.app)
-        await self._store.state.remove(f"{state_prefix(installation.tenant, installation.id)}.*")
+        lane = Lane(installation.tenant, installation.app, installation.id)
+        await erasure.uninstall(self._store, lane)
 
     def explain(self, actor: Actor, tenant: str, app: str) -> Explanation:
         installation = self._find(actor, "read a tenant's set-up", tenant, app)
-        version, settings = self._version(app, installation.pinned), self._settings
+        version = self._version(app, installation.pinned)
+        version.check_understood()
+        settings = self._settings
         manifest, own = version.manifest, f"app.toml of version {version.number}"
         parts: dict[str, tuple[Any, str]] = {
             "network_mode": ("allowlist" if manifest.network else "none", own),

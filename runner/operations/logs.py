@@ -8,12 +8,11 @@ from typing import Any
 from runner.model.base import Page
 from runner.model.names import check_name, check_tenant
 from runner.model.runs import Logs
-from runner.model.text import loads
 from runner.operations.access import Actor
 from runner.operations.history import History
 from runner.operations.paging import number_in, page_of_feed
 from runner.operations.parts import Operation, Parts
-from runner.store.nats import streams
+from runner.store.collections import LOGS, RESULTS
 
 
 class HandlerLogs(Operation):
@@ -21,11 +20,11 @@ class HandlerLogs(Operation):
         super().__init__(parts)
         self._history = history
 
-    def _subject(self, actor: Actor, kind: str, tenant: str | None, app: str | None) -> str:
+    def _pattern(self, actor: Actor, tenant: str | None, app: str | None) -> str:
+        """The keys of the logs that were asked for, within the actor's tenant."""
         actor.require("read", tenant=tenant, app=app)
         tenant = check_tenant(tenant) if tenant else actor.scope.tenant
-        subject = f"hooks.{kind}.{tenant or '*'}.{check_name(app, 'app') if app else '*'}"
-        return subject + (".*" if kind == "results" else "")
+        return f"{tenant or '*'}.{check_name(app, 'app') if app else '*'}"
 
     async def page(
         self,
@@ -37,21 +36,19 @@ class HandlerLogs(Operation):
         cursor: str | None = None,
     ) -> Page[Logs]:
         """Newest first."""
-        subject = self._subject(actor, "logs", tenant, app)
+        pattern = self._pattern(actor, tenant, app)
         if run_id:
             attempts = await self._history.attempts_of(await self._history.find_run(actor, run_id))
             logs = await self._history.logs_of(attempts)
             return Page(items=logs[::-1])
-        subjects = [subject]
+        patterns = [pattern]
         if actor.scope.apps is not None and not app:
-            subjects = [subject.removesuffix("*") + each for each in actor.scope.apps]
-        found = [
-            x
-            for each in subjects
-            for x in await self._store.logs.newest(each, limit, number_in(cursor))
-        ]
-        found = sorted(found, key=lambda each: -each[0])[:limit]
-        return page_of_feed(Logs, found, limit)
+            patterns = [pattern.removesuffix("*") + each for each in actor.scope.apps]
+        found = []
+        for each in patterns:
+            found += await self._store.feed(LOGS).newest(each, limit, number_in(cursor))
+        found.sort(key=lambda item: item[0], reverse=True)
+        return page_of_feed(Logs, found[:limit], limit)
 
     async def follow(
         self,
@@ -61,24 +58,24 @@ class HandlerLogs(Operation):
         position: str | None = None,
     ) -> AsyncIterator[list[tuple[str, str, Any]]]:
         """Endless batches, some empty. An item is its kind, a position, and the record."""
-        wire = self._store.wire
-        feeds = {"log": streams.LOGS, "result": streams.RESULTS}
-        subjects = {kind: self._subject(actor, kind + "s", tenant, app) for kind in feeds}
+        pattern = self._pattern(actor, tenant, app)
+        feeds = {"log": self._store.feed(LOGS), "result": self._store.feed(RESULTS)}
+        patterns = {"log": pattern, "result": f"{pattern}.*"}
         if position and re.fullmatch(r"[0-9]{1,17}-[0-9]{1,17}", position):
             seen = dict(zip(feeds, map(int, position.split("-")), strict=True))
         else:
-            seen = {kind: (await wire.state(stream))["last_seq"] for kind, stream in feeds.items()}
+            seen = {kind: await feed.last_seq() for kind, feed in feeds.items()}
 
         async def batches() -> AsyncIterator[list[tuple[str, str, Any]]]:
             while True:
-                batch, before = [], dict(seen)
-                for kind, stream in feeds.items():
-                    for message in await wire.page(stream, subjects[kind], seen[kind] + 1):
-                        seen[kind] = message.seq
-                        if actor.scope.covers(*message.subject.split(".")[2:4]):
-                            batch.append(
-                                (kind, "{log}-{result}".format(**seen), loads(message.data))
-                            )
+                batch = []
+                before = dict(seen)
+                for kind, feed in feeds.items():
+                    for seq, key, record in await feed.after(patterns[kind], seen[kind]):
+                        seen[kind] = seq
+                        its_tenant, its_app, *_ = key.split(".")
+                        if actor.scope.covers(its_tenant, its_app):
+                            batch.append((kind, f"{seen['log']}-{seen['result']}", record))
                 yield batch
                 if seen == before:
                     await asyncio.sleep(0.1)

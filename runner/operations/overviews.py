@@ -1,7 +1,6 @@
 """Sums the runs of a span of time, for charts."""
 
 import asyncio
-import time
 from datetime import UTC, datetime
 from typing import Any
 
@@ -28,7 +27,7 @@ class Overviews(Operation):
     async def get(self, actor: Actor, seconds: float = 3600) -> Overview:
         await self._search.index.catch_up()
         step = max(1, round(seconds / 60 / _POINTS))
-        first = (int(time.time() // 60) // step - _POINTS + 1) * step
+        first = (int(self._clock.now() // 60) // step - _POINTS + 1) * step
         rows, unfinished, failures = await asyncio.gather(
             self._search.minutes(actor.scope, first, step),
             self._search.unfinished(actor.scope, "status"),

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.model.governance import AuditEntry
-from runner.model.times import now
 from runner.operations.access import Actor
 from runner.runtime.governance.governor import Governor
 from runner.runtime.programs import Programs
 from runner.settings import Settings
+from runner.store.collections import AUDIT
 from runner.store.connection import Store
 from runner.store.index.search import Search
 
@@ -26,8 +26,12 @@ class Parts:
 
 class Operation:
     def __init__(self, parts: Parts) -> None:
-        self._parts, self._store, self._search = parts, parts.store, parts.search
-        self._catalog, self._settings = parts.store.catalog, parts.settings
+        self._parts = parts
+        self._store = parts.store
+        self._catalog = parts.store.catalog
+        self._clock = parts.store.clock
+        self._search = parts.search
+        self._settings = parts.settings
         self._governor = parts.governor
 
     async def _audit(
@@ -39,7 +43,7 @@ class Operation:
         **details: Any,
     ) -> None:
         entry = AuditEntry(
-            time=now(),
+            time=self._clock.utc(),
             actor=actor.name,
             token_id=actor.token.id,
             action=action,
@@ -47,4 +51,4 @@ class Operation:
             app=app,
             details=details,
         )
-        await self._store.audit.add(tenant or "_", entry)
+        await self._store.feed(AUDIT).add(tenant or "_", entry)

@@ -29,6 +29,7 @@ class Operations:
 
     def __init__(self, parts: Parts) -> None:
         self._catalog = parts.store.catalog
+        self._clock = parts.store.clock
         self.settings = parts.settings
         self.intake = Intake(parts.store, parts.search.index, parts.settings)
         self.sending = Sending(self.intake)
@@ -43,9 +44,9 @@ class Operations:
         self.rules, self.budgets = Rules(parts), Budgets(parts)
         self.approvals = Approvals(parts, self.deploys)
         self.backtests = Backtests(parts, self.deploys, self.installations, self.history)
-        self.tenants = Tenants(parts, self.backtests)
+        self.tenants = Tenants(parts)
         self.sandboxes = Sandboxes(parts)
         self.executions = Executions(parts, self.sandboxes, self.history)
 
     async def authenticate(self, token: str | None) -> Actor:
-        return await authenticate(self._catalog, token)
+        return await authenticate(self._catalog, self._clock, token)

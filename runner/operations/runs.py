@@ -8,11 +8,11 @@ from runner.model.events import event_seq_of
 from runner.model.names import new_id
 from runner.model.requests import Replay, ReplayMany
 from runner.model.runs import FINAL, Result
-from runner.model.text import loads
 from runner.model.views import Replayed, Replays
 from runner.operations.access import Actor
 from runner.operations.history import History
 from runner.operations.parts import Operation, Parts
+from runner.store.collections import STEPS
 from runner.store.index.search import Row
 
 
@@ -24,8 +24,9 @@ class Runs(Operation):
     async def terminate(self, actor: Actor, run_id: str) -> Result:
         actor.require("operate")
         run = await self._history.find_run(actor, run_id)
-        request = {"do": "terminate", "run_id": run_id}
-        if run["status"] in FINAL or not await self._store.call_partition(run["tenant"], request):
+        if run["status"] in FINAL or not await self._store.partitions.terminate(
+            run["tenant"], run_id
+        ):
             raise Conflict("This run has already ended.")
         await self._audit(actor, "terminate", run["tenant"], run["app"], run_id=run_id)
         return await self._history.run(actor, run_id)
@@ -49,9 +50,10 @@ class Runs(Operation):
             raise Conflict(f"{app} is no longer installed for {tenant}. Install it first.")
         if (old := await self._store.events.read(event_seq_of(run["id"]))) is None:
             raise NotFound("This run's event is past retention.")
+        steps_scope = new_id("replay")
         event = replace(
             await self._store.events.fetch_body(old),
-            replay={"app": app, "of": run["id"], "steps": new_id("replay")},
+            replay={"app": app, "of": run["id"], "steps": steps_scope},
         )
         if request.event is not None:
             event = replace(event, body=request.event.encode("utf-8", "replace"))
@@ -59,16 +61,17 @@ class Runs(Operation):
                 raise InvalidInput(problem)
         self._intake.check_quota(tenant, len(event.body))
         if not request.fresh:
-            async for key, data, _ in self._store.steps.items(
-                f"{tenant}.{old.steps_scope(run['id'])}.*"
-            ):
-                await self._store.steps.put(
-                    f"{tenant}.{event.steps_scope('')}.{key.rpartition('.')[2]}", loads(data)
-                )
+            await self._copy_steps(tenant, old.steps_scope(run["id"]), steps_scope)
         stored, _ = await self._store.events.append(event, once=False)
         return Replayed(
             run_id=stored.run_id(app), replay_of=run["id"], correlation_id=event.correlation_id
         )
+
+    async def _copy_steps(self, tenant: str, old_scope: str, new_scope: str) -> None:
+        steps = self._store.table(STEPS)
+        async for entry in steps.entries(f"{tenant}.{old_scope}.*"):
+            name = entry.key.rpartition(".")[2]
+            await steps.put(f"{tenant}.{new_scope}.{name}", entry.record)
 
     async def replay_many(self, actor: Actor, request: ReplayMany) -> Replays:
         actor.require("operate")

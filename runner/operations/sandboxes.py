@@ -25,12 +25,12 @@ from runner.model.sandboxes import (
     StoredSandbox,
 )
 from runner.model.text import dumps
-from runner.model.times import now
 from runner.model.units import show_duration
 from runner.operations.access import Actor
 from runner.operations.paging import page_of
-from runner.operations.parts import Operation
-from runner.store.nats.streams import FEED_LENGTH
+from runner.operations.parts import Operation, Parts
+from runner.store.collections import LIVE_SANDBOXES, SANDBOX_LOGS, SANDBOXES
+from runner.store.feeds import FEED_LENGTH
 
 _MOVES = {
     "start": (("ready",), "running"),
@@ -52,6 +52,12 @@ def check_size(name: str, value: object) -> None:
 
 
 class Sandboxes(Operation):
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self._records = parts.store.table(SANDBOXES)
+        self._live = parts.store.table(LIVE_SANDBOXES)
+        self._logs = parts.store.feed(SANDBOX_LOGS)
+
     def explain(self, actor: Actor, request: PolicyRequest) -> Explanation:
         actor.require("use sandboxes")
         return layers.resolve(self._settings, request)
@@ -66,11 +72,11 @@ class Sandboxes(Operation):
             status="initializing",
             owner=actor.owner_name,
             token_id=actor.token.id,
-            created_at=now(),
-            expires_at=now() + timedelta(seconds=request.timeout),
+            created_at=self._clock.utc(),
+            expires_at=self._clock.utc() + timedelta(seconds=request.timeout),
         )
         await self._count_in(actor, sandbox)
-        await self._store.records.put(f"sandbox.{sandbox.id}", sandbox, ttl=_KEPT_SECONDS)
+        await self._records.put(sandbox.id, sandbox, ttl=_KEPT_SECONDS)
         try:
             order = {"id": sandbox.id, "expires": sandbox.expires_at.timestamp()}
             sandbox = sandbox.model_copy(
@@ -87,13 +93,13 @@ class Sandboxes(Operation):
 
     async def _count_in(self, actor: Actor, sandbox: StoredSandbox) -> None:
         """Counted first and checked after, so that racing requests cannot pass the cap together."""
-        records, live = self._store.records, f"live.{actor.token.id}"
-        async with records.lock(live):
-            await records.put(f"{live}.{sandbox.id}", 1, ttl=sandbox.timeout)
-            if await records.count(f"{live}.*") > self._settings.sandboxes_per_token:
+        token = actor.token.id
+        async with self._live.lock(token):
+            await self._live.put(f"{token}.{sandbox.id}", 1, ttl=sandbox.timeout)
+            if await self._live.count(f"{token}.*") > self._settings.sandboxes_per_token:
                 await self._all(actor)  # some may have lost their worker
-            if await records.count(f"{live}.*") > self._settings.sandboxes_per_token:
-                await records.remove(f"{live}.{sandbox.id}")
+            if await self._live.count(f"{token}.*") > self._settings.sandboxes_per_token:
+                await self._live.remove(f"{token}.{sandbox.id}")
                 raise LimitReached(
                     f"This token has {self._settings.sandboxes_per_token} live sandboxes, which "
                     "is its cap (`sandboxes_per_token`). Delete some."
@@ -141,21 +147,19 @@ class Sandboxes(Operation):
                 raise Conflict(
                     f"The sandbox is {old.status}, and this needs it {' or '.join(allowed)}."
                 )
-            finish = {"finished_at": old.finished_at or now()} if ends else {}
+            finish = {"finished_at": old.finished_at or self._clock.utc()} if ends else {}
             return old.model_copy(update=finish | changes)
 
-        moved = await self._store.records.update(
-            StoredSandbox, f"sandbox.{sandbox.id}", move, _KEPT_SECONDS
-        )
+        moved = await self._records.update(sandbox.id, move, _KEPT_SECONDS)
         if ends:
-            await self._store.records.remove(f"live.{moved.token_id}.{moved.id}")
+            await self._live.remove(f"{moved.token_id}.{moved.id}")
         return moved
 
     async def _current(self, sandbox: StoredSandbox, alive: dict[str, bool]) -> StoredSandbox:
         """Timeouts and dead workers are noticed by whoever looks next."""
         if sandbox.status not in ACTIVE:
             return sandbox
-        if sandbox.expires_at <= now():
+        if sandbox.expires_at <= self._clock.utc():
             error = f"The sandbox passed its timeout of {show_duration(sandbox.timeout)}."
             return await self._fail(sandbox, error, finished_at=sandbox.expires_at)
         if sandbox.worker and sandbox.worker not in alive:
@@ -167,12 +171,12 @@ class Sandboxes(Operation):
         try:
             return await self.change(sandbox, ACTIVE, status="failed", error=error, **changes)
         except Conflict:
-            return await self._store.records.load(StoredSandbox, f"sandbox.{sandbox.id}") or sandbox
+            return await self._records.get(sandbox.id) or sandbox
 
     async def find(self, actor: Actor, id: str, action: str = "use sandboxes") -> StoredSandbox:
         actor.require(action)
         valid = re.fullmatch(r"sbx_[0-9a-f]{25}", id)
-        sandbox = await self._store.records.load(StoredSandbox, f"sandbox.{id}") if valid else None
+        sandbox = await self._records.get(id) if valid else None
         if sandbox is None or not actor.owns(sandbox.owner):
             raise _missing(id)
         return await self._current(sandbox, {})
@@ -182,7 +186,7 @@ class Sandboxes(Operation):
 
     async def _all(self, actor: Actor) -> list[StoredSandbox]:
         actor.require("read code")
-        every, alive = await self._store.records.all(StoredSandbox, "sandbox.*"), dict[str, bool]()
+        every, alive = await self._records.all(), dict[str, bool]()
         return [await self._current(each, alive) for each in every if actor.owns(each.owner)]
 
     async def page(
@@ -227,25 +231,27 @@ class Sandboxes(Operation):
 
     async def cleanup(self, actor: Actor, older_than: float) -> int:
         actor.require("use sandboxes")
-        every, before = await self._all(actor), now() - timedelta(seconds=older_than)
+        every, before = await self._all(actor), self._clock.utc() - timedelta(seconds=older_than)
         old = [
             each for each in every if each.finished_at is not None and each.finished_at <= before
         ]
         for sandbox in old:
             await self.tell(sandbox, "drop")
-            await self._store.feeds.remove(f"sandboxes.{sandbox.id}")
-            await self._store.records.remove(f"sandbox.{sandbox.id}")
+            await self._logs.remove(sandbox.id)
+            await self._records.remove(sandbox.id)
         return len(old)
 
     async def add_log(self, actor: Actor, id: str, request: AddLog) -> LogEntry:
-        entry = LogEntry(time=now(), level=request.level, message=request.message, fields={})
-        await self._store.feeds.add(f"sandboxes.{(await self.find(actor, id)).id}", entry)
+        entry = LogEntry(
+            time=self._clock.utc(), level=request.level, message=request.message, fields={}
+        )
+        await self._logs.add((await self.find(actor, id)).id, entry)
         return entry
 
     async def logs(self, actor: Actor, id: str, limit: int = FEED_LENGTH) -> Page[LogEntry]:
         """The last ones, oldest first."""
         sandbox = await self.find(actor, id, "read code")
-        found = await self._store.feeds.newest(f"sandboxes.{sandbox.id}", limit)
+        found = await self._logs.newest(sandbox.id, limit)
         return Page(items=[LogEntry.model_validate(item) for _, item in reversed(found)])
 
     async def change_policy(

@@ -8,11 +8,11 @@ from runner.model.documents import suggestion
 from runner.model.events import PLATFORM, TENANT_SOURCE
 from runner.model.names import check_name, check_tenant
 from runner.model.requests import PutSource, RotateSource
-from runner.model.times import now
 from runner.model.views import RefusedDelivery, SourceView
 from runner.operations.access import Actor
 from runner.operations.paging import number_in, page_of, page_of_feed
 from runner.operations.parts import Operation
+from runner.store.collections import REFUSALS
 
 
 class Sources(Operation):
@@ -78,7 +78,7 @@ class Sources(Operation):
             sealed="",
             secret_count=0,
             options=SourceOptions(**request.model_dump()),
-            created_at=now(),
+            created_at=self._clock.utc(),
         )
         source = await self._catalog.sources.put(
             tenant, name, self._with_secrets(source, request.secrets)
@@ -107,7 +107,7 @@ class Sources(Operation):
     async def remove(self, actor: Actor, tenant: str, name: str) -> None:
         self._find(actor, "install", tenant, name)
         await self._catalog.sources.delete(tenant, name)
-        await self._store.feeds.remove(f"refusals.{tenant}.{name}")
+        await self._store.feed(REFUSALS).remove(f"{tenant}.{name}")
         await self._audit(actor, "remove_source", tenant, source=name)
 
     async def refusals(
@@ -119,8 +119,8 @@ class Sources(Operation):
         cursor: str | None = None,
     ) -> Page[RefusedDelivery]:
         actor.require("read a tenant's set-up", tenant=tenant)
-        pattern = f"refusals.{check_tenant(tenant)}.{check_name(name, 'source') if name else '*'}"
-        found = await self._store.feeds.newest(pattern, limit, number_in(cursor))
+        pattern = f"{check_tenant(tenant)}.{check_name(name, 'source') if name else '*'}"
+        found = await self._store.feed(REFUSALS).newest(pattern, limit, number_in(cursor))
         return page_of_feed(RefusedDelivery, found, limit)
 
 

@@ -8,7 +8,6 @@ from runner.model.base import Page
 from runner.model.catalog import ALL, Token
 from runner.model.names import new_id
 from runner.model.requests import CreateToken
-from runner.model.times import now
 from runner.model.views import NewToken
 from runner.operations.access import Actor, token_key
 from runner.operations.paging import page_of
@@ -28,7 +27,9 @@ class Tokens(Operation):
         known = self._catalog.tokens.get(ALL, token_key(previous or ""))
         secret = previous if previous and known and not known.revoked else _new_secret()
         secret = configured.get_secret_value() if configured else secret
-        token = Token(id=new_id("tok"), name="operator", role="operator", created_at=now())
+        token = Token(
+            id=new_id("tok"), name="operator", role="operator", created_at=self._clock.utc()
+        )
         await self._catalog.tokens.update(ALL, token_key(secret), lambda old: old or token)
         return secret
 
@@ -42,8 +43,8 @@ class Tokens(Operation):
             name=request.name or request.tenant or id,
             role=request.role,
             tenant=request.tenant,
-            created_at=now(),
-            expires_at=now() + timedelta(seconds=request.expires_in)
+            created_at=self._clock.utc(),
+            expires_at=self._clock.utc() + timedelta(seconds=request.expires_in)
             if request.expires_in
             else None,
         )

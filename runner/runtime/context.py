@@ -2,46 +2,72 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
+from runner.clock import Clock
+from runner.guest.messages import HttpReply
+from runner.model.base import FORMAT
 from runner.model.events import Event
 from runner.model.network import NetworkRule
 from runner.runtime.governance.governor import Asker, Governor
+from runner.runtime.toolbox import Tool
 from runner.sandbox.job import Refusal
 from runner.sandbox.transcript import Transcript
-from runner.store.table import Table
+from runner.store.collections import SealedValue, StateRecord
+from runner.store.table import Entry, Table
 
-if TYPE_CHECKING:
-    from runner.runtime.toolbox import Tool
+if TYPE_CHECKING:  # a local run has no keyring, and need not load its library
     from runner.store.keyring import Keyring
+
+R = TypeVar("R")
+
+LOCAL = "local"
+"""The tenant and the installation of a run that has no server."""
+MAX_SECRETS = 200
+
+Effect = Literal["none", "installation", "outside"]
+"""What a call may change: nothing that matters here, its installation's data, or the world."""
 
 
 class Transport(Protocol):
     async def send(
         self, method: str, url: str, headers: list[tuple[str, str]], body: bytes, timeout: float
-    ) -> dict[str, Any]:
-        """Gives `status`, `reason`, `headers` and `body`, or raises a Refusal."""
+    ) -> HttpReply:
+        """Raises a Refusal if no reply comes."""
 
 
-@dataclass
+class Guard:
+    """What must hold before a handler's call takes effect. Without a worker, nothing must."""
+
+    async def before_call(self, effect: Effect) -> None:
+        """May raise an Interruption."""
+
+    async def before_write(self) -> None:
+        """Is awaited between the read of a record and its conditional write."""
+
+
+@dataclass(frozen=True)
 class Services:
-    """Shared by many runs. A local run has these in memory."""
+    """What many runs share. A local run has these in memory."""
 
     transport: Transport
-    state: Table
-    steps: Table
-    tools: "dict[str, Tool]"
+    state: Table[StateRecord]
+    steps: Table[SealedValue]
+    tools: dict[str, Tool]
     governor: Governor
-    send_event: Callable[[Event, float], Awaitable[None]]
-    """Takes the event and its delay."""
+    send_event: Callable[[Event, float, str], Awaitable[None]]
+    """Takes the event, its delay, and the installation that emits it."""
+    clock: Clock
     keyring: "Keyring | None" = None
-    emitted: dict[str, int] = field(default_factory=dict)
-    """How many events each recent chain has emitted."""
+    chain_sizes: dict[str, int] = field(default_factory=dict)
+    """How many events each recent chain has emitted, the least recent first."""
 
-    def seal(self, value: Any, purpose: str) -> dict[str, Any]:
-        return {"sealed": self.keyring.seal(value, purpose)} if self.keyring else {"value": value}
+    def seal(self, value: Any, purpose: str) -> SealedValue:
+        if self.keyring is None:
+            return {"format": FORMAT, "value": value}
+        return {"format": FORMAT, "sealed": self.keyring.seal(value, purpose)}
 
-    def unseal(self, record: dict[str, Any], purpose: str) -> Any:
+    def unseal(self, record: SealedValue, purpose: str) -> Any:
         if self.keyring is not None and "sealed" in record:
             return self.keyring.open(record["sealed"], purpose)
         return record["value"]
@@ -59,19 +85,18 @@ class Context:
     iparams: dict[str, Any]
     network: Sequence[NetworkRule]
     tools: Sequence[str]
+    budgets: list[str]
+    """Those that were attached when the attempt began."""
     transcript: Transcript
-    counts: dict[str, int] = field(default_factory=dict)
-    secrets: list[str] = field(default_factory=list)
-    """Secret state that this attempt has seen."""
-    steps_begun: dict[str, float] = field(default_factory=dict)
-    approval: str | None = None
-    """Set if the attempt stopped to wait for this approval."""
+    guard: Guard
     has_manifest: bool = True
-    """If not, `network` comes from a sandbox's policy."""
-    local: bool = False
-    """The app's author runs the host too, so nothing of the host is kept from them."""
-    hold: Callable[[], Awaitable[None]] | None = None
-    """Returns only while this worker is known to have the run."""
+    """If not, `network` and `tools` come from a sandbox's policy."""
+    author_is_host: bool = False
+    """The app's author runs the host too, so a tool's errors are not kept from them."""
+    secrets: list[str] = field(default_factory=list)
+    """The secret state that this attempt has seen."""
+    steps_begun: dict[str, float] = field(default_factory=dict)
+    _counts: dict[str, int] = field(default_factory=dict)
 
     @property
     def tenant(self) -> str:
@@ -83,31 +108,41 @@ class Context:
             f"app:{self.app}", self.tenant, self.app, self.run_id, self.event.correlation_id
         )
 
+    @property
+    def steps_scope(self) -> str:
+        return self.event.steps_scope(self.run_id)
+
     async def replace(
-        self, table: Table, key: str, value: object, revision: int, ttl: float | None = None
+        self, table: Table[R], entry: Entry[R], record: R | None, ttl: float | None = None
     ) -> None:
-        """Write over what was read at `revision`. Raises Outdated if that has changed.
+        """Write over what was read. Raises Outdated if that has changed.
 
-        The lease is checked between the read and the write, so a worker that has lost the run, as
-        in a freeze, can never undo what its successor wrote.
+        The worker checks its lease between the read and the write. So if it has lost the run, as in
+        a freeze, it can never undo what its successor wrote.
         """
-        if self.hold is not None:
-            await self.hold()
-        await table.put(key, value, expect=revision, ttl=ttl)
+        await self.guard.before_write()
+        await table.replace(entry, record, ttl)
 
-    def count(self, what: str, limit: int) -> None:
-        if self.counts.get(what, 0) >= limit:
+    def count(self, what: str, limit: int | None = None) -> int:
+        """Count one more of something, unless that passes its limit. Gives the count."""
+        if limit is not None and self.counted(what) >= limit:
             raise Refusal("policy", f"A run may make at most {limit:,} {what}.")
-        self.counts[what] = self.counts.get(what, 0) + 1
+        self._counts[what] = self.counted(what) + 1
+        return self._counts[what]
+
+    def counted(self, what: str) -> int:
+        return self._counts.get(what, 0)
 
     def keep_secret(self, texts: Sequence[str]) -> None:
         fresh = [text for text in dict.fromkeys(texts) if text not in self.secrets]
-        if len(self.secrets) + len(fresh) > 200:
-            raise Refusal("policy", "A run may handle at most 200 secret values from state.")
+        if len(self.secrets) + len(fresh) > MAX_SECRETS:
+            raise Refusal(
+                "policy", f"A run may handle at most {MAX_SECRETS} secret values from state."
+            )
         self.secrets += fresh
         self.transcript.masker.add(fresh)
 
     def note(self, call: str, message: str, seconds: float, **fields: Any) -> None:
-        """A line in the trace. Its time is when the call ended."""
+        """Add a line to the trace. Its time is when the call ended."""
         fields = {"call": call, "duration_ms": round(seconds * 1000, 3), **fields}
         self.transcript.log("info", message, fields)

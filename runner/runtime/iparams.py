@@ -1,32 +1,41 @@
-"""Opens an installation's iparams for a run."""
+"""An installation's iparams, as one attempt gets them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from runner.model.catalog import Installation
 from runner.model.iparams import Iparam, resolve, secret_names
-from runner.model.masking import Masker, texts_in
+from runner.model.masking import texts_in
 from runner.store.keyring import Keyring
+
+Declared = Mapping[str, Iparam] | None
 
 
 @dataclass(slots=True)
 class Iparams:
     values: dict[str, Any]
-    faults: list[str]
-    secrets: list[str]
-    hidden: list[str]
-    """The text in a lone file's iparams, which is never shown but may be logged."""
+    faults: list[str] = field(default_factory=list)
+    """Why the values do not fit what the app declares."""
+    secrets: list[str] = field(default_factory=list)
+    """The text to mask in all that the attempt puts out."""
+    hidden: list[str] = field(default_factory=list)
+    """The text in a lone file's iparams, which is masked in recordings but may be logged."""
 
-    def masker(self) -> Masker:
-        return Masker(self.secrets)
 
-
-def open_iparams(
-    keyring: Keyring, installation: Installation, declared: Mapping[str, Iparam] | None
+def fit_iparams(
+    given: Mapping[str, Any],
+    declared: Declared,
+    also_secret: Iterable[str] = (),
+    hidden: Iterable[str] = (),
 ) -> Iparams:
+    """`also_secret` and `hidden` are names."""
+    values, faults = resolve(declared, given)
+    secret_values = [given.get(name) for name in {*also_secret, *secret_names(declared)}]
+    hidden_values = [given.get(name) for name in hidden]
+    return Iparams(values, faults, list(texts_in(secret_values)), list(texts_in(hidden_values)))
+
+
+def open_iparams(keyring: Keyring, installation: Installation, declared: Declared) -> Iparams:
     stored = keyring.open(installation.sealed, installation.purpose)
-    values, faults = resolve(declared, stored)
-    secret = [stored.get(name) for name in {*installation.secret, *secret_names(declared)}]
-    hidden = [stored.get(name) for name in installation.hidden]
-    return Iparams(values, faults, list(texts_in(secret)), list(texts_in(hidden)))
+    return fit_iparams(stored, declared, installation.secret, installation.hidden)

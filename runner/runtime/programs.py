@@ -7,20 +7,23 @@ import logging
 import secrets
 import zlib
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from runner.errors import HookrunnerError, NotFound
 from runner.model.base import FORMAT
 from runner.model.bundles import Bundle
 from runner.model.catalog import Version
 from runner.model.names import digest
-from runner.model.text import dumps, loads
+from runner.model.text import dumps
+from runner.runtime.attempt import Code
 from runner.runtime.packages import PackageFolders, Wheels, resolve
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Packages, Program
+from runner.store.collections import BUNDLES, WHEEL_NAMES, WHEELS
 from runner.store.connection import Store
-from runner.tasks import Tasks, cancel
+from runner.tasks import Tasks, cancel, ignore_failure
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +39,24 @@ class Built:
     wheels: list[str]
 
 
-def _wheel_blob(wheel: str) -> str:
-    return f"wheels.{digest(wheel)}"
+class _StoredBundle(TypedDict):
+    format: int
+    files: dict[str, str]
+    code_tag: str
+    code: str
+    """In base64."""
+    imports: list[str]
 
 
 class Programs:
+    """Keeps the programs of recently used versions in memory."""
+
     def __init__(self, store: Store, executor: Executor, folder: Path, allowed: list[str]) -> None:
         self.executor = executor
-        self._store, self._allowed = store, allowed
+        self._allowed = allowed
+        self._bundles = store.blobs(BUNDLES)
+        self._wheels = store.blobs(WHEELS)
+        self._wheel_names = store.table(WHEEL_NAMES)
         self._folders = PackageFolders(folder)
         self._cached: dict[str, Program] = {}
         self._loading: dict[str, asyncio.Task[Program]] = {}
@@ -55,21 +68,22 @@ class Programs:
         names = []
         wheels = await resolve(requirements, self._allowed) if requirements else {}
         for file, content in wheels.items():
-            names.append(f"{hashlib.sha256(content).hexdigest()}/{file}")
-            if not (await self._store.records.get(_wheel_blob(names[-1])))[0]:
-                blob = f"wheels.{secrets.token_hex(12)}"
-                await self._store.files.put(blob, content)
-                await self._store.records.put(_wheel_blob(names[-1]), blob)
+            wheel = f"{hashlib.sha256(content).hexdigest()}/{file}"
+            names.append(wheel)
+            if await self._wheel_names.get(digest(wheel)) is None:
+                blob = self._wheels.name(secrets.token_hex(12))
+                await self._wheels.put(blob, content)
+                await self._wheel_names.put(digest(wheel), blob)
         return names
 
     async def packages(self, wheels: list[str]) -> Packages | None:
         async def fetch() -> Wheels:
             files = {}
             for wheel in wheels:
-                blob, _ = await self._store.records.get(_wheel_blob(wheel))
+                blob = await self._wheel_names.get(digest(wheel))
                 if blob is None:
                     raise NotFound(f"The wheel {wheel} is not in the store. Deploy again.")
-                files[wheel.partition("/")[2]] = await self._store.files.get(loads(blob))
+                files[wheel.partition("/")[2]] = await self._wheels.get(blob)
             return files
 
         return await self._folders.get(wheels, fetch) if wheels else None
@@ -83,43 +97,53 @@ class Programs:
 
     async def save(self, built: Built) -> str:
         """Gives the name of the blob."""
-        name = f"apps.{built.bundle.manifest.name}.{secrets.token_hex(12)}"
-        content = {
+        name = self._bundles.name(f"{built.bundle.manifest.name}.{secrets.token_hex(12)}")
+        content: _StoredBundle = {
             "format": FORMAT,
             "files": built.bundle.files,
             "code_tag": self.executor.code_tag,
             "code": base64.b64encode(built.program.code).decode(),
-            "imports": built.program.imports,
+            "imports": list(built.program.imports),
         }
-        await self._store.files.put(name, zlib.compress(dumps(content)))
+        await self._bundles.put(name, zlib.compress(dumps(content)))
         self._keep(name, built.program)
         return name
 
-    async def _content(self, version: Version) -> dict[str, Any]:
-        content: dict[str, Any] = loads(
-            zlib.decompress(await self._store.files.get(version.bundle))
-        )
+    async def remove(self, app: str) -> None:
+        """The files and the code of all its versions. Wheels are shared, and stay."""
+        await self._bundles.remove(self._bundles.name(f"{app}.*"))
+
+    async def _content(self, version: Version) -> _StoredBundle:
+        data = zlib.decompress(await self._bundles.get(version.bundle))
+        content: _StoredBundle = BUNDLES.fields(data)
         return content
 
     async def files(self, version: Version) -> dict[str, str]:
-        return dict((await self._content(version))["files"])
+        return (await self._content(version))["files"]
 
-    async def get(self, version: Version) -> Program:
-        if (program := self._cached.pop(version.bundle, None)) is not None:
-            self._cached[version.bundle] = program
+    def code_of(self, version: Version) -> Code:
+        """The only way to run a version. Raises Unavailable if a later release must."""
+        version.check_understood()
+        return Code(version.manifest, partial(self._program, version), version.number)
+
+    async def _program(self, version: Version) -> Program:
+        name = version.bundle
+        if (program := self._cached.pop(name, None)) is not None:
+            self._cached[name] = program  # at the recent end
             return program
-        if version.bundle not in self._loading:
-            task = self._loading[version.bundle] = asyncio.create_task(self._load(version))
-            task.add_done_callback(lambda _: self._loading.pop(version.bundle))
-            task.add_done_callback(lambda _: task.cancelled() or task.exception())
-        return await asyncio.shield(self._loading[version.bundle])
+        if name not in self._loading:
+            task = self._loading[name] = asyncio.create_task(self._load(version))
+            task.add_done_callback(lambda _: self._loading.pop(name))
+            task.add_done_callback(ignore_failure)
+        return await asyncio.shield(self._loading[name])
 
     async def _load(self, version: Version) -> Program:
-        content, packages = await self._content(version), await self.packages(version.wheels)
+        content = await self._content(version)
+        packages = await self.packages(version.wheels)
         if content["code_tag"] == self.executor.code_tag:
             code = base64.b64decode(content["code"])
             program = self.executor.program(code, content["imports"], packages)
-        else:  # another Python, release or allow-list
+        else:  # it was compiled by another Python or release, or under another allow-list
             bundle = Bundle(content["files"], version.manifest)
             program = await self.executor.compile(bundle.modules, bundle.calls, packages)
         self._keep(version.bundle, program)
@@ -129,11 +153,13 @@ class Programs:
         self._cached[name] = program
         self._size += len(program.code)
         while self._size > _CACHE_BYTES:
-            self._size -= len(self._cached.pop(next(iter(self._cached))).code)
+            least_recent = next(iter(self._cached))
+            self._size -= len(self._cached.pop(least_recent).code)
 
     async def warm(self, version: Version) -> None:
         try:
-            await self.executor.snapshots.warm((await self.get(version)).recipe)
+            program = await self.code_of(version).load_program()
+            await self.executor.snapshots.warm(program.recipe)
         except HookrunnerError as error:
             log.warning("%s v%d could not be made ready: %s", version.app, version.number, error)
 

@@ -34,8 +34,11 @@ def tool(function: F) -> F:
 
 
 class Tool:
+    """One of the platform's functions, with a model of the arguments that a handler may pass."""
+
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self.name, self.function = name, function
+        self.name = name
+        self.function = function
         parameters = inspect.signature(function).parameters
         hints = typing.get_type_hints(function, include_extras=True)
         self.from_host = [name for name in parameters if name in FROM_HOST]

@@ -4,27 +4,17 @@ import socket
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from runner.guest.messages import HttpReply
 from runner.model.network import Network, address_allowed
 from runner.model.text import header_text
 from runner.model.units import show_size
-from runner.runtime.capabilities.http import MAX_BODY, MAX_SECONDS
+from runner.runtime.capabilities.http import MAX_BODY, MAX_SECONDS, framed_reply
 from runner.sandbox.job import Refusal
 
 if TYPE_CHECKING:
     import aiohttp
 
-_FRAMING = {"content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive"}
 _BLOCKED = "is private, loopback or link-local"
-
-
-def framed_reply(
-    method: str, status: int, reason: str, headers: Sequence[Sequence[str]], body: bytes
-) -> dict[str, Any]:
-    """A reply whose headers describe the body as it is handed over: whole, and inflated."""
-    replaced = _FRAMING - {"content-length"} if method == "HEAD" else _FRAMING
-    kept = [[name, value] for name, value in headers if name.lower() not in replaced]
-    length = [] if method == "HEAD" else [["Content-Length", str(len(body))]]
-    return {"status": status, "reason": reason, "headers": kept + length, "body": body}
 
 
 class PooledTransport:
@@ -44,7 +34,7 @@ class PooledTransport:
 
     async def send(
         self, method: str, url: str, headers: list[tuple[str, str]], body: bytes, timeout: float
-    ) -> dict[str, Any]:
+    ) -> HttpReply:
         import aiohttp  # slow to load, and most local runs make no call
         from yarl import URL
 

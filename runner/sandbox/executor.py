@@ -1,5 +1,6 @@
 """The one way to compile and run untrusted code. Workers, the CLI and the library all use it."""
 
+import copy
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -47,6 +48,12 @@ class Executor:
 
     async def __aexit__(self, *_: object) -> None:
         await self.snapshots.close()
+
+    def allowing(self, allowed: frozenset[str]) -> "Executor":
+        """An executor with another allow-list, which shares this one's snapshots."""
+        other = copy.copy(self)
+        other.allowed = allowed
+        return other
 
     @property
     def code_tag(self) -> str:

@@ -4,9 +4,8 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from runner.model.events import Event
-from runner.model.manifest import Limits
 from runner.model.outcome import Fault
+from runner.model.waits import Wait
 from runner.sandbox.libraries import Grant
 from runner.sandbox.recipe import Recipe
 
@@ -64,29 +63,6 @@ class Job:
     limits_at: str = "limits."
     """What stands before a limit's name where it was set, for an error to point there."""
 
-    @classmethod
-    def for_event(
-        cls,
-        program: Program,
-        call: str,
-        limits: Limits,
-        event: Event,
-        iparams: dict[str, Any],
-        meta: dict[str, Any],
-    ) -> "Job":
-        return cls(
-            program,
-            call,
-            limits.timeout,
-            limits.memory,
-            limits.cpu,
-            event.body,
-            event.content_type,
-            iparams,
-            meta,
-            parse_first=len(event.body) <= 1 << 20,
-        )
-
 
 class Refusal(Exception):
     """The answer to a call, raised inside the handler as the exception of this kind."""
@@ -99,9 +75,19 @@ class Refusal(Exception):
 class Interruption(Exception):
     """Ends the attempt during a call, in a way that the handler cannot catch."""
 
+    wait: Wait | None = None
+
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.fault = Fault(kind=kind, message=message)
+
+
+class Suspension(Interruption):
+    """Stops the handler until its wait is over. It then starts again, in the same attempt."""
+
+    def __init__(self, wait: Wait, message: str) -> None:
+        super().__init__(wait.status, message)
+        self.wait = wait
 
 
 class Host(Protocol):

@@ -232,8 +232,8 @@ class Supervisor:
         except Refusal as refusal:
             answer = {"kind": refusal.kind, "message": refusal.message}
             self._fork.send((number, {"refusal": answer}))
-        except Interruption as interruption:
-            self._fail(interruption.fault.kind, interruption.fault.message)
+        except Interruption as stop:
+            self._fail(stop.fault.kind, stop.fault.message, wait=stop.wait)
         except Exception as error:
             log.error("The host failed at %s: %s", call[:40], type(error).__name__)
             self._fail("internal", f"The host failed at {call[:40]}: {type(error).__name__}.")

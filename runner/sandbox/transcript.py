@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from runner.clock import SYSTEM_CLOCK, Clock
 from runner.guest.channel import MAX_LOG_BYTES, MAX_LOG_ENTRIES
 from runner.model.masking import Masker
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.text import dumps
-from runner.model.times import now
 
 MAX_ENTRY_CHARACTERS = 64 << 10
 
@@ -17,8 +17,14 @@ _CUT = f"… [cut at the limit of {MAX_ENTRY_CHARACTERS:,} characters]"
 class Transcript:
     """`watcher` sees each entry as it arrives."""
 
-    def __init__(self, masker: Masker, watcher: Callable[[LogEntry], None] | None = None) -> None:
+    def __init__(
+        self,
+        masker: Masker,
+        watcher: Callable[[LogEntry], None] | None = None,
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
         self.masker = masker
+        self._clock = clock
         self._watcher = watcher
         self._entries: list[LogEntry] = []
         self._printed = {"stdout": "", "stderr": ""}
@@ -52,7 +58,9 @@ class Transcript:
             self._dropped += 1
             return
         self._size += size
-        entry = LogEntry.model_construct(time=now(), level=level, message=message, fields=fields)
+        entry = LogEntry.model_construct(
+            time=self._clock.utc(), level=level, message=message, fields=fields
+        )
         self._entries.append(entry)
         if self._watcher is not None:
             self._watcher(entry)

@@ -9,14 +9,14 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from runner.clock import SYSTEM_CLOCK
 from runner.guest.kernel import die_with_parent
-from runner.pulse import until_pulse
 from runner.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
-def _spawn(settings: Settings, seat: str) -> subprocess.Popen[bytes]:
+def _spawn(settings: Settings, worker_id: str) -> subprocess.Popen[bytes]:
     parent = os.getpid()
     child = subprocess.Popen(
         [sys.executable, "-P", "-m", "runner.service.child"],
@@ -26,21 +26,21 @@ def _spawn(settings: Settings, seat: str) -> subprocess.Popen[bytes]:
     )
     assert child.stdin is not None
     with child.stdin:  # not in the environment, since the settings hold credentials
-        pickle.dump((settings, seat), child.stdin)
+        pickle.dump((settings, worker_id), child.stdin)
     return child
 
 
 @asynccontextmanager
-async def worker_processes(settings: Settings, seats: list[str]) -> AsyncIterator[None]:
-    children = {seat: _spawn(settings, seat) for seat in seats}
+async def worker_processes(settings: Settings, worker_ids: list[str]) -> AsyncIterator[None]:
+    children = {worker_id: _spawn(settings, worker_id) for worker_id in worker_ids}
 
     async def keep_alive() -> None:
         while children:
-            await asyncio.sleep(until_pulse(1))
-            for seat, child in children.items():
+            await asyncio.sleep(SYSTEM_CLOCK.until_pulse(1))
+            for worker_id, child in children.items():
                 if child.poll() is not None:
                     log.error("A worker process stopped. Starting it again.")
-                    children[seat] = _spawn(settings, seat)
+                    children[worker_id] = _spawn(settings, worker_id)
 
     watch = asyncio.create_task(keep_alive())
     try:

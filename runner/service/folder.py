@@ -47,7 +47,7 @@ def locked(folder: Path) -> Iterator[int]:
         os.close(lock)
 
 
-def seat_of(folder: Path) -> str:
+def worker_id_of(folder: Path) -> str:
     """The same after a restart, and different for a copy of the folder."""
     file = folder / "seat"
     if not file.exists():

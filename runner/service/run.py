@@ -5,6 +5,7 @@ import gc
 import logging
 import resource
 import signal
+import socket
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
@@ -13,13 +14,13 @@ from typing import Any, Self
 import uvloop
 from pydantic import SecretStr
 
+from runner.clock import SYSTEM_CLOCK, Clock
 from runner.devtools.workbench.bench import Bench
 from runner.errors import HookrunnerError, SetupError, Unavailable
-from runner.model.events import Event
 from runner.operations.gauges import Gauges
+from runner.operations.housekeeping import Housekeeping
 from runner.operations.parts import Parts
 from runner.operations.registry import Operations
-from runner.operations.retention import Retention
 from runner.runtime.context import Services
 from runner.runtime.governance.governor import Governor
 from runner.runtime.programs import Programs
@@ -31,6 +32,7 @@ from runner.sandbox.layers import missing_layers
 from runner.service import folder, web
 from runner.service.children import worker_processes
 from runner.settings import Settings, cores
+from runner.store.collections import STATE, STEPS
 from runner.store.connection import connect
 from runner.store.index.follower import Index
 from runner.store.index.search import Search
@@ -42,8 +44,6 @@ from runner.telemetry.logs import configure_logging
 from runner.telemetry.metrics import Metrics
 from runner.web.api.app import build_app
 from runner.web.console.site import add_console
-from runner.worker.attempts import Attempts
-from runner.worker.outcomes import Outcomes
 from runner.worker.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -70,10 +70,18 @@ def _check(settings: Settings) -> None:
 
 
 class Service:
-    """`seat` is given only to a further worker process, whose parent holds the data folder."""
+    """One process of the service.
 
-    def __init__(self, settings: Settings, seat: str | None = None) -> None:
-        self.settings, self._seat, self._is_child = settings, seat or "", seat is not None
+    `worker_id` is given only to a further worker process, whose parent holds the data folder.
+    """
+
+    def __init__(
+        self, settings: Settings, worker_id: str | None = None, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self.settings = settings
+        self._worker_id = worker_id or ""
+        self._is_child = worker_id is not None
+        self._clock = clock
         self.connection: dict[str, str | None] = {"api_url": None, "token": None}
         self.stopping = asyncio.Event()
         self.failure: BaseException | None = None
@@ -94,17 +102,17 @@ class Service:
         await self._stack.aclose()
 
     async def _start(self) -> None:
-        settings, stack = self.settings, self._stack
+        settings = self.settings
+        stack = self._stack
         _check(settings)
         self._tools = load_tools(settings.tools)
-        lock, listener, previous_token = -1, None, None
+        lock = -1
+        listener = None
+        previous_token = None
         if not self._is_child:
             lock = stack.enter_context(folder.locked(settings.data))
-            port = settings.port
-            if port is None and settings.role != "worker":
-                port = DEFAULT_PORT
-            listener = None if port is None else stack.enter_context(web.bind(settings.host, port))
-            self._seat = folder.seat_of(settings.data)
+            listener = self._listen()
+            self._worker_id = folder.worker_id_of(settings.data)
             previous_token = folder.take_previous_token(settings.data)
         self._export = Export()
         stack.callback(self._export.close)
@@ -124,8 +132,17 @@ class Service:
         if not self._is_child:
             folder.write_connection(settings.data, self.connection)
 
+    def _listen(self) -> socket.socket | None:
+        """A worker listens only if it is given a port."""
+        port = self.settings.port
+        if port is None and self.settings.role == "worker":
+            return None
+        bound = web.bind(self.settings.host, DEFAULT_PORT if port is None else port)
+        return self._stack.enter_context(bound)
+
     async def _open_store(self, lock: int) -> None:
-        settings, stack = self.settings, self._stack
+        settings = self.settings
+        stack = self._stack
         if settings.nats_url is not None:
             self.connection["nats_url"] = url = settings.nats_url.get_secret_value()
         else:
@@ -138,7 +155,7 @@ class Service:
             self.connection |= {
                 f"nats_{user}_url": nats.url(user) for user in ("publisher", "reader")
             }
-        self._store = store = await connect(settings, url)
+        self._store = store = await connect(settings, url, self._clock)
         stack.push_async_callback(store.close)
         allowed = allowed_modules(settings.allow_modules, settings.deny_modules)
         executor = Executor(
@@ -148,7 +165,13 @@ class Service:
             store, executor, settings.data / "packages", settings.allow_packages
         )
         stack.push_async_callback(self._programs.close)
-        self._governor = Governor(store.records, settings.approval_expiry, store.catalog)
+        self._governor = Governor(
+            store.table,
+            self._clock,
+            settings.approval_expiry,
+            store.catalog,
+            price_per_run=settings.price_per_run,
+        )
 
     def _keep_running(self, work: Coroutine[Any, Any, None]) -> None:
         """If it ever ends, the service stops rather than run without it."""
@@ -181,40 +204,41 @@ class Service:
             await operations.rules.load(settings.policy_text(), str(settings.policy_file))
         await index.check_against_store()
         self._keep_running(index.follow())
-        self._keep_running(Retention(parts, self._metrics).run())
+        self._keep_running(Housekeeping(parts, self._metrics).run())
         self._keep_running(self._gauges.run())
         return operations
 
+    def _services(self) -> Services:
+        store = self._store
+        transport = PooledTransport(self.settings.allow_private_networks)
+        self._stack.push_async_callback(transport.close)
+        return Services(
+            transport=transport,
+            state=store.table(STATE),
+            steps=store.table(STEPS),
+            tools=self._tools,
+            governor=self._governor,
+            send_event=store.delayed.send,
+            clock=self._clock,
+            keyring=store.keyring,
+        )
+
     async def _start_workers(self) -> None:
-        settings, store, stack = self.settings, self._store, self._stack
-        transport = PooledTransport(settings.allow_private_networks)
-        stack.push_async_callback(transport.close)
-
-        async def send_event(event: Event, delay: float) -> None:
-            await (store.events.schedule(event, delay) if delay else store.events.append(event))
-
-        services = Services(
-            transport,
-            store.state,
-            store.steps,
-            self._tools,
-            self._governor,
-            send_event,
-            store.keyring,
-        )
-        bench = Bench(
-            store, self._programs, services, settings, settings.data / "sandboxes" / self._seat
-        )
+        settings = self.settings
+        store = self._store
+        stack = self._stack
+        services = self._services()
+        sandboxes = settings.data / "sandboxes" / self._worker_id
+        bench = Bench(store, self._programs, services, settings, sandboxes)
         stack.callback(bench.stop)
         await bench.start()
-        count = 1 if self._is_child else settings.workers or max(1, cores() // 3)
-        self._children = [
-            f"{self._seat}-{number}" for number in range(1, min(count, store.layout.partitions))
-        ]
+        worker = Worker(
+            self._worker_id, store, self._programs, services, settings, self._metrics, self._export
+        )
+        if not self._is_child:
+            processes = min(settings.workers or max(1, cores() // 3), store.layout.partitions)
+            self._children = [f"{self._worker_id}-{number}" for number in range(1, processes)]
         for_children = {"role": "worker", "nats_url": SecretStr(self.connection["nats_url"] or "")}
-        outcomes = Outcomes(store, self._governor, settings, self._metrics, self._export)
-        attempts = Attempts(store, self._programs, services, settings, outcomes)
-        worker = Worker(self._seat, store, self._programs, attempts, settings, self._metrics)
         children = await stack.enter_async_context(AsyncExitStack())
         await children.enter_async_context(
             worker_processes(settings.model_copy(update=for_children), self._children)
@@ -226,7 +250,7 @@ class Service:
         async def own_metrics(*_: object) -> str:
             return self._metrics.render().decode()
 
-        await store.calls.offer(f"metrics.{self._seat}", own_metrics)
+        await store.calls.offer(f"metrics.{self._worker_id}", own_metrics)
         await worker.start()
         stack.push_async_callback(drain)
 
@@ -240,10 +264,9 @@ class Service:
         try:
             if self._gauges is not None:
                 await self._gauges.measure()
-            for seat in self._children:
-                others[seat.rpartition("-")[2]] = await self._store.calls.call(
-                    f"metrics.{seat}", {}, 2
-                )
+            for child in self._children:
+                number = child.rpartition("-")[2]
+                others[number] = await self._store.calls.call(f"metrics.{child}", {}, timeout=2)
         except HookrunnerError as error:
             log.debug("Some metrics are out of date: %s", error)
         return self._metrics.render(others)

@@ -9,8 +9,8 @@ import uvicorn
 from fastapi import FastAPI
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from runner.clock import SYSTEM_CLOCK
 from runner.errors import SetupError
-from runner.pulse import until_pulse
 
 _MAX_HEAD = 1 << 20
 _HEAD_SECONDS = 60
@@ -83,7 +83,7 @@ class _Server(uvicorn.Server):
         while not self.stopping.is_set():
             await self.on_tick(0)  # renews the Date header
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.stopping.wait(), until_pulse(1))
+                await asyncio.wait_for(self.stopping.wait(), SYSTEM_CLOCK.until_pulse(1))
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

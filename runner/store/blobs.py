@@ -1,7 +1,10 @@
 """Content that one message cannot hold, in chunks on a subject of its own."""
 
+from typing import Any
+
 from runner.errors import NotFound
-from runner.store.nats.streams import prefix
+from runner.store.collections import Collection
+from runner.store.nats.streams import subject_prefix
 from runner.store.nats.wire import Wire
 
 CHUNK = 512 << 10
@@ -10,11 +13,20 @@ CHUNK = 512 << 10
 class Blobs:
     """Each name is written once. Unlike the object store, a read makes no consumer."""
 
-    def __init__(self, wire: Wire, stream: str) -> None:
-        self._wire, self._stream, self._prefix = wire, stream, prefix(stream) + "."
+    def __init__(self, wire: Wire, collection: Collection[Any]) -> None:
+        self._wire = wire
+        self._collection = collection
+        self._stream = collection.stream
+        self._prefix = subject_prefix(collection.stream)
+
+    def name(self, key: str) -> str:
+        """The name of the blob with this key. Records refer to a blob by its name."""
+        return self._collection.prefix.removeprefix(self._prefix) + key
 
     async def put(self, name: str, data: bytes, ttl: int | None = None) -> None:
-        headers = {"Size": str(len(data))} | ({"Nats-TTL": str(ttl)} if ttl else {})
+        headers = {"Size": str(len(data))}
+        if ttl:
+            headers["Nats-TTL"] = str(ttl)
         for start in range(0, len(data) or 1, CHUNK):
             await self._wire.append(self._prefix + name, data[start : start + CHUNK], headers)
 
@@ -25,5 +37,6 @@ class Blobs:
             raise NotFound("This content is no longer in the store.")
         return data
 
-    async def remove(self, pattern: str) -> None:
-        await self._wire.purge(self._stream, self._prefix + pattern)
+    async def remove(self, name: str) -> None:
+        """The name may have wildcards."""
+        await self._wire.purge(self._stream, self._prefix + name)

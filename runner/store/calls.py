@@ -19,7 +19,22 @@ Procedure = Callable[[dict[str, Any], Callable[[Any], Awaitable[None]]], Awaitab
 """Takes the request, and a function that sends the caller an item before the answer."""
 
 
+class Offer:
+    """A procedure that this process answers, until the offer is withdrawn."""
+
+    def __init__(self, subscription: Subscription) -> None:
+        self._subscription = subscription
+
+    async def withdraw(self) -> None:
+        try:
+            await self._subscription.unsubscribe()
+        except Exception as error:  # the connection may be gone
+            log.debug("A subscription did not end cleanly: %r", error)
+
+
 class Calls:
+    """Both ends of a call: `call` in one process, and `offer` in another."""
+
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
         self._tasks = Tasks()
@@ -50,13 +65,13 @@ class Calls:
             raise error_named(answer["error"])(answer["message"], **answer["details"])
         return answer["value"]
 
-    async def offer(self, name: str, procedure: Procedure) -> Subscription:
+    async def offer(self, name: str, procedure: Procedure) -> Offer:
         """If several processes offer one name, one of them gets each call."""
 
         async def begin(request: Msg) -> None:
             self._tasks.start(self._answer(procedure, request))
 
-        return await self._wire.client.subscribe(f"hookrunner.calls.{name}", "workers", begin)
+        return Offer(await self._wire.subscribe(f"hookrunner.calls.{name}", begin, "workers"))
 
     async def _answer(self, procedure: Procedure, request: Msg) -> None:
         async def send_item(item: Any) -> None:

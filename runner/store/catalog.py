@@ -1,31 +1,51 @@
 """An in-memory copy of the catalog, which follows the stream."""
 
 import asyncio
+import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
-from runner.model import catalog as records
+from runner.errors import Unavailable
 from runner.model.base import Stored
-from runner.model.catalog import ALL
-from runner.model.text import loads
-from runner.store.nats.streams import CATALOG, prefix
+from runner.model.catalog import ALL, App, Installation, Version
+from runner.model.runs import Lane
+from runner.store import collections
+from runner.store.collections import Collection
+from runner.store.nats.streams import CATALOG, subject_prefix
 from runner.store.nats.wire import Message, Wire
+from runner.store.notices import Notices
 from runner.store.stream_table import StreamTable
+from runner.store.table import until_it_wins
+from runner.tasks import ignore_failure
+
+log = logging.getLogger(__name__)
 
 R = TypeVar("R", bound=Stored)
+Watcher = Callable[[str, str], None]
+"""Is told the group and the name of a record that has changed."""
 
-_CHANGED = "hookrunner.notices.catalog"
-_TOMBSTONE_SECONDS = 7 * 86400
+TOMBSTONE_SECONDS = 7 * 86400
+"""A deleted record leaves an empty one for this long, from which every copy learns of it."""
+_EVERYTHING = subject_prefix(CATALOG) + ">"
 
 
 class Shelf(Generic[R]):
-    """The records of one kind, by group (a tenant, an app, or ALL) and name."""
+    """The records of one kind, by group (a tenant, an app, or ALL) and name.
 
-    def __init__(self, catalog: "Catalog", kind: str, model: type[R]) -> None:
-        self._catalog, self._kind, self._model = catalog, kind, model
+    With `may_skip`, a record that this release cannot read counts as absent. That suits only
+    records whose absence refuses something. For the others it could end or erase work.
+    """
+
+    def __init__(
+        self, table: StreamTable[R], announce: Callable[[], Awaitable[None]], may_skip: bool
+    ) -> None:
+        self._table = table
+        self._announce = announce
+        self._may_skip = may_skip
         self._groups: dict[str, dict[str, R]] = defaultdict(dict)
-        self.watchers: list[Callable[[str, str], None]] = []
+        self._skipped: set[tuple[str, str]] = set()
+        self._watchers: list[Watcher] = []
 
     def get(self, group: str, name: object) -> R | None:
         return self.within(group).get(str(name))
@@ -36,61 +56,100 @@ class Shelf(Generic[R]):
     def all(self) -> list[R]:
         return [record for group in self._groups.values() for record in group.values()]
 
+    def is_skipped(self, group: str, name: str) -> bool:
+        return (group, name) in self._skipped
+
+    def watch(self, watcher: Watcher) -> None:
+        self._watchers.append(watcher)
+
+    def unwatch(self, watcher: Watcher) -> None:
+        self._watchers.remove(watcher)
+
     def apply(self, group: str, name: str, data: bytes) -> None:
-        if data:
-            self._groups[group][name] = self._model.model_validate(loads(data))
+        """Take in one message of the stream."""
+        self._skipped.discard((group, name))
+        record = self._load(group, name, data) if data else None
+        if record is not None:
+            self._groups[group][name] = record
         else:
             self._groups[group].pop(name, None)
             if not self._groups[group]:
                 del self._groups[group]
-        for watcher in self.watchers:
+        for watcher in self._watchers:
             watcher(group, name)
 
+    def _load(self, group: str, name: str, data: bytes) -> R | None:
+        try:
+            return self._table.collection.load(data)
+        except Unavailable as error:
+            log.error("%s It is %s/%s.", error, group, name[:16])
+            if not self._may_skip:
+                raise
+        self._skipped.add((group, name))
+        return None
+
     async def update(self, group: str, name: object, change: Callable[[R | None], R]) -> R:
-        record = await self._catalog.table.update(
-            self._model, f"{self._kind}.{group}.{name}", change
-        )
-        await self._catalog.announce()
+        record = await self._table.update(f"{group}.{name}", change)
+        await self._announce()
         return record
 
     async def put(self, group: str, name: object, record: R) -> R:
         return await self.update(group, name, lambda _: record)
 
-    async def delete(self, group: str, name: object) -> None:
-        await self._catalog.table.put(f"{self._kind}.{group}.{name}", None, ttl=_TOMBSTONE_SECONDS)
-        await self._catalog.announce()
+    async def delete(self, group: str, name: object, only_if: Callable[[R], bool] = bool) -> None:
+        async def write() -> None:
+            entry = await self._table.read(f"{group}.{name}")
+            if entry.record is not None and only_if(entry.record):
+                await self._table.replace(entry, None, TOMBSTONE_SECONDS)
+
+        await until_it_wins(write)
+        await self._announce()
 
 
 class Catalog:
+    """Apps, versions, installations, sources, tokens and rules. Reads never leave the process."""
+
     def __init__(self, wire: Wire) -> None:
-        self.table = StreamTable(wire, CATALOG)
         self._wire = wire
-        self._seq = self._notices = 0
-        self._synced_at: tuple[int, int] | None = None
+        self._notices = Notices(wire, "catalog")
+        self._notices_heard = 0
+        self._seq = 0
+        self._news_at_last_sync: tuple[int, int] | None = None
         self._shelves: dict[str, Shelf[Any]] = {}
         self._syncing: asyncio.Task[None] | None = None
         self._next_sync: asyncio.Task[None] | None = None
-        self.apps = self._shelf("app", records.App)
-        self.versions = self._shelf("version", records.Version)
-        self.installations = self._shelf("installation", records.Installation)
-        self.sources = self._shelf("source", records.Source)
-        self.tokens = self._shelf("token", records.Token)
-        self.tenants = self._shelf("tenant", records.TenantOptions)
-        self.attachments = self._shelf("attachment", records.Attachment)
-        self.rules = self._shelf("rules", records.StoredRules)
-        self.keys = self._shelf("key", records.KeyMark)
+        self.apps = self._shelf(collections.APPS)
+        self.versions = self._shelf(collections.VERSIONS)
+        self.installations = self._shelf(collections.INSTALLATIONS)
+        self.sources = self._shelf(collections.SOURCES, may_skip=True)
+        self.tokens = self._shelf(collections.TOKENS, may_skip=True)
+        self.tenants = self._shelf(collections.TENANT_OPTIONS)
+        self.attachments = self._shelf(collections.ATTACHMENTS)
+        self.rules = self._shelf(collections.RULES)
+        self.keys = self._shelf(collections.KEY_MARKS)
 
-    def _shelf(self, kind: str, model: type[R]) -> Shelf[R]:
-        shelf = self._shelves[kind] = Shelf(self, kind, model)
+    def _shelf(self, collection: Collection[R], may_skip: bool = False) -> Shelf[R]:
+        shelf = Shelf(StreamTable(self._wire, collection), self.announce, may_skip)
+        self._shelves[collection.prefix] = shelf
         return shelf
 
-    def app(self, name: str) -> records.App | None:
+    def app(self, name: str) -> App | None:
         app = self.apps.get(ALL, name)
         return None if app is None or app.deleted else app
 
-    def version_for(self, installation: records.Installation) -> records.Version | None:
+    def version_for(self, installation: Installation) -> Version | None:
         app = self.app(installation.app)
-        return app and self.versions.get(app.name, installation.pinned or app.live)
+        if app is None:
+            return None
+        return self.versions.get(app.name, installation.pinned or app.live)
+
+    def installed(self, lane: Lane) -> tuple[Installation, Version] | None:
+        """None once that very installation is removed, even if the app is installed again."""
+        installation = self.installations.get(lane.tenant, lane.app)
+        if installation is None or installation.id != lane.installation:
+            return None
+        version = self.version_for(installation)
+        return None if version is None else (installation, version)
 
     async def sync(self) -> None:
         """Take in every write that ended before this call. Callers share trips."""
@@ -102,42 +161,46 @@ class Catalog:
         A lone server sends a writer's notice ahead of any later event, so with no notice and no
         break in the connection there is nothing to ask. A cluster promises no such order.
         """
-        if self._wire.clustered or self._synced_at != self._news():
+        if self._wire.clustered or self._news_at_last_sync != self._news():
             await self.sync()
 
     def _news(self) -> tuple[int, int]:
-        return self._notices, self._wire.client.stats["reconnects"]
+        """Changes whenever the stream may have: at a notice, or at a break in the connection."""
+        return self._notices_heard, self._wire.reconnects
 
     async def follow(self) -> None:
-        async def on_notice(_: object) -> None:
-            self._notices += 1
+        async def on_notice(_: str) -> None:
+            self._notices_heard += 1
             self._sync_soon()
 
-        await self._wire.client.subscribe(_CHANGED, cb=on_notice)
+        await self._notices.listen(on_notice)
         await self.sync()
 
     def _sync_soon(self) -> "asyncio.Task[None]":
+        """A sync that is under way may miss the caller's write, so callers share the next one."""
         if self._next_sync is None:
             self._next_sync = asyncio.create_task(self._sync_after(self._syncing))
-            self._next_sync.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._next_sync.add_done_callback(ignore_failure)
         return self._next_sync
 
     async def _sync_after(self, earlier: "asyncio.Task[None] | None") -> None:
         if earlier is not None and not earlier.done():
             await asyncio.wait([earlier])
-        self._syncing, self._next_sync = self._next_sync, None
-        everything, news = f"{prefix(CATALOG)}.>", self._news()
-        if await self._wire.first(CATALOG, everything, self._seq + 1):
-            async for message in self._wire.scan(CATALOG, everything, self._seq + 1):
+        self._syncing = self._next_sync
+        self._next_sync = None
+        news = self._news()
+        if await self._wire.first(CATALOG, _EVERYTHING, self._seq + 1):
+            async for message in self._wire.scan(CATALOG, _EVERYTHING, self._seq + 1):
                 self._apply(message)
-        self._synced_at = news
+        self._news_at_last_sync = news
 
     def _apply(self, message: Message) -> None:
-        kind, *key = message.subject.split(".")[2:]
-        if kind in self._shelves:  # a later release may keep more
-            self._shelves[kind].apply(key[0], key[1], message.data)
+        kind, group, name = message.subject.rsplit(".", 2)
+        if shelf := self._shelves.get(f"{kind}."):  # a later release may keep more kinds
+            shelf.apply(group, name, message.data)
         self._seq = message.seq
 
     async def announce(self) -> None:
-        await self._wire.tell(_CHANGED)
+        """After a write: have every process sync, and wait for this one."""
+        await self._notices.tell()
         await self.sync()

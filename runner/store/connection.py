@@ -4,64 +4,93 @@ import asyncio
 import logging
 import ssl
 import time
-from typing import Any
+from typing import Any, TypeVar
 
 import nats.errors
 from faststream.nats import NatsBroker
 from faststream.security import BaseSecurity
 
+from runner.clock import SYSTEM_CLOCK, Clock
 from runner.errors import HookrunnerError, NotFound, SetupError, Unavailable
 from runner.model.catalog import ALL, KeyMark
 from runner.settings import Settings
 from runner.store.blobs import Blobs
 from runner.store.calls import Calls
 from runner.store.catalog import Catalog
+from runner.store.collections import Collection
+from runner.store.delayed import DelayedEvents
 from runner.store.events import Events
 from runner.store.feeds import Feed
+from runner.store.journal import Journal
 from runner.store.keyring import Keyring
 from runner.store.nats import streams
+from runner.store.nats.consumers import Consumers
 from runner.store.nats.wire import INBOX, Wire
+from runner.store.notices import Notices
+from runner.store.partitions import Partitions
 from runner.store.results import Results
 from runner.store.stream_table import StreamTable
+from runner.store.table import Table
 
 log = logging.getLogger(__name__)
+
+R = TypeVar("R")
 
 _CONNECT_SECONDS = 10
 _DECLARE_SECONDS = 40
 
 
 class Store:
+    """All that the rest of the service may ask of NATS. Only the store's own code uses `wire`."""
+
     def __init__(
-        self, broker: NatsBroker, wire: Wire, layout: streams.Layout, settings: Settings
+        self,
+        wire: Wire,
+        consumers: Consumers,
+        layout: streams.Layout,
+        settings: Settings,
+        clock: Clock,
     ) -> None:
-        self.broker, self.wire, self.layout = broker, wire, layout
+        self.wire = wire
+        self.layout = layout
+        self.clock = clock
         keys = settings.secret_keys
         self.keyring = Keyring(keys.get_secret_value() if keys else None, settings.data / "keys")
         self.catalog = Catalog(wire)
-        self.events = Events(wire, streams.share_of(settings, streams.LATER))
+        self.events = Events(wire, consumers)
+        delayed_bytes = streams.share_of(settings, streams.LATER)
+        self.delayed = DelayedEvents(
+            wire, consumers, self.events, self.catalog, clock, delayed_bytes
+        )
         self.results = Results(wire)
         self.calls = Calls(wire)
-        self.files = Blobs(wire, streams.FILES)
-        self.state = StreamTable(wire, streams.STATE)
-        self.steps = StreamTable(wire, streams.STEPS)
-        self.records = StreamTable(wire, streams.RECORDS)
-        self.trims = StreamTable(wire, streams.TRIMS)
-        self.audit = Feed(wire, streams.AUDIT, f"{streams.prefix(streams.AUDIT)}.")
-        self.feeds = Feed(wire, streams.FEEDS, f"{streams.prefix(streams.FEEDS)}.")
-        self.logs = Feed(wire, streams.LOGS, "")
+        self.partitions = Partitions(self.calls, layout)
+        self._tables: dict[str, Table[Any]] = {}
 
-    async def call_partition(
-        self, tenant: str, request: dict[str, Any], timeout: float = 15
-    ) -> Any:
-        """Ask the worker that holds this tenant's partition."""
-        name = f"partition.{self.layout.partition_of(tenant)}"
-        return await self.calls.call(name, {"tenant": tenant, **request}, timeout)
+    def table(self, collection: Collection[R]) -> Table[R]:
+        """Always the same object, so that this process's writers share its locks."""
+        if collection.name not in self._tables:
+            self._tables[collection.name] = StreamTable(self.wire, collection)
+        return self._tables[collection.name]
 
-    async def _check_key(self) -> None:
-        ours = KeyMark(key_id=self.keyring.current)
-        mark = self.catalog.keys.get(ALL, "current") or await self.catalog.keys.update(
-            ALL, "current", lambda old: old or ours
-        )
+    def feed(self, collection: Collection[Any]) -> Feed:
+        return Feed(self.wire, collection)
+
+    def blobs(self, collection: Collection[Any]) -> Blobs:
+        return Blobs(self.wire, collection)
+
+    def journal(self, partition: int) -> Journal:
+        return Journal(self.wire, partition)
+
+    def notices(self, topic: str) -> Notices:
+        return Notices(self.wire, topic)
+
+    async def check_key(self) -> None:
+        """Notice at the start that this process lacks the key that the others use."""
+        mark = self.catalog.keys.get(ALL, "current")
+        if mark is None:
+            ours = KeyMark(key_id=self.keyring.current)
+            mark = await self.catalog.keys.update(ALL, "current", lambda old: old or ours)
         if not self.keyring.has(mark.key_id):
             raise SetupError(
                 f"This store's secrets are encrypted with the key {mark.key_id}, which this "
@@ -71,14 +100,7 @@ class Store:
 
     async def close(self) -> None:
         await self.calls.close()
-        await _disconnect(self.wire)
-
-
-async def _disconnect(wire: Wire) -> None:
-    try:
-        await asyncio.wait_for(wire.client.close(), 3)
-    except (TimeoutError, OSError, nats.errors.Error):
-        log.warning("The connection to NATS did not close cleanly.")
+        await self.wire.close()
 
 
 def _security(settings: Settings) -> BaseSecurity | None:
@@ -93,7 +115,7 @@ def _security(settings: Settings) -> BaseSecurity | None:
     return BaseSecurity(ssl_context=context)
 
 
-async def connect(settings: Settings, url: str) -> Store:
+async def connect(settings: Settings, url: str, clock: Clock = SYSTEM_CLOCK) -> Store:
     problems: list[Exception] = []
 
     async def note_problem(error: Exception) -> None:
@@ -129,19 +151,20 @@ async def connect(settings: Settings, url: str) -> Store:
         ) from None
     try:
         await wire.open()
-        store = Store(broker, wire, await _declare(wire, settings), settings)
+        layout = await _declare(wire, settings)
+        store = Store(wire, Consumers(broker, wire, clock), layout, settings, clock)
         await store.catalog.follow()
-        await store._check_key()
+        await store.check_key()
     except BaseException:
-        await _disconnect(wire)
+        await wire.close()
         raise
     return store
 
 
 async def _declare(wire: Wire, settings: Settings) -> streams.Layout:
-    """A cluster may still be choosing its leaders, and another process may be declaring too."""
+    """Try for a while: a cluster may be choosing its leaders, or another process declaring."""
     deadline = time.monotonic() + _DECLARE_SECONDS
-    if not wire.client._server_info.get("jetstream"):
+    if not wire.has_jetstream:
         raise SetupError("This NATS server has no JetStream. Start it with -js.")
     while True:
         try:

@@ -6,7 +6,9 @@ first token of the subject that it was published to, so only our own events can 
 
 import json
 import secrets
-import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from hashlib import blake2b
 
@@ -14,12 +16,12 @@ from runner.errors import StoreFull, TooLarge
 from runner.model.base import FORMAT
 from runner.model.events import MAX_LABEL, PLATFORM, Event, valid_traceparent, without_credentials
 from runner.model.names import digest
-from runner.model.times import stamp
+from runner.store import collections
 from runner.store.blobs import CHUNK, Blobs
-from runner.store.nats.streams import BODIES, EVENTS, LATER, prefix
+from runner.store.nats.consumers import Consumers, OrderedConsumer
+from runner.store.nats.streams import EVENTS
 from runner.store.nats.wire import Message, Wire
 
-DUE = f"{prefix(LATER)}.due"
 MAX_ENVELOPE = 48 << 10
 NO_PARTITION = -1
 _ENVELOPE = "Hookrunner-Event"
@@ -47,22 +49,27 @@ def decode(message: Message) -> Event:
     else:
         origin, _, tenant, rest = message.subject.split(".", 3)
     if origin == "hookrunner" and _ENVELOPE in message.headers:
-        event = _from_envelope(tenant, message)
+        event = from_envelope(tenant, message)
     else:
         event = _from_platform(tenant, rest, message)
-    event.seq, event.stored_at = message.seq, message.time
+    event.seq = message.seq
+    event.stored_at = message.time
     return event
 
 
-def _from_envelope(tenant: str, message: Message) -> Event:
-    envelope = json.loads(message.headers[_ENVELOPE])
+def from_envelope(tenant: str, message: Message) -> Event:
+    envelope = collections.EVENTS.fields(message.headers[_ENVELOPE])
     fields = {name: envelope[name] for name in _CARRIED + _CARRIED_IF_SET if name in envelope}
     return Event(tenant=tenant, body=message.data, **fields)
 
 
 def _from_platform(tenant: str, type: str, message: Message) -> Event:
     """What the publisher left out is derived from the stored message, so it never changes."""
-    given = {name.lower(): value for name, value in message.headers.items() if name[:5] != "Nats-"}
+    given = {
+        name.lower(): value
+        for name, value in message.headers.items()
+        if not name.startswith("Nats-")
+    }
     derived = blake2b(f"{message.seq}/{message.time}".encode(), digest_size=16).hexdigest()
     sender_id = message.headers.get("Nats-Msg-Id", "").removeprefix(f"{tenant}/")
     traceparent = valid_traceparent(given.get("traceparent"))
@@ -81,7 +88,8 @@ def _from_platform(tenant: str, type: str, message: Message) -> Event:
     )
 
 
-def _envelope(event: Event) -> dict[str, str]:
+def envelope_of(event: Event) -> dict[str, str]:
+    """The header that carries all of our own event but its tenant and its body."""
     fields = {name: getattr(event, name) for name in _CARRIED}
     fields |= {name: value for name in _CARRIED_IF_SET if (value := getattr(event, name))}
     text = json.dumps({"format": FORMAT, **fields}, separators=(",", ":"))
@@ -98,10 +106,10 @@ def _duplicate_key(event: Event, once: bool | str) -> str:
 
 
 class Events:
-    def __init__(self, wire: Wire, later_limit: int) -> None:
+    def __init__(self, wire: Wire, consumers: Consumers) -> None:
         self._wire = wire
-        self._later_limit = later_limit
-        self.bodies = Blobs(wire, BODIES)
+        self._consumers = consumers
+        self.bodies = Blobs(wire, collections.BODIES)
 
     async def append(self, event: Event, once: bool | str = True) -> tuple[Event, bool]:
         """The event as stored, and whether it was there already, in which case it is the first.
@@ -115,7 +123,9 @@ class Events:
             blob=f"{event.tenant}.{secrets.token_hex(12)}" if large else "",
             trace_id=event.traceparent[3:35] or event.trace_id or secrets.token_hex(16),
         )
-        headers = _envelope(event) | ({"Nats-Msg-Id": _duplicate_key(event, once)} if once else {})
+        headers = envelope_of(event)
+        if once:
+            headers["Nats-Msg-Id"] = _duplicate_key(event, once)
         subject = f"hookrunner.events.{event.tenant}.{digest(event.source)[:8]}"
         try:
             if large:
@@ -127,9 +137,11 @@ class Events:
             if large:
                 await self.bodies.remove(event.blob)
             raise
-        if duplicate and large:
+        if not duplicate:
+            return event, False
+        if large:
             await self.bodies.remove(event.blob)
-        return (await self.read(event.seq) or event if duplicate else event), duplicate
+        return await self.read(event.seq) or event, True
 
     async def read(self, seq: int) -> Event | None:
         """Without its body, if that is large."""
@@ -141,17 +153,34 @@ class Events:
             return replace(event, body=await self.bodies.get(event.blob))
         return event
 
-    async def schedule(self, event: Event, delay: float) -> None:
-        """Have JetStream hand the event back after `delay`. Scheduling it again replaces it."""
-        if (await self._wire.state(LATER))["bytes"] + len(event.body) > self._later_limit:
-            raise StoreFull("Delayed events fill their share of `store_size`.")
-        headers = {
-            "Nats-Schedule": f"@at {stamp(time.time() + delay)}",
-            "Nats-Schedule-Target": f"{DUE}.{event.tenant}",
-            **_envelope(event),
-        }
-        subject = f"{prefix(LATER)}.waiting.{event.tenant}.{digest(event.id)}"
-        await self._wire.append(subject, event.body, headers)
+    async def last_seq(self) -> int:
+        return await self._wire.last_seq(EVENTS)
 
-    async def append_due(self, message: Message) -> None:
-        await self.append(_from_envelope(message.subject.rpartition(".")[2], message))
+    def consumer(self, partition: int, after: int) -> AbstractAsyncContextManager[OrderedConsumer]:
+        """Follows a partition. Its messages are for `decode`."""
+        subject = partition_subject(partition)
+        return self._consumers.in_order(EVENTS, subject, after + 1, f"worker-{partition}")
+
+    async def of_partition(self, partition: int, after: int) -> AsyncIterator[Event]:
+        """Those that are stored now."""
+        async for message in self._wire.scan(EVENTS, partition_subject(partition), after + 1):
+            yield decode(message)
+
+    async def of_tenant(self, tenant: str, after: int) -> AsyncIterator[Event]:
+        """Those that are stored now."""
+        async for message in self._wire.scan(EVENTS, tenant_subject(tenant), after + 1):
+            yield decode(message)
+
+    async def page_of_tenant(
+        self, partition: int, tenant: str, after: int, count: int
+    ) -> list[Event]:
+        page = await self._wire.page(EVENTS, f"events.{partition}.{tenant}.>", after + 1, count)
+        return [decode(message) for message in page]
+
+    async def count_by_tenant(self, partition: int) -> tuple[Counter[str], int]:
+        """How many events each tenant has, and how many subjects had to be counted for that."""
+        subjects = await self._wire.subject_counts(EVENTS, partition_subject(partition))
+        counts = Counter[str]()
+        for subject, count in subjects.items():
+            counts[subject.split(".")[2]] += count
+        return counts, len(subjects)

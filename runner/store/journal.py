@@ -2,67 +2,137 @@
 
 Each checkpoint is one message, written only if the last one is still the writer's own. So a
 checkpoint is atomic, and a worker that has lost the partition can never write another.
+
+The first release reads a run as a row of exactly nine columns, so those never change. All else
+about a run is stored by name, under the checkpoint's `more`.
 """
 
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, NamedTuple
 
 from runner.errors import Outdated, Unavailable
 from runner.model.base import FORMAT
-from runner.model.text import dumps, loads
-from runner.store.nats.streams import JOURNAL, prefix
+from runner.model.runs import PendingRun
+from runner.model.text import dumps
+from runner.model.waits import DECISION, Wait
+from runner.store.collections import CHECKPOINTS
+from runner.store.nats.streams import JOURNAL
 from runner.store.nats.wire import Message, Wire
 
-EVERY_CHECKPOINT = f"{prefix(JOURNAL)}.*"
+LONGEST_ROW = 400
+_WRITE_SECONDS = 2
 
 
-@dataclass(slots=True)
-class Checkpoint:
+class Checkpoint(NamedTuple):
     owner: str = ""
-    """One holding of the lease; empty once it has been handed back."""
-    seat: str = ""
+    """Names one holding of the lease. It is empty once the lease has been handed back."""
+    worker_id: str = ""
     """The same across restarts of one worker, which may therefore take its own lease at once."""
     number: int = 0
     cursor: int = 0
     """Every event up to here has become runs."""
     results: int = 0
     """Every result up to here is reflected in the journal."""
-    runs: list[Any] = field(default_factory=list)
-    """Rows of runs that are new or changed."""
-    done: list[str] = field(default_factory=list)
-    format: int = FORMAT
+    runs: Sequence[PendingRun] = ()
+    """The runs that are new or have changed."""
+    done: Sequence[str] = ()
+    """The IDs of the runs that have ended."""
+
+
+def _row(run: PendingRun) -> tuple[Any, ...]:
+    approval_id = run.wait.approval_id if run.wait else None
+    return (
+        *(run.id, run.tenant, run.app, run.installation, run.key),
+        *(run.status, run.attempt, run.due, approval_id),
+    )
+
+
+def _more(run: PendingRun) -> dict[str, Any]:
+    more = dict(run.unknown or ())
+    if run.waits:
+        more["waits"] = run.waits
+    if run.wait is not None and run.wait.kind != DECISION:
+        more["wait"] = run.wait._asdict()
+    return more
+
+
+def _run(row: list[Any], more: dict[str, Any] | None) -> PendingRun:
+    id, tenant, app, installation, key, status, attempt, due, approval_id, *_ = row
+    run = PendingRun(id, tenant, app, installation, key, status, attempt, due)
+    if approval_id is not None and status != "running":
+        run = run._replace(wait=Wait(DECISION, approval_id), waits=1)
+    if not more:
+        return run
+    unknown = dict(more)
+    wait = Wait.read(unknown.pop("wait")) if "wait" in unknown else run.wait
+    waits = unknown.pop("waits", run.waits)
+    return run._replace(wait=wait, waits=waits, unknown=unknown or None)
+
+
+def size_of(run: PendingRun) -> int:
+    """The most bytes that a run takes in a checkpoint."""
+    more = _more(run)
+    return LONGEST_ROW + (len(dumps(more)) if more else 0)
+
+
+def encode(checkpoint: Checkpoint) -> bytes:
+    fields = {
+        "format": FORMAT,
+        "owner": checkpoint.owner,
+        "seat": checkpoint.worker_id,
+        "number": checkpoint.number,
+        "cursor": checkpoint.cursor,
+        "results": checkpoint.results,
+        "runs": [_row(run) for run in checkpoint.runs],
+        "more": {run.id: more for run in checkpoint.runs if (more := _more(run))},
+        "done": checkpoint.done,
+    }
+    return dumps(fields)
 
 
 def decode(message: Message) -> Checkpoint:
-    fields = loads(message.data)
-    return Checkpoint(**{name: fields[name] for name in Checkpoint.__slots__ if name in fields})
+    fields = CHECKPOINTS.fields(message.data)
+    more = fields.get("more", {})
+    return Checkpoint(
+        owner=fields["owner"],
+        worker_id=fields["seat"],
+        number=fields["number"],
+        cursor=fields["cursor"],
+        results=fields["results"],
+        runs=[_run(row, more.get(row[0])) for row in fields["runs"]],
+        done=fields["done"],
+    )
+
+
+def _identity(checkpoint: Checkpoint) -> tuple[str, str, int]:
+    return checkpoint.owner, checkpoint.worker_id, checkpoint.number
 
 
 class Journal:
     def __init__(self, wire: Wire, partition: int) -> None:
-        self._wire, self._subject = wire, f"{prefix(JOURNAL)}.{partition}"
+        self._wire = wire
+        self._subject = f"{CHECKPOINTS.prefix}{partition}"
 
     async def last(self) -> tuple[Checkpoint, int]:
+        """The newest checkpoint and its place, which is 0 if there is none."""
         message = await self._wire.last(JOURNAL, self._subject)
         return (decode(message), message.seq) if message else (Checkpoint(), 0)
 
     async def write(self, checkpoint: Checkpoint, after: int) -> int:
-        """Raises Outdated if another worker has written since. Safe to repeat."""
+        """Gives its place. Raises Outdated if another worker has written. Safe to repeat."""
         headers = {"Nats-Expected-Last-Subject-Sequence": str(after)}
         try:
-            return (await self._wire.append(self._subject, dumps(checkpoint), headers, 2))[0]
+            seq, _ = await self._wire.append(
+                self._subject, encode(checkpoint), headers, _WRITE_SECONDS
+            )
         except Outdated:
             last, seq = await self.last()
-            if (last.owner, last.seat, last.number) == (
-                checkpoint.owner,
-                checkpoint.seat,
-                checkpoint.number,
-            ):
+            if _identity(last) == _identity(checkpoint):
                 return seq  # an earlier try landed, and its answer was lost
             if seq == after:
                 raise Unavailable("An earlier write is still in flight.") from None
             raise
+        return seq
 
     async def read(self) -> AsyncIterator[tuple[Checkpoint, int]]:
         async for message in self._wire.scan(JOURNAL, self._subject):

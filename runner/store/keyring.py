@@ -28,7 +28,7 @@ def write_private(path: Path, text: str) -> None:
 
 
 class Keyring:
-    """Keys come from the setting if it is given, else from `file`, which is made if need be."""
+    """The encryption keys: those of the setting if it is given, else those in `file`."""
 
     def __init__(self, configured: str | None, file: Path) -> None:
         self.file = None if configured else file

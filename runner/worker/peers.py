@@ -1,59 +1,64 @@
 """Which other workers are alive, and so how many partitions fall to this one."""
 
 import asyncio
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
-from nats.aio.msg import Msg
-
+from runner.clock import Clock
 from runner.errors import Unavailable
-from runner.store.nats.wire import Wire
+from runner.store.notices import Notices
 
-_SUBJECT = "hookrunner.notices.workers"
-_DOUBT_SECONDS, _SILENCE_SECONDS = 1.5, 4.0
+_DOUBT_SECONDS = 1.5
+_SILENCE_SECONDS = 4.0
+_ANSWER_SECONDS = 0.02
 
 
 class Peers:
-    """`on_change` is called when one joins, leaves or frees a partition."""
+    """The other workers. `on_change` is called when one joins, leaves or frees a partition."""
 
-    def __init__(self, seat: str, wire: Wire, on_change: Callable[[], None]) -> None:
-        self._seat, self._wire, self._on_change = seat, wire, on_change
-        self._heard: dict[str, float] = {}
+    def __init__(
+        self, worker_id: str, notices: Notices, clock: Clock, on_change: Callable[[], None]
+    ) -> None:
+        self._worker_id = worker_id
+        self._notices = notices
+        self._clock = clock
+        self._on_change = on_change
+        self._last_heard: dict[str, float] = {}
 
     async def join(self) -> None:
-        await self._wire.client.subscribe(_SUBJECT, cb=self._hear)
-        await self._wire.tell(_SUBJECT, f"joins {self._seat}".encode())
-        await self._wire.client.flush()
-        await asyncio.sleep(0.02)  # for the others' answers
+        await self._notices.listen(self._hear)
+        await self._notices.tell(f"joins {self._worker_id}")
+        await self._notices.flush()
+        await asyncio.sleep(_ANSWER_SECONDS)
 
     async def say(self, news: Literal["beats", "frees", "leaves"]) -> None:
-        try:
-            await self._wire.tell(_SUBJECT, f"{news} {self._seat}".encode())
-        except Unavailable:
-            pass
+        with suppress(Unavailable):
+            await self._notices.tell(f"{news} {self._worker_id}")
 
-    async def _hear(self, message: Msg) -> None:
-        news, _, seat = message.data.decode().partition(" ")
-        if seat == self._seat:
+    async def _hear(self, notice: str) -> None:
+        news, _, peer = notice.partition(" ")
+        if peer == self._worker_id:
             return
-        if news != "beats" or seat not in self._heard:
+        if news != "beats" or peer not in self._last_heard:
             self._on_change()
         if news == "leaves":
-            self._heard.pop(seat, None)
+            self._last_heard.pop(peer, None)
         else:
-            self._heard[seat] = time.monotonic()
+            self._last_heard[peer] = self._clock.monotonic()
         if news == "joins":
             await self.say("beats")
 
     def share_of(self, partitions: int) -> int:
-        since = time.monotonic() - _SILENCE_SECONDS
-        self._heard = {seat: at for seat, at in self._heard.items() if at > since}
-        seats = sorted([self._seat, *self._heard])
-        each, extra = divmod(partitions, len(seats))
-        return each + (seats.index(self._seat) < extra)
+        """What does not divide evenly goes to the workers whose IDs sort first."""
+        since = self._clock.monotonic() - _SILENCE_SECONDS
+        self._last_heard = {peer: at for peer, at in self._last_heard.items() if at > since}
+        workers = sorted([self._worker_id, *self._last_heard])
+        each, left_over = divmod(partitions, len(workers))
+        return each + 1 if workers.index(self._worker_id) < left_over else each
 
     @property
     def in_doubt(self) -> bool:
         """One has missed a beat, and may be dead."""
-        return any(time.monotonic() - at > _DOUBT_SECONDS for at in self._heard.values())
+        now = self._clock.monotonic()
+        return any(now - at > _DOUBT_SECONDS for at in self._last_heard.values())

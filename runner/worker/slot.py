@@ -1,26 +1,66 @@
 """A run in the worker's hands."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from contextvars import Context
+from typing import Any
 
-from runner.model.runs import PendingRun
+from runner.model.runs import TERMINATED, PendingRun
+from runner.sandbox.job import Interruption
 from runner.sandbox.supervisor import Supervisor
 
+Work = Callable[["Slot"], Coroutine[Any, Any, None]]
 
-@dataclass(slots=True, eq=False)
+
 class Slot:
-    run: PendingRun
-    quiet: bool
-    began: float
-    task: "asyncio.Task[None] | None" = None
-    supervisor: Supervisor | None = None
-    executing: bool = False
-    """Whether cancelling the task only stops the handler, and cuts no publish short."""
-    terminate: bool = False
-    may_make_way: bool = True
-    """Not if the next run's budget check should see what this one cost."""
-    made_way: bool = False
-    """Its handler has ended, and another may run in its place while its result is stored."""
+    """One of the worker's places, with the task that works on its run."""
+
+    def __init__(self, run: PendingRun, quiet: bool, began: float, work: Work) -> None:
+        self.run = run
+        """As it was when it was taken."""
+        self.quiet = quiet
+        self.began = began
+        self._sandbox: Supervisor | None = None
+        self._interruptible = False
+        self._terminating = False
+        self._abandoned = False
+        # An empty context, since whatever led to this start may be inside another run's span.
+        self.task = asyncio.create_task(work(self), context=Context())
+
+    def watch(self, sandbox: Supervisor) -> None:
+        self._sandbox = sandbox
+
+    @property
+    def has_sandbox(self) -> bool:
+        return self._sandbox is not None
 
     def wants_cpu(self) -> bool:
-        return self.supervisor is None or self.supervisor.wants_cpu()
+        return self._sandbox is None or self._sandbox.wants_cpu()
+
+    @property
+    def terminating(self) -> bool:
+        return self._terminating
+
+    def terminate(self) -> None:
+        """Stop the handler if it is running, or keep it from starting."""
+        if self._interruptible and not self._terminating:
+            self.task.cancel()
+        self._terminating = True
+
+    def abandon(self) -> None:
+        """The task is about to be cancelled for good, and must not take that for `terminate`."""
+        self._abandoned = True
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """In here, `terminate` raises an Interruption. Outside it cuts nothing short."""
+        self._interruptible = True
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not self._terminating or self._abandoned or self.task.uncancel():
+                raise
+            raise Interruption(TERMINATED, "The run was terminated.") from None
+        finally:
+            self._interruptible = False

@@ -66,7 +66,7 @@ def _members(name, value, module=runner):
             yield from _calling(path, found) if inspect.isfunction(found) else [path]
 
 
-_INTERNAL = {"runner.Outcome.failure", "runner.testing.app.http.send"}
+_INTERNAL = {"runner.Outcome.failure", "runner.Outcome.wait", "runner.testing.app.http.send"}
 _CONSTRUCTED = {
     "runner.Sandbox",
     "runner.client.Client",

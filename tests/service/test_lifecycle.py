@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from runner.store.journal import Journal
-from runner.worker.ledger import LEASE_SECONDS
+from runner.worker.lease import LEASE_SECONDS
 from tests.harness import Server, eventually, hookrunner
 from tests.store.direct import finals, listens, on_wire, results, send_many
 from tests.worker.gate import Gate
@@ -56,7 +56,7 @@ def holders(server):
     async def read(wire):
         return [(await Journal(wire, number).last())[0] for number in range(16)]
 
-    return [last.owner and last.seat for last in on_wire(server.nats_url, read)]
+    return [last.owner and last.worker_id for last in on_wire(server.nats_url, read)]
 
 
 def test_a_second_serve_on_the_folder_is_refused(server):

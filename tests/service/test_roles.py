@@ -59,11 +59,11 @@ def ask(shared, work):
     return on_wire(shared["nats_url"], work, tls=context)
 
 
-def seats(shared):
+def worker_ids(shared):
     async def read(wire):
         return [(await Journal(wire, number).last())[0] for number in range(2)]
 
-    return {last.seat for last in ask(shared, read) if last.owner}
+    return {last.worker_id for last in ask(shared, read) if last.owner}
 
 
 def test_every_stream_has_three_replicas(api, shared):
@@ -83,7 +83,7 @@ def test_concurrency_holds_as_workers_join_and_leave(api, shared, tmp_path):
             gate.wait_for(2)
             with Server(tmp_path / "b", role="worker", **shared) as second:
                 assert second.token is None
-                eventually(lambda: len(seats(shared)) == 2, 60)
+                eventually(lambda: len(worker_ids(shared)) == 2, 60)
                 first.process.terminate()
                 eventually(lambda: "Stopping" in first.log)
                 assert len(gate.seen) == 2

@@ -5,30 +5,41 @@ from types import SimpleNamespace
 
 import pytest
 
+from runner.clock import SYSTEM_CLOCK
 from runner.model.events import run_id_prefix
 from runner.model.runs import PendingRun
-from runner.worker import scheduler
+from runner.store.backlog import Backlog
+from runner.worker import admission
 from runner.worker.scheduler import Scheduler
+from runner.worker.slot import Slot
 
 
 class Bench:
-    def __init__(self, slots, cores=100):
-        self.started, self.paused, self._count = [], set(), 0
+    def __init__(self, slots, cores=100, clock=SYSTEM_CLOCK):
+        self.started = []
+        self.paused = set()
+        self._count = 0
         self._ends = asyncio.Semaphore(0)
-        self.scheduler = Scheduler(slots, cores, self._room, self._work)
+        self.backlog = Backlog()
+        room = admission.Admission(slots, cores, clock)
+        self.scheduler = Scheduler(self.backlog, room, clock, self._concurrency_of, self._work)
 
-    def _room(self, tenant, app):
-        return 0 if app in self.paused else 1000
+    def close(self):
+        self.scheduler.close()
+        self.backlog.close()
+
+    def _concurrency_of(self, lane):
+        return 0 if lane.app in self.paused else 1000
 
     async def _work(self, slot):
         self.started.append(f"{slot.run.tenant}/{slot.run.app}")
         await self._ends.acquire()
-        self.scheduler.backlog.remove(slot.run)
+        self.backlog.remove(slot.run)
 
     async def add(self, tenant, app, count=1):
         for _ in range(count):
             self._count += 1
-            self.scheduler.backlog.add(0, PendingRun(run_id_prefix(self._count), tenant, app, "i"))
+            self.backlog.add(0, PendingRun(run_id_prefix(self._count), tenant, app, "i"))
         await self.end(0)
 
     async def end(self, count):
@@ -43,7 +54,7 @@ async def bench():
     made = Bench(slots=16)
     yield made
     await made.end(2000)
-    made.scheduler.close()
+    made.close()
 
 
 async def test_a_quiet_tenant_starts_at_once_behind_more_busy_tenants_than_slots(bench):
@@ -51,7 +62,7 @@ async def test_a_quiet_tenant_starts_at_once_behind_more_busy_tenants_than_slots
         await bench.add(f"busy{number}", "app", 20)
     await bench.add("quiet", "app")
     assert bench.started[-1] == "quiet/app"
-    assert len(bench.scheduler.active) <= 16
+    assert len(bench.scheduler.slots) <= 16
 
 
 async def test_tenants_take_turns_however_many_installations_they_have(bench):
@@ -69,7 +80,7 @@ async def test_a_tenant_that_left_with_a_paused_backlog_is_served_when_it_comes_
     asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
     bench.paused.add("held")
     await bench.add("acme", "held")
-    bench.scheduler.backlog.drop(0)
+    bench.backlog.drop(0)
     await bench.add("acme", "other")
     await bench.end(1)
     bench.paused.clear()
@@ -83,30 +94,30 @@ async def test_a_quiet_tenants_result_waits_for_others_only_in_a_crowd(tenants, 
     bench = Bench(slots=256, cores=1)
     for number in range(tenants):
         await bench.add(f"tenant{number}", "app")
-    finishing = bench.scheduler.bunch(next(iter(bench.scheduler.active.values())))
+    finishing = bench.scheduler.finish_together(bench.scheduler.slots[0])
     assert (next(finishing.__await__(), None) is not None) == waits
     finishing.close()
     await bench.end(200)
-    bench.scheduler.close()
+    bench.close()
 
 
 async def test_a_busy_tenants_brisk_runs_do_not_keep_waiting_quiet_ones_in_the_gate(monkeypatch):
-    monkeypatch.setattr(scheduler, "time", SimpleNamespace(monotonic=lambda: clock))
-    monkeypatch.setattr(scheduler, "_LOOK_SECONDS", 100)  # the test takes each look itself
-    monkeypatch.setattr(scheduler, "_STARTING_SECONDS", 2500)
-    monkeypatch.setattr(scheduler.Slot, "wants_cpu", lambda _: False)
-    bench, clock = Bench(slots=256, cores=1), 0
+    monkeypatch.setattr(admission, "LOOK_SECONDS", 100)  # the test takes each look itself
+    monkeypatch.setattr(admission, "_STARTING_SECONDS", 2500)
+    monkeypatch.setattr(Slot, "wants_cpu", lambda _: False)
+    clock = 0
+    bench = Bench(slots=256, cores=1, clock=SimpleNamespace(monotonic=lambda: clock))
     await bench.add("busy", "app", 100)
     for number in range(12):
         await bench.add(f"quiet{number}", "app")
     await bench.end(4)  # the oldest, which are the busy tenant's
     assert "quiet11/app" not in bench.started
     clock = 300
-    bench.scheduler._look_at_cpu()
+    bench.scheduler._look_for_room()
     await bench.end(0)
     assert "quiet11/app" in bench.started
     await bench.end(200)
-    bench.scheduler.close()
+    bench.close()
 
 
 class SlowStore(Bench):
@@ -117,7 +128,7 @@ class SlowStore(Bench):
         self.executing = self.most_executing = 0
         super().__init__(slots=256, cores=2)
 
-    def _room(self, tenant, app):
+    def _concurrency_of(self, lane):
         return self.concurrency
 
     async def _work(self, slot):
@@ -126,9 +137,9 @@ class SlowStore(Bench):
         self.most_executing = max(self.most_executing, self.executing)
         await self._ends.acquire()
         self.executing -= 1
-        await self.scheduler.bunch(slot)
+        await self.scheduler.finish_together(slot)
         await self.stored.wait()
-        self.scheduler.backlog.remove(slot.run)
+        self.backlog.remove(slot.run)
 
 
 @pytest.mark.parametrize(("concurrency", "ahead"), [(1, 1), (4, 4), (5, 10), (16, 32)])
@@ -141,15 +152,15 @@ async def test_handlers_run_ahead_of_their_results_by_one_round_at_most(concurre
     bench.stored.set()
     await bench.end(200)
     assert (len(set(bench.started)), bench.most_executing) == (100, concurrency)
-    assert bench.scheduler.active == {}
-    bench.scheduler.close()
+    assert bench.scheduler.slots == []
+    bench.close()
 
 
 async def test_an_error_in_the_backlog_does_not_cost_a_tenant_its_turn(bench, monkeypatch):
     errors = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
     with monkeypatch.context() as patch:
-        patch.setattr(bench.scheduler.backlog, "take_next", lambda _: 1 / 0)
+        patch.setattr(bench.backlog, "take_next", lambda _: 1 / 0)
         await bench.add("acme", "app")
     await bench.add("other", "app")
     assert (sorted(bench.started), len(errors)) == (["acme/app", "other/app"], 1)

@@ -6,11 +6,13 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from runner.devtools.backtest.playback import UNRECORDED, describe
 from runner.model.fixtures import Example, Finding, Fixture, Verdict
 from runner.model.outcome import Fault, Outcome
-from runner.model.runs import AWAITING, TERMINATED
+from runner.model.recordings import RecordedCall
+from runner.model.runs import TERMINATED
 from runner.model.text import dumps
+from runner.model.waits import SUSPENDED
+from runner.runtime.capabilities.capability import UNRECORDED, describe
 
 _DIFF_LINES = 60
 _GROUPS_OF_A_KIND = 20
@@ -20,7 +22,7 @@ _EXAMPLES_OF_UNCHANGED = 5
 @dataclass
 class Played:
     outcome: Outcome
-    calls: list[dict[str, Any]]
+    calls: list[RecordedCall]
 
     @property
     def kind(self) -> str | None:
@@ -28,7 +30,7 @@ class Played:
 
     @property
     def fails(self) -> bool:
-        return self.kind not in (None, AWAITING, TERMINATED, UNRECORDED)
+        return self.kind not in (None, *SUSPENDED, TERMINATED, UNRECORDED)
 
     def ending(self) -> Any:
         return {"error": str(self.outcome.error)} if self.kind else self.outcome.result

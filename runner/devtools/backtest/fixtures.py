@@ -11,9 +11,11 @@ from runner.model.events import Event, is_credential
 from runner.model.fixtures import Fixture
 from runner.model.masking import SHORTEST, Masker, texts_in
 from runner.model.names import digest
+from runner.model.recordings import Recording, body_fields, body_of
 from runner.model.runs import Result
 from runner.model.text import dumps
-from runner.runtime.recording import body_fields, body_of, cleared
+from runner.runtime.recording import masked
+from runner.store.results import Notes
 
 STAND_IN_HOST = "stand-in.invalid"
 _SHORTEST_GUESS = 12
@@ -49,7 +51,7 @@ def _swapped(text: str, swaps: dict[str, str]) -> str:
     return text
 
 
-def _state_of(result: Result, notes: dict[str, Any], recording: dict[str, Any] | None) -> str:
+def _state_of(result: Result, notes: Notes, recording: Recording | None) -> str:
     if recording is not None:
         return "cut" if recording["cut"] else "complete"
     lost = "seed" not in notes and result.error is not None and result.error.kind == "internal"
@@ -57,10 +59,12 @@ def _state_of(result: Result, notes: dict[str, Any], recording: dict[str, Any] |
 
 
 def _error_of(
-    result: Result, recording: dict[str, Any] | None, installation: Installation
+    result: Result, recording: Recording | None, installation: Installation
 ) -> dict[str, Any] | None:
-    if result.error is None or recording is not None:
-        return recording and recording["error"]
+    if recording is not None:
+        return recording["error"]
+    if result.error is None:
+        return None
     started = result.started_at
     if installation.hidden and (started is None or installation.updated_at > started):
         # It may quote a lone file's iparams, and what they were then is no longer known.
@@ -70,8 +74,8 @@ def _error_of(
 
 def make_fixture(
     result: Result,
-    notes: dict[str, Any],
-    recording: dict[str, Any] | None,
+    notes: Notes,
+    recording: Recording | None,
     event: Event,
     installation: Installation,
     stored: dict[str, Any],
@@ -101,7 +105,7 @@ def make_fixture(
             "iparams": {name: masker.value(value) for name, value in stored.items()} | stand_ins,
             "stand_ins": [text for text in texts_in(stand_ins) if text],
             "recording": _state_of(result, notes, recording),
-            "calls": [cleared(entry, masker) for entry in recording["calls"]] if recording else [],
+            "calls": [masked(call, masker) for call in recording["calls"]] if recording else [],
             "content_type": event.content_type,
             "event": _readable(body, event.content_type),
             **body_fields(body),

@@ -1,27 +1,26 @@
 """An app from disk, run one attempt at a time in the real sandbox."""
 
 import secrets
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runner.devtools.backtest.fixtures import event_of
-from runner.devtools.backtest.playback import Playback
+from runner.devtools.backtest.playback import play_back
 from runner.devtools.local import files
 from runner.devtools.local.debug import run_unconfined
-from runner.errors import CodeRefused, InvalidInput
+from runner.errors import InvalidInput
 from runner.model import iparams as declared
 from runner.model.bundles import Bundle
 from runner.model.events import PLATFORM, Event, value_at
 from runner.model.fixtures import Fixture
 from runner.model.manifest import Manifest, matches_any
-from runner.model.masking import Masker, texts_in
 from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.runs import Result, outcome_fields, status_after
-from runner.runtime.context import Context, Services
-from runner.runtime.host import RunHost
+from runner.runtime.attempt import Code, Parts, make_attempt
+from runner.runtime.context import Services
+from runner.runtime.iparams import fit_iparams
 from runner.runtime.packages import PackageFolders, check_requirements, resolve
 from runner.sandbox.allowlist import allowed_modules
 from runner.sandbox.executor import Executor
@@ -111,9 +110,9 @@ class LocalApp:
         """The file's name, else what the body calls itself, else the only type of the app."""
         manifest, guesses = self.bundle.manifest, [file.stem]
         patterns = [pattern for each in manifest.subscriptions for pattern in each.events]
-        if content_type == "application/json" and manifest.on:
-            parsed = self.event("", body, content_type).parsed()
-            guesses += [value_at(parsed, name) for name in ("event_type", "type")]
+        event = self.event("", body, content_type)
+        if content_type == "application/json" and manifest.on and not event.unreadable():
+            guesses += [value_at(event.parsed(), name) for name in ("event_type", "type")]
         if len(patterns) == 1 and file.parent.name != "events":
             guesses += patterns
         taken = (x for x in guesses if isinstance(x, str) and matches_any(x, patterns))
@@ -143,60 +142,35 @@ class LocalApp:
         run_id: str | None = None,
         attempt: int = 1,
     ) -> LocalResult:
-        manifest, run_id, started = self.bundle.manifest, run_id or new_id("run"), time.time()
-        if (subscription := manifest.subscription_for(event)) is None:
+        manifest = self.bundle.manifest
+        run_id = run_id or new_id("run")
+        started = services.clock.now()
+        if manifest.subscription_for(event) is None:
             raise InvalidInput(
                 f"{manifest.name} does not subscribe to this {event.type!r} event. "
                 + _why_not_taken(manifest, event)
             )
-        hidden = [iparams.get(name) for name in declared.secret_names(manifest.iparams)]
-        transcript = Transcript(Masker(texts_in(hidden)))
-        context = Context(
-            services,
-            event,
-            manifest.name,
-            "local",
-            run_id,
-            iparams,
-            manifest.network,
-            manifest.tools,
-            transcript,
-            local=True,
+        parts = Parts(
+            code=Code(manifest, self.program),
+            event=event,
+            iparams=fit_iparams(iparams, self.bundle.declared),
+            services=services,
+            run_id=run_id,
+            attempt=attempt,
+            author_is_host=True,
         )
-        try:
-            job = Job.for_event(
-                await self.program(),
-                subscription.call,
-                manifest.limits,
-                event,
-                iparams,
-                event.meta(run_id, attempt),
-            )
-            problem = event.unreadable()
-            outcome = (
-                Outcome.failure("event", problem)
-                if problem
-                else await self._execute(job, RunHost(context), transcript)
-            )
-        except CodeRefused as refused:
-            outcome = Outcome.failure(refused.details["kind"], refused.message)
+        outcome = await make_attempt(parts, self._execute)
         return self._result(event, run_id, attempt, outcome, started)
 
     async def play(self, fixture: Fixture) -> LocalResult:
         """Run against a recording: no network, and the recorded clock and seeds."""
-        try:
-            playback = Playback.of(fixture, self.bundle, await self.program())
-            transcript = Transcript(playback.host.masker)
-            outcome = playback.early or await self._execute(playback.job, playback.host, transcript)
-        except CodeRefused as refused:
-            outcome = Outcome.failure(refused.details["kind"], refused.message)
+        outcome, _ = await play_back(fixture, self.bundle, self.program, self._execute)
         attempt = fixture.meta.get("attempt", 1)
         return self._result(
             event_of(fixture), fixture.run_id, attempt, outcome, fixture.started_at.timestamp()
         )
 
-    async def _execute(self, job: Job | None, host: Host, transcript: Transcript) -> Outcome:
-        assert job is not None
+    async def _execute(self, job: Job, host: Host, transcript: Transcript) -> Outcome:
         if self.debug:
             return await run_unconfined(job, host, transcript, self.path, self.bundle)
         return await self.executor.run(job, host, transcript)

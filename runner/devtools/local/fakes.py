@@ -4,17 +4,19 @@ from collections.abc import Callable, Coroutine, Iterator, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
+from runner.clock import Clock
+from runner.guest.messages import HttpReply
 from runner.model.base import FORMAT
 from runner.model.manifest import matches_any
-from runner.model.names import digest
 from runner.model.text import dumps, loads
-from runner.runtime.capabilities.state import live_record, state_prefix
-from runner.runtime.transport import framed_reply
+from runner.runtime.capabilities.http import framed_reply
+from runner.runtime.capabilities.state import place_of, unexpired
+from runner.runtime.context import LOCAL
 from runner.sandbox.job import Interruption, Refusal
+from runner.store.collections import StateRecord
 from runner.store.table import Table
 
 Wait = Callable[[Coroutine[Any, Any, Any]], Any]
-_STATE = state_prefix("local", "local")
 UNSET: Any = object()
 
 
@@ -36,7 +38,7 @@ class FakeHttp:
 
     def __init__(self) -> None:
         self.calls: list[HttpCall] = []
-        self._replies: dict[tuple[str, str], list[Any]] = {}
+        self._replies: dict[tuple[str, str], list[HttpReply | Refusal]] = {}
         self._repeating: set[tuple[str, str]] = set()
 
     def respond(
@@ -77,7 +79,7 @@ class FakeHttp:
 
     async def send(
         self, method: str, url: str, headers: list[tuple[str, str]], body: bytes, timeout: float
-    ) -> dict[str, Any]:
+    ) -> HttpReply:
         self.calls.append(
             HttpCall(method, url, {name.lower(): value for name, value in headers}, body)
         )
@@ -90,7 +92,7 @@ class FakeHttp:
                 reply = replies.pop(0) if len(replies) > 1 else replies[0]
                 if isinstance(reply, Refusal):
                     raise reply
-                return dict(reply)
+                return reply.copy()
         raise Interruption(
             "internal", f'No reply is set up. Add app.http.respond("{method}", "{url}").'
         )
@@ -99,24 +101,25 @@ class FakeHttp:
 class FakeState(MutableMapping[str, Any]):
     """The installation's state, as a dict."""
 
-    def __init__(self, table: Table, wait: Wait) -> None:
-        self._table, self._wait = table, wait
+    def __init__(self, table: Table[StateRecord], clock: Clock, wait: Wait) -> None:
+        self._table = table
+        self._clock = clock
+        self._wait = wait
 
     def _values(self) -> dict[str, Any]:
-        async def read() -> list[Any]:
-            return [live_record(data) async for _, data, _ in self._table.items(">")]
-
-        return {record["key"]: record["value"] for record in self._wait(read()) if record}
+        records = self._wait(self._table.all())
+        now = self._clock.now()
+        return {record["key"]: record["value"] for record in records if unexpired(record, now)}
 
     def __getitem__(self, key: str) -> Any:
         return self._values()[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        record = {"format": FORMAT, "key": key, "value": value, "expires": None, "secret": False}
-        self._wait(self._table.put(f"{_STATE}.{digest(key)}", record))
+        record = StateRecord(format=FORMAT, key=key, value=value, expires=None, secret=False)
+        self._wait(self._table.put(place_of(LOCAL, LOCAL, key), record))
 
     def __delitem__(self, key: str) -> None:
-        self._wait(self._table.remove(f"{_STATE}.{digest(key)}"))
+        self._wait(self._table.remove(place_of(LOCAL, LOCAL, key)))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values())

@@ -3,11 +3,12 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from runner.clock import SYSTEM_CLOCK
 from runner.devtools.local import files
 from runner.devtools.local.app import LocalApp, LocalResult, local_executor
 from runner.devtools.local.fakes import UNSET, FakeHttp, FakeState
@@ -19,6 +20,7 @@ from runner.model.text import dumps, loads
 from runner.runtime.memory import in_memory
 from runner.runtime.toolbox import collect
 from runner.settings import load_settings
+from runner.store.collections import STATE, STEPS
 from runner.store.table import MemoryTable
 
 T = TypeVar("T")
@@ -45,9 +47,10 @@ class App:
 
     def __post_init__(self) -> None:
         self._events: list[tuple[Event, float]] = []
-        self._state, self._steps = MemoryTable(), MemoryTable()
+        self._state = MemoryTable(STATE)
+        self._steps = MemoryTable(STEPS)
         self._last: tuple[Event, dict[str, Any], LocalResult] | None = None
-        self.state = FakeState(self._state, self._harness.wait)
+        self.state = FakeState(self._state, SYSTEM_CLOCK, self._harness.wait)
 
     @property
     def emitted(self) -> list[Emitted]:
@@ -110,7 +113,7 @@ class App:
         self, event: Event, iparams: dict[str, Any], run_id: str | None, attempt: int
     ) -> LocalResult:
         services = in_memory(self.http, collect(self.tools), self.rules, self._events)
-        services.state, services.steps = self._state, self._steps
+        services = replace(services, state=self._state, steps=self._steps)
         result = self._harness.wait(self._loaded().run(event, iparams, services, run_id, attempt))
         self._last = (event, iparams, result)
         return result

@@ -4,9 +4,8 @@ import asyncio
 import io
 import os
 import secrets
-import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,7 @@ from runner.runtime.standalone.snippets import HANDLER, SCRIPT, Snippet, Snippet
 from runner.sandbox import folders
 from runner.sandbox.job import Files
 from runner.settings import Settings
+from runner.store.collections import SANDBOX_LOGS
 from runner.store.connection import Store
 
 TENANT = "_workbench"
@@ -74,7 +74,7 @@ class Bench:
         id = request["id"]
         os.mkdir(folder := os.path.join(self._root, id))
         expiry = asyncio.get_running_loop().call_later(
-            request["expires"] - time.time(), self._drop, id
+            request["expires"] - self._store.clock.now(), self._drop, id
         )
         self._places[id] = _Place(folder, expiry)
         return self._address
@@ -175,8 +175,8 @@ class Bench:
         packages = await self._programs.packages(request["wheels"])
         # The worker's own connections, tools and rules, with state that lasts for this run.
         tools = self._services.tools if "tools" in policy["capabilities"] else {}
-        services = in_memory(self._services.transport, tools)
-        services.governor = self._services.governor
+        services = in_memory(self._services.transport, tools, clock=self._store.clock)
+        services = replace(services, governor=self._services.governor)
         limits = Policy(
             timeout=request["timeout"], memory=policy["memory"], network=network_rules(policy)
         )
@@ -198,7 +198,7 @@ class Bench:
 
     async def _log(self, id: str, entry: LogEntry) -> None:
         try:
-            await self._store.feeds.add(f"sandboxes.{id}", entry)
+            await self._store.feed(SANDBOX_LOGS).add(id, entry)
         except HookrunnerError:
             pass  # the caller has the line
 

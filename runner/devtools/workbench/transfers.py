@@ -2,18 +2,21 @@
 
 import secrets
 
+from runner.store.collections import TRANSFERS
 from runner.store.connection import Store
 
 TRANSFER_SECONDS = 300
 
 
 async def hand_over(store: Store, data: bytes) -> str:
-    name = f"transfers.{secrets.token_hex(12)}"
-    await store.files.put(name, data, TRANSFER_SECONDS)
+    transfers = store.blobs(TRANSFERS)
+    name = transfers.name(secrets.token_hex(12))
+    await transfers.put(name, data, TRANSFER_SECONDS)
     return name
 
 
 async def take_over(store: Store, name: str) -> bytes:
-    data = await store.files.get(name)
-    await store.files.remove(name)
+    transfers = store.blobs(TRANSFERS)
+    data = await transfers.get(name)
+    await transfers.remove(name)
     return data

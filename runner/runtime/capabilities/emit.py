@@ -11,6 +11,7 @@ from runner.model.names import digest
 from runner.model.text import dumps
 from runner.model.units import show_size
 from runner.runtime.capabilities import steps
+from runner.runtime.capabilities.capability import Capability, PlayedCall
 from runner.runtime.context import Context
 from runner.sandbox.job import Refusal
 from runner.telemetry.spans import messaging, span
@@ -31,47 +32,60 @@ class Emission(Input):
     key: str
 
 
-def _lineage(context: Context, delay: float) -> dict[str, Any]:
+class Emit(Capability[Emission, str]):
+    name = "emit"
+    request_type = Emission
+    effect = "installation"
+    identified_by = ("key",)
+
+    async def perform(self, context: Context, request: Emission, _: bytes) -> str:
+        is_first = context.count("emits", MAX_PER_RUN) == 1
+        if sent := await steps.recall(context, "emit", request.key):
+            return str(sent)
+        masker = context.transcript.masker
+        delay = request.delay or 0
+        body = dumps(masker.value(request.data))
+        if len(body) > MAX_DATA:
+            raise Refusal("policy", f"An emitted event is over the limit of {show_size(MAX_DATA)}.")
+        # Only a run's first emit may start a new chain: with two, each round could double.
+        starts_chain = is_first and delay >= LOOP_DELAY
+        with span("publish hooks.events", "producer") as sending:
+            sending.set(messaging("send", "hooks.events.{tenant}.{type}"))
+            event = Event(
+                tenant=context.tenant,
+                type=masker.text(request.type),
+                source=f"app:{context.app}",
+                id="evt_" + digest(context.steps_scope, request.key)[:24],
+                correlation_id=context.event.correlation_id,
+                body=body,
+                traceparent=sending.traceparent,
+                trace_id=context.event.trace_id,
+                lineage=_lineage(context, starts_chain),
+            )
+            await context.services.send_event(event, delay, context.installation)
+        await steps.remember(context, "emit", request.key, event.id)
+        later = f", due in {delay:g}s" if delay else ""
+        context.note("emit", f"emitted {event.type}{later}", 0, event_id=event.id)
+        return event.id
+
+    def play(self, request: Emission, played: PlayedCall) -> str:
+        return str(played.answer(otherwise="evt_playback"))
+
+
+def _lineage(context: Context, starts_chain: bool) -> dict[str, Any]:
+    """Where the new event stands in its chain. Refuses one that looks like part of a loop."""
     parent = context.event.lineage or {"root": context.run_id, "depth": 0}
-    counts, root = context.services.emitted, parent["root"]
-    counts[root] = counts.pop(root, 0) + 1
-    if len(counts) > _CHAINS_KEPT:
-        del counts[next(iter(counts))]
-    if parent["depth"] >= MAX_DEPTH or counts[root] > MAX_PER_CHAIN:
+    root = parent["root"]
+    sizes = context.services.chain_sizes
+    sizes[root] = sizes.pop(root, 0) + 1  # popped first, so that it moves to the recent end
+    if len(sizes) > _CHAINS_KEPT:
+        del sizes[next(iter(sizes))]
+    if parent["depth"] >= MAX_DEPTH or sizes[root] > MAX_PER_CHAIN:
         raise Refusal(
             "policy",
             f"This looks like a loop of events: a chain may be {MAX_DEPTH} events deep, and hold "
             f"{MAX_PER_CHAIN:,} in all. Check that no app gets back the events that it caused.",
         )
-    # Only a run's first emit may start afresh: with two, each round could double.
-    if delay >= LOOP_DELAY and context.counts["emits"] == 1:
+    if starts_chain:
         return {"run": context.run_id, "root": context.run_id, "depth": 0}
     return {"run": context.run_id, "root": root, "depth": parent["depth"] + 1}
-
-
-async def emit(context: Context, arguments: Emission, _: bytes) -> str:
-    context.count("emits", MAX_PER_RUN)
-    if sent := await steps.recall(context, "emit", arguments.key):
-        return str(sent)
-    masker, delay = context.transcript.masker, arguments.delay or 0
-    body = dumps(masker.value(arguments.data))
-    if len(body) > MAX_DATA:
-        raise Refusal("policy", f"An emitted event is over the limit of {show_size(MAX_DATA)}.")
-    with span("publish hooks.events", "producer") as sending:
-        sending.set(messaging("send", "hooks.events.{tenant}.{type}"))
-        event = Event(
-            tenant=context.tenant,
-            type=masker.text(arguments.type),
-            source=f"app:{context.app}",
-            id="evt_" + digest(context.event.steps_scope(context.run_id), arguments.key)[:24],
-            correlation_id=context.event.correlation_id,
-            body=body,
-            traceparent=sending.traceparent,
-            trace_id=context.event.trace_id,
-            lineage=_lineage(context, delay),
-        )
-        await context.services.send_event(event, delay)
-    await steps.remember(context, "emit", arguments.key, event.id)
-    later = f", due in {delay:g}s" if delay else ""
-    context.note("emit", f"emitted {event.type}{later}", 0, event_id=event.id)
-    return event.id

@@ -1,24 +1,27 @@
 """Each installation's key-value store."""
 
-import time
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, StrictInt
 
+from runner.guest.messages import StateValue
 from runner.model.base import FORMAT, Input
 from runner.model.masking import texts_in
 from runner.model.names import digest
-from runner.model.text import dumps, loads
+from runner.model.text import dumps
 from runner.model.units import show_size
+from runner.runtime.capabilities.capability import Capability, PlayedCall
 from runner.runtime.context import Context
 from runner.sandbox.job import Refusal
+from runner.store.collections import SealedValue, StateRecord
 from runner.store.table import until_it_wins
 
 MAX_KEYS = 10_000
 MAX_KEY = 1024
 MAX_VALUE = 64 << 10
 _LONGEST_TTL = 100 * 366 * 86400
+
 Ttl = Annotated[float, Field(gt=0, le=_LONGEST_TTL)] | None
 
 
@@ -33,100 +36,168 @@ class Setting(Key):
     secret: bool
 
 
-class Increment(Key):
+class Addition(Key):
     by: StrictInt
     ttl: Ttl
 
 
-def state_prefix(tenant: str, installation: str) -> str:
-    return f"{tenant}.{installation}"
+class Get(Capability[Key, StateValue | None]):
+    name = "state.get"
+    request_type = Key
+
+    async def perform(self, context: Context, request: Key, _: bytes) -> StateValue | None:
+        place = _place(context, request.key)
+        record = unexpired(await context.services.state.get(place), context.services.clock.now())
+        if record is None:
+            return None
+        value = context.services.unseal(record, place)
+        if record["secret"]:
+            context.keep_secret(list(texts_in(value)))
+        return {"value": value}
+
+    def play(self, request: Key, played: PlayedCall) -> StateValue | None:
+        """What this playback has written goes before what was recorded."""
+        written = _written(played)
+        if request.key in written:
+            return written[request.key]
+        return super().play(request, played)
+
+
+class Set(Capability[Setting, bool]):
+    name = "state.set"
+    request_type = Setting
+    effect = "installation"
+    identified_by = ("key", "if_absent")
+
+    async def perform(self, context: Context, request: Setting, _: bytes) -> bool:
+        if request.secret:
+            context.keep_secret(list(texts_in(request.value)))
+        new = _Value(request.value, _expiry(context, request.ttl), request.secret)
+
+        def change(old: StateRecord | None) -> _Value | None:
+            return None if request.if_absent and old is not None else new
+
+        return await _change(context, request.key, change) is not None
+
+    def play(self, request: Setting, played: PlayedCall) -> bool:
+        if request.if_absent:
+            _forget_written(played, request.key)
+            return bool(played.answer())
+        if not played.was_refused:
+            _written(played)[request.key] = {"value": request.value}
+        return bool(played.answer(otherwise=True))
+
+
+class Increment(Capability[Addition, int]):
+    name = "state.increment"
+    request_type = Addition
+    effect = "installation"
+
+    async def perform(self, context: Context, request: Addition, _: bytes) -> int:
+        def add(old: StateRecord | None) -> _Value:
+            if old is None:
+                return _Value(request.by, _expiry(context, request.ttl))
+            if old["secret"] or type(old["value"]) is not int:
+                raise Refusal("value", f"The state key {request.key!r} does not hold an integer.")
+            return _Value(old["value"] + request.by, old["expires"])
+
+        new = await _change(context, request.key, add)
+        assert new is not None
+        return int(new.value)
+
+    def play(self, request: Addition, played: PlayedCall) -> int:
+        _forget_written(played, request.key)
+        return super().play(request, played)
+
+
+class Delete(Capability[Key, None]):
+    name = "state.delete"
+    request_type = Key
+    effect = "installation"
+
+    async def perform(self, context: Context, request: Key, _: bytes) -> None:
+        table = context.services.state
+        place = _place(context, request.key)
+
+        async def write() -> None:
+            entry = await table.read(place)
+            if entry.record is not None:
+                await context.replace(table, entry, None, ttl=1)
+
+        await until_it_wins(write)
+
+    def play(self, request: Key, played: PlayedCall) -> None:
+        if not played.was_refused:
+            _written(played)[request.key] = None
+        played.answer(otherwise=None)
+
+
+def place_of(tenant: str, installation: str, key: str) -> str:
+    return f"{tenant}.{installation}.{digest(key)}"
 
 
 def _place(context: Context, key: str) -> str:
     if len(key) > MAX_KEY:
         raise Refusal("policy", f"A state key is over the limit of {MAX_KEY:,} characters.")
-    return f"{state_prefix(context.tenant, context.installation)}.{digest(key)}"
+    return place_of(context.tenant, context.installation, key)
 
 
-def live_record(data: bytes | None) -> dict[str, Any] | None:
-    record = None if data is None else loads(data)
-    return record if record and (record["expires"] or float("inf")) > time.time() else None
+def unexpired(record: StateRecord | None, now: float) -> StateRecord | None:
+    """The store may keep a record for a while past its expiry."""
+    if record is None or (record["expires"] is not None and record["expires"] <= now):
+        return None
+    return record
 
 
-def _value_of(context: Context, record: dict[str, Any], place: str) -> Any:
-    value = context.services.unseal(record, place)
-    if record["secret"]:
-        context.keep_secret(list(texts_in(value)))
-    return value
+def _expiry(context: Context, ttl: float | None) -> float | None:
+    return None if ttl is None else context.services.clock.now() + ttl
 
 
-async def get(context: Context, arguments: Key, _: bytes) -> dict[str, Any] | None:
-    place = _place(context, arguments.key)
-    record = live_record((await context.services.state.get(place))[0])
-    return record and {"value": _value_of(context, record, place)}
+class _Value(NamedTuple):
+    value: Any
+    expires: float | None
+    secret: bool = False
 
 
-Change = Callable[[dict[str, Any] | None], tuple[Any, float | None, bool] | None]
-"""From the record there now to the new value, expiry and secrecy; None to leave it."""
+async def _change(
+    context: Context, key: str, change: Callable[[StateRecord | None], _Value | None]
+) -> _Value | None:
+    """`change` gives the new value for the record that is there now, or None to leave it."""
+    services = context.services
+    place = _place(context, key)
+    every_key = f"{context.tenant}.{context.installation}.*"
 
-
-async def _change(context: Context, key: str, change: Change) -> Any:
-    table, place = context.services.state, _place(context, key)
-    everything = f"{state_prefix(context.tenant, context.installation)}.*"
-
-    async def write() -> Any:
-        data, revision = await table.get(place)
-        if (changed := change(live_record(data))) is None:
+    async def write() -> _Value | None:
+        entry = await services.state.read(place)
+        new = change(unexpired(entry.record, services.clock.now()))
+        if new is None:
             return None
-        value, expires, secret = changed
-        if len(dumps(value)) > MAX_VALUE:
+        if len(dumps(new.value)) > MAX_VALUE:
             raise Refusal("policy", f"A state value is over the limit of {show_size(MAX_VALUE)}.")
-        if not revision and await table.count(everything) >= MAX_KEYS:
+        if not entry.revision and await services.state.count(every_key) >= MAX_KEYS:
             raise Refusal(
                 "policy",
                 f"This installation's state is at its limit of {MAX_KEYS:,} keys. "
                 "Delete some, or give them a ttl.",
             )
-        stored = context.services.seal(value, place) if secret else {"value": value}
-        record = {"format": FORMAT, "key": key, "expires": expires, "secret": secret, **stored}
-        await context.replace(table, place, record, revision, expires and expires - time.time())
-        return changed
+        stored = SealedValue(format=FORMAT, value=new.value)
+        if new.secret:
+            stored = services.seal(new.value, place)
+        record: StateRecord = {**stored, "key": key, "expires": new.expires, "secret": new.secret}
+        ttl = None if new.expires is None else new.expires - services.clock.now()
+        await context.replace(services.state, entry, record, ttl)
+        return new
 
-    async with table.lock(everything):
+    async with services.state.lock(every_key):
         return await until_it_wins(write)
 
 
-def _expiry(ttl: float | None) -> float | None:
-    return ttl and time.time() + ttl
+def _written(played: PlayedCall) -> dict[str, StateValue | None]:
+    written: dict[str, StateValue | None] = played.memory.setdefault("state", {})
+    return written
 
 
-async def put(context: Context, arguments: Setting, _: bytes) -> bool:
-    if arguments.secret:
-        context.keep_secret(list(texts_in(arguments.value)))
-    new = (arguments.value, _expiry(arguments.ttl), arguments.secret)
-    stored = await _change(
-        context, arguments.key, lambda old: None if old and arguments.if_absent else new
-    )
-    return stored is not None
-
-
-async def increment(context: Context, arguments: Increment, _: bytes) -> int:
-    def add(old: dict[str, Any] | None) -> tuple[int, float | None, bool]:
-        if old is None:
-            return arguments.by, _expiry(arguments.ttl), False
-        if old["secret"] or type(old["value"]) is not int:
-            raise Refusal("value", f"The state key {arguments.key!r} does not hold an integer.")
-        return old["value"] + arguments.by, old["expires"], False
-
-    return int((await _change(context, arguments.key, add))[0])
-
-
-async def delete(context: Context, arguments: Key, _: bytes) -> None:
-    table, place = context.services.state, _place(context, arguments.key)
-
-    async def write() -> None:
-        data, revision = await table.get(place)
-        if data is not None:
-            await context.replace(table, place, None, revision, ttl=1)
-
-    await until_it_wins(write)
+def _forget_written(played: PlayedCall, key: str) -> None:
+    """For a write whose result depends on the old value: only the recording knows what it left."""
+    if not played.was_refused:
+        _written(played).pop(key, None)

@@ -4,17 +4,21 @@ import time
 from typing import Any
 
 from runner.errors import Outdated
-from runner.model.base import FORMAT, Input
+from runner.guest.messages import StepValue
+from runner.model.base import Input
 from runner.model.names import digest
-from runner.model.text import dumps, loads
+from runner.model.text import dumps
 from runner.model.units import show_size
+from runner.runtime.capabilities.capability import Capability, PlayedCall
 from runner.runtime.context import Context
 from runner.sandbox.job import Refusal
-from runner.store.table import until_it_wins
+from runner.store.collections import steps_purpose
+from runner.store.table import Entry, until_it_wins
 from runner.telemetry.spans import span
 
 MAX_STEPS = 1000
 MAX_VALUE = 256 << 10
+_SHOWN_NAME = 200
 
 
 class Step(Input):
@@ -26,58 +30,77 @@ class Finished(Step):
     awaited: bool
 
 
-def steps_purpose(tenant: str) -> str:
-    return f"steps/{tenant}"
+class Get(Capability[Step, StepValue | None]):
+    name = "step.get"
+    request_type = Step
+
+    async def perform(self, context: Context, request: Step, _: bytes) -> StepValue | None:
+        context.count("steps", MAX_STEPS)
+        stored = await recall(context, "step", request.name)
+        if stored is None:
+            context.steps_begun[request.name] = time.time()  # for its span, so never a test's clock
+            return None
+        context.keep_secret(stored["secrets"])
+        context.note("step", f"step {request.name[:_SHOWN_NAME]!r} was done before", 0, reused=True)
+        return {"value": stored["value"], "awaited": stored["awaited"]}
+
+    def play(self, request: Step, played: PlayedCall) -> StepValue | None:
+        value: StepValue | None = played.answer(otherwise=None)
+        return value
+
+
+class Save(Capability[Finished, None]):
+    name = "step.save"
+    request_type = Finished
+    identified_by = ("name",)
+
+    async def perform(self, context: Context, request: Finished, _: bytes) -> None:
+        shown = repr(request.name[:_SHOWN_NAME])
+        begun = context.steps_begun.pop(request.name, None)
+        if begun is None:
+            raise Refusal("value", f"The step {shown} was never begun.")
+        if len(dumps(request.value)) > MAX_VALUE:
+            limit = show_size(MAX_VALUE)
+            raise Refusal("policy", f"The value of step {shown} is over the limit of {limit}.")
+        with span("step", started=begun) as step:
+            masked_name = context.transcript.masker.text(request.name)
+            step.set({"hookrunner.step": masked_name[:_SHOWN_NAME]})
+            # A later attempt that reuses the value must mask the secrets that it may hold.
+            stored = {
+                "value": request.value,
+                "awaited": request.awaited,
+                "secrets": context.secrets,
+            }
+            await remember(context, "step", request.name, stored)
+        context.note("step", f"step {shown} done", time.time() - begun)
+
+    def play(self, request: Finished, played: PlayedCall) -> None:
+        played.answer(otherwise=None)
 
 
 def _place(context: Context, kind: str, name: str) -> str:
-    return f"{context.tenant}.{context.event.steps_scope(context.run_id)}.{digest(kind, name)}"
+    return f"{context.tenant}.{context.steps_scope}.{digest(kind, name)}"
 
 
 async def recall(context: Context, kind: str, name: str) -> Any:
-    data, _ = await context.services.steps.get(_place(context, kind, name))
-    return data and context.services.unseal(loads(data), steps_purpose(context.tenant))
+    """What an earlier attempt of this run has remembered, or None."""
+    record = await context.services.steps.get(_place(context, kind, name))
+    if record is None:
+        return None
+    return context.services.unseal(record, steps_purpose(context.tenant))
 
 
 async def remember(context: Context, kind: str, name: str, value: Any) -> None:
-    """Encrypted, since a step often returns a token."""
-    record = {"format": FORMAT, **context.services.seal(value, steps_purpose(context.tenant))}
-    table, place = context.services.steps, _place(context, kind, name)
+    """The value is encrypted, since a step often returns a token."""
+    record = context.services.seal(value, steps_purpose(context.tenant))
+    table = context.services.steps
+    place = _place(context, kind, name)
 
     async def overwrite() -> None:
-        await context.replace(table, place, record, (await table.get(place))[1])
+        await context.replace(table, await table.read(place), record)
 
     try:
-        await context.replace(table, place, record, 0)
-    except Outdated:  # an interrupted attempt's write landed late, and this is the value in use
+        await context.replace(table, Entry(place), record)
+    except Outdated:
+        # An interrupted attempt's write has landed late. Ours is the value that the run uses.
         await until_it_wins(overwrite)
-
-
-async def get(context: Context, arguments: Step, _: bytes) -> dict[str, Any] | None:
-    context.count("steps", MAX_STEPS)
-    stored = await recall(context, "step", arguments.name)
-    if stored is None:
-        context.steps_begun[arguments.name] = time.time()
-        return None
-    context.keep_secret(stored["secrets"])
-    context.note("step", f"step {arguments.name[:200]!r} was done before", 0, reused=True)
-    return {"value": stored["value"], "awaited": stored["awaited"]}
-
-
-async def save(context: Context, arguments: Finished, _: bytes) -> None:
-    name = arguments.name
-    begun = context.steps_begun.pop(name, None)
-    if begun is None:
-        raise Refusal("value", f"The step {name[:200]!r} was never begun.")
-    if len(dumps(arguments.value)) > MAX_VALUE:
-        limit = show_size(MAX_VALUE)
-        raise Refusal("policy", f"The value of step {name[:200]!r} is over the limit of {limit}.")
-    with span("step", started=begun) as step:
-        step.set({"hookrunner.step": context.transcript.masker.text(name)[:200]})
-        stored = {
-            "value": arguments.value,
-            "awaited": arguments.awaited,
-            "secrets": context.secrets,
-        }
-        await remember(context, "step", name, stored)
-    context.note("step", f"step {name[:200]!r} done", time.time() - begun)

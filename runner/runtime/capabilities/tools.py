@@ -6,6 +6,7 @@ import inspect
 import logging
 import time
 import traceback
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -15,8 +16,12 @@ from pydantic import ValidationError
 
 from runner.guest.exceptions import ToolError
 from runner.model.base import Input
+from runner.model.credentials import credentials_in
 from runner.model.documents import explain
+from runner.model.masking import Masker
+from runner.model.recordings import RecordedCall
 from runner.model.text import dumps, loads
+from runner.runtime.capabilities.capability import Capability
 from runner.runtime.context import Context
 from runner.runtime.toolbox import FROM_HOST, Tool
 from runner.sandbox.job import Refusal
@@ -34,41 +39,66 @@ class Call(Input):
     arguments: dict[str, Any]
 
 
-def _check_declared(context: Context, name: str) -> None:
-    if name in context.tools:
-        return
-    advice = (
-        "is not declared. Add it to `tools` in app.toml."
-        if context.has_manifest
-        else "is not offered to this sandbox. Check its name, and what the sandbox is given."
-    )
-    raise Refusal("security", f"The tool {name[:80]!r} {advice}")
+class CallTool(Capability[Call, Any]):
+    name = "tool"
+    request_type = Call
+    effect = "outside"
+
+    def check_declared(self, context: Context, request: Call) -> None:
+        if request.name in context.tools:
+            return
+        if context.has_manifest:
+            advice = "is not declared. Add it to `tools` in app.toml."
+        else:
+            advice = (
+                "is not offered to this sandbox. Check its name, and what the sandbox is given."
+            )
+        raise Refusal("security", f"The tool {request.name[:80]!r} {advice}")
+
+    async def perform(self, context: Context, request: Call, _: bytes) -> Any:
+        offered = _offered(context, request.name)
+        arguments = _checked(offered, request.arguments)
+        arguments |= {name: getattr(context.asker, name) for name in offered.from_host}
+        started = time.monotonic()
+        with span(f"tool {request.name}"):
+            try:
+                return await _invoke(offered, arguments, context.author_is_host)
+            finally:
+                context.note("tool", f"tool {request.name}", time.monotonic() - started)
+
+    def credentials(self, call: RecordedCall) -> Iterator[str]:
+        yield from super().credentials(call)
+        # The tool's name says what its answer is, as in tools.get_token().
+        yield from credentials_in(call.get("answer"), str(call["arguments"].get("name")))
+
+    def masked(self, name: str, part: Any, masker: Masker) -> Any:
+        if name == "answer":  # even its outermost keys are the tool's, and not ours
+            return masker.value(part)
+        return super().masked(name, part, masker)
 
 
-async def call(context: Context, asked: Call, _: bytes) -> Any:
-    _check_declared(context, asked.name)
-    if (offered := context.services.tools.get(asked.name)) is None:
-        advice = "See the `tools` setting" + (", or in a test `app.tools`" if context.local else "")
-        raise Refusal("tool", f"The tool {asked.name!r} is not offered here. {advice}.")
-    if given := [name for name in FROM_HOST if name in asked.arguments]:
-        raise Refusal(
-            "tool", f"tools.{asked.name}(): `{given[0]}` comes from the host. Leave it out."
-        )
+def _offered(context: Context, name: str) -> Tool:
+    if name in context.services.tools:
+        return context.services.tools[name]
+    advice = "See the `tools` setting"
+    if context.author_is_host:
+        advice += ", or in a test `app.tools`"
+    raise Refusal("tool", f"The tool {name!r} is not offered here. {advice}.")
+
+
+def _checked(offered: Tool, given: dict[str, Any]) -> dict[str, Any]:
+    for name in FROM_HOST:
+        if name in given:
+            problem = f"`{name}` comes from the host. Leave it out."
+            raise Refusal("tool", f"tools.{offered.name}(): {problem}")
     try:
-        arguments = offered.checked(asked.arguments)
+        return offered.checked(given)
     except ValidationError as error:
         faults = " ".join(explain(each, offered.arguments) for each in error.errors())
-        raise Refusal("tool", f"tools.{asked.name}(): {faults}") from None
-    arguments |= {name: getattr(context.asker, name) for name in offered.from_host}
-    started = time.monotonic()
-    with span(f"tool {asked.name}"):
-        try:
-            return await _invoke(offered, arguments, context.local)
-        finally:
-            context.note("tool", f"tool {asked.name}", time.monotonic() - started)
+        raise Refusal("tool", f"tools.{offered.name}(): {faults}") from None
 
 
-async def _invoke(offered: Tool, arguments: dict[str, Any], local: bool) -> Any:
+async def _invoke(offered: Tool, arguments: dict[str, Any], shows_errors: bool) -> Any:
     try:
         if inspect.iscoroutinefunction(offered.function):
             value = await offered.function(**arguments)
@@ -83,7 +113,7 @@ async def _invoke(offered: Tool, arguments: dict[str, Any], local: bool) -> Any:
     except (Exception, SystemExit) as error:
         where = "".join(traceback.format_tb(error.__traceback__))
         kind = type(error).__name__
-        if local:
+        if shows_errors:
             raise Refusal("tool", f"The tool {offered.name!r} raised {kind}: {error}") from None
         log.error("The tool %s raised %s.", offered.name, kind, extra={"traceback": where})
         raise Refusal("tool", f"The tool {offered.name!r} failed with {kind}.") from None

@@ -4,19 +4,16 @@ import secrets
 from decimal import Decimal
 from typing import Any
 
+from runner.clock import Clock
 from runner.errors import BudgetExceeded, NotFound
 from runner.model.governance import Budget, StoredBudget
 from runner.model.names import digest
-from runner.model.text import loads
-from runner.model.times import now
-from runner.store.table import Table, until_it_wins
+from runner.store.collections import BUDGETS, SPENDS
+from runner.store.table import OpenTable, until_it_wins
 
 KEY_SECONDS = 90 * 86400
 """How long a key is remembered."""
-
-
-def _key(id: str) -> str:
-    return f"budget.{digest(id)}"
+_MOST_SPENT = Decimal(10**15 - 1)
 
 
 def missing_budget(id: str) -> NotFound:
@@ -33,24 +30,30 @@ def refusal(budget: Budget, asked: Decimal) -> BudgetExceeded:
 
 
 class Budgets:
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, open_table: OpenTable, clock: Clock) -> None:
+        self._budgets = open_table(BUDGETS)
+        self._spends = open_table(SPENDS)
+        self._clock = clock
+
+    def _current(self, budget: StoredBudget) -> StoredBudget:
+        return budget.at(self._clock.utc())
 
     async def set(self, id: str, **fields: Any) -> Budget:
         """Create a budget or change it. What was spent stays."""
 
         def change(old: StoredBudget | None) -> StoredBudget:
+            serial = old.serial if old else secrets.token_hex(8)
+            fresh = self._current(StoredBudget(id=id, serial=serial, **fields))
             if old is None:
-                return StoredBudget(id=id, serial=secrets.token_hex(8), **fields).at(now())
-            old = old.at(now())
-            fresh = StoredBudget(id=id, serial=old.serial, **fields).at(now())
-            return fresh.model_copy(update={"spent": old.spent, "last_key": old.last_key})
+                return fresh
+            kept = {"spent": self._current(old).spent, "last_key": old.last_key}
+            return fresh.model_copy(update=kept)
 
-        return (await self._table.update(StoredBudget, _key(id), change)).status()
+        return (await self._budgets.update(digest(id), change)).status()
 
     async def find(self, id: str) -> Budget | None:
-        stored = await self._table.load(StoredBudget, _key(id))
-        return stored and stored.at(now()).status()
+        stored = await self._budgets.get(digest(id))
+        return None if stored is None else self._current(stored).status()
 
     async def get(self, id: str) -> Budget:
         if (budget := await self.find(id)) is None:
@@ -58,52 +61,56 @@ class Budgets:
         return budget
 
     async def all(self) -> list[Budget]:
-        return [each.at(now()).status() for each in await self._table.all(StoredBudget, "budget.*")]
+        return [self._current(each).status() for each in await self._budgets.all()]
 
     async def delete(self, id: str) -> None:
-        if stored := await self._table.load(StoredBudget, _key(id)):
-            await self._table.remove(_key(id))
-            await self._table.remove(f"spend.{stored.serial}.*")
+        if stored := await self._budgets.get(digest(id)):
+            await self._budgets.remove(digest(id))
+            await self._spends.remove(f"{stored.serial}.*")
 
     async def spend(self, id: str, amount: Decimal, *, enforce: bool, key: str | None) -> Budget:
-        """A spend and its key are one write: the budget holds the newest key, and whoever
-        replaces that key first files it away."""
+        """Spend once for each key.
+
+        A spend and its key must be one write, so the budget itself holds the newest key. The next
+        spend first files that key away among the older ones.
+        """
         mark = None if key is None else digest(key)
 
         async def write() -> Budget:
-            data, revision = await self._table.get(_key(id))
-            if data is None:
+            entry = await self._budgets.read(digest(id))
+            if entry.record is None:
                 raise missing_budget(id)
-            stored = StoredBudget.model_validate(loads(data)).at(now())
+            stored = self._current(entry.record)
             if mark is not None and await self._has_spent(stored, mark):
                 return stored.status()
             if enforce and amount > stored.status().remaining:
                 raise refusal(stored.status(), amount)
             if mark is not None and stored.last_key is not None:
-                await self._table.put(
-                    f"spend.{stored.serial}.{stored.last_key}", 1, ttl=KEY_SECONDS
-                )
-            spent = min(stored.spent + amount, Decimal(10**15 - 1))
+                await self._spends.put(f"{stored.serial}.{stored.last_key}", 1, KEY_SECONDS)
+            spent = min(stored.spent + amount, _MOST_SPENT)
             stored = stored.model_copy(update={"spent": spent, "last_key": mark or stored.last_key})
-            await self._table.put(_key(id), stored, expect=revision)
+            await self._budgets.replace(entry, stored)
             return stored.status()
 
-        async with self._table.lock(_key(id)):
+        async with self._budgets.lock(digest(id)):
             return await until_it_wins(write)
 
     async def _has_spent(self, stored: StoredBudget, mark: str) -> bool:
         if mark == stored.last_key:
             return True
-        return (await self._table.get(f"spend.{stored.serial}.{mark}"))[0] is not None
+        return await self._spends.get(f"{stored.serial}.{mark}") is not None
 
     async def spend_from_all(self, tenant: str, ids: list[str], amount: Decimal, key: str) -> None:
-        """From every budget or from none: one worker runs a tenant, so a local lock orders its
-        runs. Against any other writer each budget still keeps its limit."""
-        async with self._table.lock(f"attached/{tenant}"):
+        """Spend from every budget or from none.
+
+        One worker runs a tenant, so a lock in this process orders its runs. Against any other
+        writer, each budget still keeps its own limit.
+        """
+        async with self._budgets.lock(f"attached/{tenant}"):
             for id in ids:
-                stored = await self._table.load(StoredBudget, _key(id))
+                stored = await self._budgets.get(digest(id))
                 if stored is not None and not await self._has_spent(stored, digest(key)):
-                    budget = stored.at(now()).status()
+                    budget = self._current(stored).status()
                     if amount > budget.remaining:
                         raise refusal(budget, amount)
             await self.charge(ids, amount, key, enforce=True)

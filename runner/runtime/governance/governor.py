@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
+from runner.clock import Clock
 from runner.errors import ApprovalRequired, PolicyDenied
 from runner.model.catalog import ALL
 from runner.model.governance import Approval
@@ -12,7 +13,7 @@ from runner.model.text import dumps
 from runner.model.units import show_size
 from runner.runtime.governance.approvals import Approvals, approval_id
 from runner.runtime.governance.budgets import Budgets, refusal
-from runner.store.table import Table
+from runner.store.table import OpenTable
 
 if TYPE_CHECKING:
     from runner.store.catalog import Catalog
@@ -32,18 +33,25 @@ class Asker:
 
 
 class Governor:
-    """With no catalog, as in a local run, it has the `rules` given and no attached budgets."""
+    """The rules, approvals and budgets.
+
+    With no catalog, as in a local run, it has the `rules` given and no attached budgets.
+    """
 
     def __init__(
         self,
-        table: Table,
+        open_table: OpenTable,
+        clock: Clock,
         approval_expiry: float,
         catalog: "Catalog | None" = None,
         rules: str = "",
+        price_per_run: Decimal = Decimal(0),
     ) -> None:
-        self.approvals = Approvals(table, approval_expiry)
-        self.budgets = Budgets(table)
-        self._catalog, self._rules = catalog, rules
+        self.approvals = Approvals(open_table, clock, approval_expiry)
+        self.budgets = Budgets(open_table, clock)
+        self._catalog = catalog
+        self._rules = rules
+        self._price_per_run = price_per_run
 
     @property
     def rules_text(self) -> str:
@@ -105,8 +113,9 @@ class Governor:
         attachments = self._catalog.attachments.within(tenant) if self._catalog else {}
         return [each.budget for each in attachments.values() if each.app in (None, app)]
 
-    async def check_budgets(self, ids: list[str], price: Decimal) -> None:
-        """Raises BudgetExceeded unless each budget has something left, and at least `price`."""
+    async def check_budgets(self, ids: list[str]) -> None:
+        """Raises BudgetExceeded unless each budget has something left, and enough for a run."""
+        price = self._price_per_run
         for id in ids:
             budget = await self.budgets.find(id)
             if budget is not None and (budget.exceeded or price > budget.remaining):

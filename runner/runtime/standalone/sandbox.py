@@ -25,6 +25,7 @@ from runner.sandbox import folders
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Files
 from runner.sandbox.layers import missing_layers_warning
+from runner.store.collections import STEPS
 from runner.store.table import MemoryTable
 from runner.telemetry.context import correlation, current_correlation
 
@@ -77,7 +78,8 @@ class Sandbox:
     async def _with_folders(
         self, code: str, call: str, body: bytes, iparams: Mapping[str, Any], secrets: Iterable[str]
     ) -> Outcome:
-        policy, secrets = self.policy, [secrets] if isinstance(secrets, str) else secrets
+        policy = self.policy
+        secrets = [secrets] if isinstance(secrets, str) else list(secrets)
         with correlation(current_correlation.get()) as id, self._folder(policy) as files:
             event = Event("local", "test", PLATFORM, new_id("evt"), id, body)
             if event.unreadable():
@@ -90,7 +92,9 @@ class Sandbox:
 
     @contextmanager
     def _folder(self, policy: Policy) -> Iterator[Files | None]:
-        mounts = policy.mounts | ({"input": policy.input_folder} if policy.input_folder else {})
+        mounts = dict(policy.mounts)
+        if policy.input_folder:
+            mounts["input"] = policy.input_folder
         if not mounts and not policy.output_folder:
             yield None
             return
@@ -106,14 +110,15 @@ class Sandbox:
             for name, path in mounts.items():
                 os.symlink(path.resolve(), os.path.join(folder, name))
             if policy.output_folder:
-                os.mkdir(output := os.path.join(folder, "output"))
+                output = os.path.join(folder, "output")
+                os.mkdir(output)
                 grants += ((output, "write"),)
             yield Files(folder, grants, ((self._scratch, "write"), *reads), policy.output_size)
 
     def _services_for(self, policy: Policy) -> Services:
         private = policy.allow_private_networks
         transport = self._transports.setdefault(private, PooledTransport(private))
-        return replace(self._services, transport=transport, steps=MemoryTable())
+        return replace(self._services, transport=transport, steps=MemoryTable(STEPS))
 
 
 def _as_json(value: object, name: str) -> bytes:

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from runner.errors import HookrunnerError, Unavailable
-from runner.pulse import until_pulse
-from runner.store import events, journal, results
+from runner.store import events, results
 from runner.store.connection import Store
 from runner.store.index.tables import SCHEMA_VERSION, Tables
 from runner.store.nats import streams
@@ -21,7 +21,7 @@ _PAGE = 128
 _Add = Callable[[Tables, list[Message]], None]
 _FEEDS: list[tuple[str, str, _Add]] = [
     # The journal first: once it says an event was read, that event's runs are all known.
-    (streams.JOURNAL, journal.EVERY_CHECKPOINT, Tables.add_checkpoints),
+    (streams.JOURNAL, ">", Tables.add_checkpoints),
     (streams.RESULTS, results.EVERY_RESULT, Tables.add_results),
     (streams.EVENTS, ">", Tables.add_events),
     (streams.TRIMS, ">", Tables.apply_trims),
@@ -35,14 +35,28 @@ def _is_damage(error: sqlite3.DatabaseError) -> bool:
 
 
 class Index:
-    """Writes happen on the event loop, a small page at a time: a thread would fight for the GIL."""
+    """The index's writer.
+
+    It writes on the event loop, a small page at a time, since a thread would fight for the GIL.
+    """
 
     def __init__(self, store: Store, path: Path) -> None:
-        self.path, self._store = path, store
-        self._turn = asyncio.Lock()
+        self.path = path
         self.rebuilding = False
-        self._generation, self._damaged = 0, False
+        self._store = store
+        self._turn = asyncio.Lock()
+        self._generation = 0
+        self._damaged = False
         self._open()
+
+    @property
+    def usage(self) -> Counter[str]:
+        """The bytes that each tenant's events count for in its quota."""
+        return self.tables.usage
+
+    @property
+    def last_event(self) -> int:
+        return int(self.tables.marks.get(streams.EVENTS, 0))
 
     def _open(self, fresh: bool = False) -> None:
         identity = f"{SCHEMA_VERSION}/{self._store.layout.id}"
@@ -58,7 +72,8 @@ class Index:
             if fresh:
                 raise
             usable = False
-        self._inode, self._damaged = self.path.stat().st_ino, False
+        self._inode = self.path.stat().st_ino
+        self._damaged = False
         self._generation += 1
         if not usable:
             self.rebuild()
@@ -70,7 +85,10 @@ class Index:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Damage, unlike a full disk, calls for a rebuild: one, however many readers saw it."""
+        """Turn the database's errors into ours, and note damage for the next rebuild.
+
+        A full disk is no damage. Nor is an error from a file that has been replaced meanwhile.
+        """
         generation = self._generation
         try:
             yield
@@ -88,10 +106,7 @@ class Index:
     async def check_against_store(self) -> None:
         """The store may have been restored from a backup that is older than the index."""
         for stream, _, _ in _FEEDS:
-            if (
-                self.tables.marks.get(stream, 0)
-                > (await self._store.wire.state(stream))["last_seq"]
-            ):
+            if self.tables.marks.get(stream, 0) > await self._store.wire.last_seq(stream):
                 self.rebuild()
 
     async def follow(self) -> None:
@@ -100,7 +115,7 @@ class Index:
                 busy = await self._advance(thorough=False)
             except HookrunnerError:
                 busy = False
-            await asyncio.sleep(until_pulse(0.5 if busy else 2))
+            await asyncio.sleep(self._store.clock.until_pulse(0.5 if busy else 2))
 
     async def catch_up(self, patience: float = 2) -> None:
         """Take in all that is stored now, unless that takes too long, as in a rebuild."""
@@ -118,7 +133,7 @@ class Index:
                         self.rebuild()
                 except FileNotFoundError:
                     self.rebuild()
-                fresh = len(self.tables.marks) == 1
+                fresh = self.tables.marks.keys() == {"id"}
                 try:
                     with self.guarded():
                         return await self._read_feeds(thorough)
@@ -127,7 +142,9 @@ class Index:
                         raise
 
     async def _read_feeds(self, thorough: bool) -> bool:
-        wire, busy = self._store.wire, False
+        """Says whether anything but a lease's renewal came in."""
+        wire = self._store.wire
+        busy = False
         for stream, subject, add in _FEEDS:
             while True:
                 start = self.tables.marks.get(stream, 0) + 1
@@ -155,7 +172,7 @@ class Index:
 
     def note_backlog(self, waiting: list[tuple[str, str, int]], keep_seconds: float) -> None:
         with self.guarded(), self._db:
-            self.tables.add_backlog(waiting, keep_seconds)
+            self.tables.add_backlog(waiting, self._store.clock.now(), keep_seconds)
 
     def close(self) -> None:
         self._db.close()

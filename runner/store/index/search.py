@@ -10,12 +10,12 @@ from typing import Any
 
 from runner.errors import Unavailable
 from runner.model.events import run_id_prefix
+from runner.model.runs import UNFINISHED
 from runner.model.text import printable
 from runner.store.index.follower import Index
 from runner.store.nats.streams import BODIES, EVENT_OVERHEAD, EVENTS
 
 Row = sqlite3.Row
-UNFINISHED = ("queued", "running", "retrying", "awaiting_approval")
 _RUNS_OF_EVENT = "runs.id > printf('run_%010x', seq) AND runs.id < printf('run_%010x', seq + 1)"
 _BY_STATUS = "runs INDEXED BY runs_status WHERE status != 'completed'"
 _MAX_FAILURES = 20_000
@@ -38,14 +38,17 @@ class Scope:
 
 
 class _Where:
+    """Conditions to put after a WHERE clause's first, with their values."""
+
     def __init__(self) -> None:
-        self.sql, self.values = "", list[Any]()
+        self.sql = ""
+        self.values: list[Any] = []
 
     def add(self, clause: str, *values: Any) -> "_Where":
         """Skipped if a value is None."""
         if None not in values:
             self.sql += f" AND {clause}"
-            self.values += [printable(x) if isinstance(x, str) else x for x in values]
+            self.values += [printable(each) if isinstance(each, str) else each for each in values]
         return self
 
     def among(self, column: str, values: Sequence[Any] | None) -> "_Where":
@@ -69,7 +72,7 @@ class Search:
     def __init__(self, index: Index) -> None:
         self.index = index
 
-    async def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+    async def _rows(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
         def query() -> list[Row]:
             uri = self.index.path.resolve().as_uri() + "?mode=ro"
             with closing(sqlite3.connect(uri, uri=True)) as db:
@@ -86,12 +89,11 @@ class Search:
 
     async def seq_at(self, time: float) -> int:
         """The first event stored at or after `time`. Times rise with places, so halve the range."""
-        db, sql = (
-            self.index.tables.db,
-            "SELECT time FROM events WHERE seq >= ? ORDER BY seq LIMIT 1",
-        )
+        db = self.index.tables.db
+        sql = "SELECT time FROM events WHERE seq >= ? ORDER BY seq LIMIT 1"
         with self.index.guarded():
-            low, high = 0, db.execute("SELECT max(seq) + 1 FROM events").fetchone()[0] or 0
+            low = 0
+            high = db.execute("SELECT max(seq) + 1 FROM events").fetchone()[0] or 0
             while low < high:
                 middle = (low + high) // 2
                 if db.execute(sql, [middle]).fetchone()[0] >= time:
@@ -129,7 +131,7 @@ class Search:
             where.add("NOT EXISTS (SELECT 1 FROM events WHERE replay_of = runs.id)")
         table = "runs WHERE 1" if status in (None, "completed") else _BY_STATUS
         sql = f"SELECT * FROM {table}{where.sql} ORDER BY id DESC LIMIT ?"
-        return await self.rows(sql, [*where.values, limit])
+        return await self._rows(sql, [*where.values, limit])
 
     async def runs_of(self, scope: Scope, seqs: Sequence[int]) -> list[Row]:
         where = _Where().add("+tenant = ?", scope.tenant).among("+app", scope.apps)
@@ -137,7 +139,7 @@ class Search:
             "SELECT runs.* FROM (SELECT value AS seq FROM json_each(?)) "
             f"CROSS JOIN runs ON {_RUNS_OF_EVENT}{where.sql} ORDER BY runs.id"
         )
-        return await self.rows(sql, [str(list(seqs)), *where.values])
+        return await self._rows(sql, [str(list(seqs)), *where.values])
 
     async def events(
         self, scope: Scope, limit: int, *, tenant: str | None = None, before: int | None = None
@@ -145,12 +147,14 @@ class Search:
         """Newest first, without the copies that replay makes."""
         where = _Where().events_in(scope).add("tenant = ?", tenant).add("seq < ?", before)
         sql = f"SELECT * FROM events WHERE replay_of IS NULL{where.sql} ORDER BY seq DESC LIMIT ?"
-        return await self.rows(sql, [*where.values, limit])
+        return await self._rows(sql, [*where.values, limit])
 
     async def events_by(self, scope: Scope, column: str, value: object, limit: int) -> list[Row]:
         where = _Where().add(f"{column} = ?", value).events_in(scope)
         sql = f"SELECT * FROM events WHERE 1{where.sql} ORDER BY seq LIMIT ?"
-        return await self.rows(sql.replace("events.tenant =", "+tenant ="), [*where.values, limit])
+        # The plus keeps SQLite off the tenant's index, since the column's own is far narrower.
+        sql = sql.replace("events.tenant =", "+tenant =")
+        return await self._rows(sql, [*where.values, limit])
 
     async def minutes(self, scope: Scope, first: int, step: int) -> list[Row]:
         names = [f"tenant:{scope.tenant}" if scope.tenant else ""]
@@ -158,14 +162,15 @@ class Search:
             names = [f"app:{app}" for app in scope.apps]
         where = _Where().among("scope", names).add("minute >= ?", first)
         sums = ", ".join(
-            f"sum({x}) AS {x}" for x in ("completed", "failed", "attempts", "duration", "wait")
+            f"sum({name}) AS {name}"
+            for name in ("completed", "failed", "attempts", "duration", "wait")
         )
         sql = (
             f"SELECT (minute - {first}) / {step} AS step, {sums}, max(slowest) AS slowest, "
             f"max(backlog) AS backlog FROM (SELECT minute, {sums}, max(slowest) AS slowest, "
             f"sum(backlog) AS backlog FROM minutes WHERE 1{where.sql} GROUP BY minute) GROUP BY 1"
         )
-        return await self.rows(sql, where.values)
+        return await self._rows(sql, where.values)
 
     async def failures(self, scope: Scope, since: float) -> list[Row]:
         """The newest failed runs that have not been replayed, by app and cause."""
@@ -177,7 +182,7 @@ class Search:
             "WHERE NOT EXISTS (SELECT 1 FROM events WHERE replay_of = runs.id) "
             "GROUP BY app, cause ORDER BY count DESC LIMIT 20"
         )
-        return await self.rows(sql, where.values)
+        return await self._rows(sql, where.values)
 
     async def unfinished(self, scope: Scope, by: str) -> list[Row]:
         where = _Where().among("status", UNFINISHED).runs_in(scope)
@@ -185,7 +190,7 @@ class Search:
             f"SELECT {by}, count(*) AS count, min(id) AS oldest FROM {_BY_STATUS}{where.sql} "
             f"GROUP BY {by}"
         )
-        return await self.rows(sql, where.values)
+        return await self._rows(sql, where.values)
 
     async def unread(self, partitions: int) -> tuple[int, int | None]:
         """How many events no worker has read, and the first of them."""
@@ -194,12 +199,28 @@ class Search:
             "SELECT count(*), min(seq) FROM json_each(?) AS cursors "
             "CROSS JOIN events ON part = cursors.key AND seq > cursors.value"
         )
-        count, first = (await self.rows(sql, [str(cursors)]))[0]
+        count, first = (await self._rows(sql, [str(cursors)]))[0]
         return count, first
 
     async def time_of(self, seq: int) -> float | None:
-        rows = await self.rows("SELECT time FROM events WHERE seq = ?", [seq])
+        rows = await self._rows("SELECT time FROM events WHERE seq = ?", [seq])
         return rows[0]["time"] if rows else None
+
+    async def has_events_before(self, seq: int, tenant: str | None = None) -> bool:
+        where = _Where().add("seq < ?", seq).add("tenant = ?", tenant)
+        return bool(
+            await self._rows(f"SELECT 1 FROM events WHERE 1{where.sql} LIMIT 1", where.values)
+        )
+
+    async def blobs_before(self, seq: int, tenant: str | None) -> list[str]:
+        where = _Where().add("seq < ?", seq).add("tenant = ?", tenant)
+        sql = f"SELECT blob FROM events INDEXED BY events_blob WHERE blob IS NOT NULL{where.sql}"
+        return [blob for (blob,) in await self._rows(sql, where.values)]
+
+    async def first_events_between(self, start: int, end: int) -> dict[str, int]:
+        """Each tenant's first event from `start` on and before `end`."""
+        sql = "SELECT tenant, min(seq) FROM events WHERE seq >= ? AND seq < ? GROUP BY +tenant"
+        return {row[0]: row[1] for row in await self._rows(sql, [start, end])}
 
     async def seq_freeing(
         self,
@@ -223,7 +244,7 @@ class Search:
             f"SELECT seq + 1 FROM (SELECT seq, sum({_ROOM_TAKEN[where]}) OVER (ORDER BY seq) "
             f"AS total FROM events WHERE 1{whose.sql}) WHERE total >= ? LIMIT 1"
         )
-        rows = await self.rows(sql, [*whose.values, size])
+        rows = await self._rows(sql, [*whose.values, size])
         return int(rows[0][0]) if rows else 1 << 62
 
 

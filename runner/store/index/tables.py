@@ -2,14 +2,14 @@
 
 import re
 import sqlite3
-import time
 from collections import Counter, defaultdict
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from runner.model.events import run_id_prefix
-from runner.model.runs import FINAL, PendingRun
+from runner.model.runs import stage_of
 from runner.model.text import loads, printable
-from runner.store import events, journal, results
+from runner.store import collections, events, journal, results
 from runner.store.nats.streams import EVENT_OVERHEAD
 from runner.store.nats.wire import Message
 
@@ -39,7 +39,8 @@ CREATE TABLE minutes (
     PRIMARY KEY (scope, minute)) WITHOUT ROWID;
 CREATE TABLE usage (tenant TEXT PRIMARY KEY, bytes INTEGER) WITHOUT ROWID;
 """
-# Results and checkpoints arrive in either order, so a run's status only ever moves up in rank.
+# Results and checkpoints arrive in either order, so a run's status only ever moves up in rank,
+# which is its stage.
 _UPSERT_RUN = """
 INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
     results = results || excluded.results,
@@ -58,17 +59,33 @@ INSERT INTO minutes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
 _ADD_USAGE = (
     "INSERT INTO usage VALUES (?, ?) ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes"
 )
-_FINAL_RANK = 1 << 30
 
 
 def _scopes(tenant: str, app: str) -> tuple[str, ...]:
     return ("", f"tenant:{tenant}", f"app:{app}")
 
 
-def _rank(status: str, attempt: int) -> int:
-    if status in FINAL:
-        return _FINAL_RANK
-    return attempt * 4 + {"queued": 0, "retrying": 2}.get(status, 1)
+@dataclass(slots=True)
+class _Minute:
+    """The sums of one minute, in the order of the table's columns."""
+
+    completed: int = 0
+    failed: int = 0
+    attempts: int = 0
+    duration: float = 0
+    wait: float = 0
+    slowest: float = 0
+    backlog: int = 0
+
+    def add(self, status: str, duration: float, wait: float) -> None:
+        if status == "completed":
+            self.completed += 1
+        elif status == "failed":
+            self.failed += 1
+        self.attempts += 1
+        self.duration += duration
+        self.wait += wait
+        self.slowest = max(self.slowest, duration)
 
 
 def _cause_of(error: dict[str, str]) -> str:
@@ -78,7 +95,10 @@ def _cause_of(error: dict[str, str]) -> str:
 
 
 class Tables:
-    """The caller commits. `marks` and `usage` are copies of those tables."""
+    """Writes to the index, and leaves the commit to its caller.
+
+    `marks` says how far each stream has been read. It and `usage` are copies of their tables.
+    """
 
     def __init__(self, db: sqlite3.Connection, identity: str) -> None:
         self.db = db
@@ -109,48 +129,42 @@ class Tables:
             name = "cursor." + message.subject.rpartition(".")[2]
             if checkpoint.cursor != self.marks.get(name, 0):
                 self._read_cursors[name] = checkpoint.cursor
-            rows = []
-            for run in (PendingRun(*row) for row in checkpoint.runs):
-                attempt = run.attempt - (run.status == "retrying")
-                rank = _rank(run.status, attempt)
-                rows.append((run.id, run.tenant, run.app, run.status, attempt, rank, "", None))
+            rows = [
+                (run.id, run.tenant, run.app, run.status, run.shown_attempt, run.stage, "", None)
+                for run in checkpoint.runs
+            ]
             self.db.executemany(_UPSERT_RUN, rows)
 
     def add_results(self, page: list[Message]) -> None:
         rows = []
-        minutes: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0] * 7)
+        minutes: dict[tuple[str, int], _Minute] = defaultdict(_Minute)
         for message in page:
             if results.NOTES not in message.headers:
-                continue  # not a worker's
-            record, notes = loads(message.data), loads(message.headers[results.NOTES])
-            tenant, app, status, attempt = (
-                record[x] for x in ("tenant", "app", "status", "attempt")
-            )
+                continue
+            record = collections.RESULTS.fields(message.data)
+            notes = loads(message.headers[results.NOTES])
+            status = record["status"]
+            attempt = record["attempt"]
+            stage = stage_of(status, attempt, results.waits_in(status, notes))
             cause = _cause_of(record["error"]) if status == "failed" else None
-            rank, place = _rank(status, attempt), f" {message.seq}"
-            rows.append((record["run_id"], tenant, app, status, attempt, rank, place, cause))
-            duration = record["duration_ms"] or 0
-            for scope in _scopes(tenant, app):
-                sums = minutes[scope, int(message.time // 60)]
-                sums[0] += status == "completed"
-                sums[1] += status == "failed"
-                sums[2] += 1
-                sums[3] += duration
-                sums[4] += notes.get("wait_ms", 0)
-                sums[5] = max(sums[5], duration)
+            run = (record["run_id"], record["tenant"], record["app"])
+            rows.append((*run, status, attempt, stage, f" {message.seq}", cause))
+            for scope in _scopes(record["tenant"], record["app"]):
+                minute = minutes[scope, int(message.time // 60)]
+                minute.add(status, record["duration_ms"] or 0, notes.get("wait_ms", 0))
         self.db.executemany(_UPSERT_RUN, rows)
-        self.db.executemany(_ADD_MINUTE, [(*key, *sums) for key, sums in minutes.items()])
+        self.db.executemany(_ADD_MINUTE, [(*key, *astuple(sums)) for key, sums in minutes.items()])
 
     def add_events(self, page: list[Message]) -> None:
-        rows, added = [], Counter[str]()
+        rows = []
+        added = Counter[str]()
         for message in page:
             event = events.decode(message)
+            place = (event.seq, event.stored_at, events.partition_in(message.subject))
             texts = (event.tenant, event.type, event.source, event.id, event.correlation_id)
             replay_of = event.replay["of"] if event.replay else None
-            rows.append((
-                event.seq, event.stored_at, events.partition_in(message.subject),
-                *map(printable, texts), event.trace_id, event.size, event.blob or None, replay_of,
-            ))  # fmt: skip
+            rest = (event.trace_id, event.size, event.blob or None, replay_of)
+            rows.append((*place, *map(printable, texts), *rest))
             added[printable(event.tenant)] += event.size + EVENT_OVERHEAD
         self.db.executemany("REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self._add_usage(added)
@@ -161,7 +175,7 @@ class Tables:
 
     def apply_trims(self, page: list[Message]) -> None:
         for message in page:
-            trim = loads(message.data)
+            trim = collections.TRIMS.load(message.data)
             self._forget(trim["tenant"], trim["before"])
             if trim.get("erased"):
                 self.db.execute("DELETE FROM minutes WHERE scope = ?", [f"tenant:{trim['tenant']}"])
@@ -169,7 +183,8 @@ class Tables:
 
     def _forget(self, tenant: str | None, before: int) -> None:
         """Drop events that the store has dropped, and their runs."""
-        whose, values = ("AND tenant = ?", [tenant]) if tenant else ("", [])
+        whose = "AND tenant = ?" if tenant else ""
+        values = [tenant] if tenant else []
         sizes = self.db.execute(
             f"SELECT tenant, -sum(size + {EVENT_OVERHEAD}) FROM events "
             f"WHERE seq < ? {whose} GROUP BY +tenant",
@@ -179,12 +194,15 @@ class Tables:
         self.db.execute(f"DELETE FROM events WHERE seq < ? {whose}", [before, *values])
         self.db.execute(f"DELETE FROM runs WHERE id < ? {whose}", [run_id_prefix(before), *values])
 
-    def add_backlog(self, waiting: list[tuple[str, str, int]], keep_seconds: float) -> None:
+    def add_backlog(
+        self, waiting: list[tuple[str, str, int]], now: float, keep_seconds: float
+    ) -> None:
         """The chart's backlog is sampled, so it is the one thing that a rebuild starts afresh."""
-        minute, sums = int(time.time() // 60), Counter[str]()
+        minute = int(now // 60)
+        sums = Counter[str]()
         for tenant, app, count in waiting:
             sums.update(dict.fromkeys(_scopes(tenant, app), count))
-        rows = [(scope, minute, 0, 0, 0, 0, 0, 0, count) for scope, count in sums.items()]
+        rows = [(scope, minute, *astuple(_Minute(backlog=count))) for scope, count in sums.items()]
         self.db.executemany(_ADD_MINUTE, rows)
         if minute // 60 != self.marks.get("hour"):
             self.db.execute("DELETE FROM minutes WHERE minute < ?", [minute - keep_seconds / 60])

@@ -1,7 +1,11 @@
-"""Makes the NATS client read whatever a publisher can store, so that none can wedge a consumer.
+"""The only code that reaches past nats-py's public API. The version is bounded for its sake.
 
-As it comes, the client stops reading at a subject that is not UTF-8 or that holds a form feed,
-loses headers that are oddly written, and takes any message with a status for the server's own.
+It makes the client read whatever a publisher can store, so that none can wedge a consumer. As it
+comes, the client stops reading at a subject that is not UTF-8 or that holds a form feed, loses
+headers that are oddly written, and takes any message with a status for the server's own. It also
+has no way to ask whether the server is in a cluster.
+
+`tests/store/nats/test_adapter.py` fails if the library changes any of this.
 """
 
 import re
@@ -32,6 +36,11 @@ def without_status(headers: dict[str, str]) -> dict[str, str]:
     if headers.pop("Status", None):
         del headers["Description"]
     return headers
+
+
+def server_info(client: Client) -> dict[str, Any]:
+    """What the server said of itself when the client connected."""
+    return client._server_info
 
 
 def tolerate_odd_messages(client: Client) -> None:

@@ -49,9 +49,11 @@ def find_or_fetch(settings: Settings) -> Path:
         return found
     if not settings.fetch_nats:
         raise SetupError(f"No nats-server was found, and `fetch_nats` is off. {_ADVICE}")
-    target, problems = cache_folder() / "nats-server", []
+    target = cache_folder() / "nats-server"
+    problems = []
     print(f"Fetching nats-server into {target.parent}, once.", file=sys.stderr, flush=True)
-    for fetch in (from_debian, from_release) if os.path.exists(_DEBIAN_KEYS) else (from_release,):
+    ways = (from_debian, from_release) if os.path.exists(_DEBIAN_KEYS) else (from_release,)
+    for fetch in ways:
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=target.parent) as folder:

@@ -10,9 +10,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from runner.clock import SYSTEM_CLOCK
 from runner.errors import SetupError
 from runner.guest.kernel import die_with_parent
-from runner.pulse import until_pulse
 from runner.settings import Settings
 from runner.store.keyring import write_private
 from runner.store.nats.streams import LOGS, RESULTS
@@ -54,16 +54,21 @@ def _free_port(preferred: int) -> int:
 
 
 class EmbeddedNats:
-    """`lock` is the data folder's, which the child holds too: no second server opens its files."""
+    """The service's own nats-server.
+
+    The server holds the data folder's `lock` too, so that no second server opens its files.
+    """
 
     def __init__(self, binary: Path, settings: Settings, lock: int) -> None:
-        self._binary, self._lock = binary, lock
+        self._binary = binary
+        self._lock = lock
         self._folder = settings.data.resolve() / "nats"
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._file = self._folder / "nats.conf"
         # Passwords and the port stay the same across restarts, so that publishers find it again.
         before = json.loads(self._file.read_text()) if self._file.exists() else {}
-        known = {x["user"]: x["password"] for x in before.get("authorization", {}).get("users", [])}
+        users = before.get("authorization", {}).get("users", [])
+        known = {user["user"]: user["password"] for user in users}
         self._passwords = {
             user: known.get(user) or "p" + secrets.token_hex(20) for user in PERMISSIONS
         }
@@ -120,7 +125,7 @@ class EmbeddedNats:
 
     async def _keep_alive(self) -> None:
         while self._process is not None:
-            await asyncio.sleep(until_pulse(1))
+            await asyncio.sleep(SYSTEM_CLOCK.until_pulse(1))
             if self._process.poll() is not None:
                 log.error("nats-server stopped. Starting it again.")
                 try:

@@ -11,20 +11,32 @@ from runner.model.base import FORMAT
 from runner.settings import Settings
 from runner.store.nats.wire import Wire
 
-EVENTS, RESULTS, LOGS = "HOOKRUNNER_EVENTS", "HOOKRUNNER_RESULTS", "HOOKRUNNER_LOGS"
-BODIES, LATER, JOURNAL = "HOOKRUNNER_BODIES", "HOOKRUNNER_LATER", "HOOKRUNNER_JOURNAL"
-CATALOG, FILES, RECORDS = "HOOKRUNNER_CATALOG", "HOOKRUNNER_FILES", "HOOKRUNNER_RECORDS"
-STATE, STEPS, RECORDINGS = "HOOKRUNNER_STATE", "HOOKRUNNER_STEPS", "HOOKRUNNER_RECORDINGS"
-AUDIT, FEEDS, TRIMS = "HOOKRUNNER_AUDIT", "HOOKRUNNER_FEEDS", "HOOKRUNNER_TRIMS"
+EVENTS = "HOOKRUNNER_EVENTS"
+RESULTS = "HOOKRUNNER_RESULTS"
+LOGS = "HOOKRUNNER_LOGS"
+BODIES = "HOOKRUNNER_BODIES"
+LATER = "HOOKRUNNER_LATER"
+JOURNAL = "HOOKRUNNER_JOURNAL"
+CATALOG = "HOOKRUNNER_CATALOG"
+FILES = "HOOKRUNNER_FILES"
+RECORDS = "HOOKRUNNER_RECORDS"
+STATE = "HOOKRUNNER_STATE"
+STEPS = "HOOKRUNNER_STEPS"
+RECORDINGS = "HOOKRUNNER_RECORDINGS"
+AUDIT = "HOOKRUNNER_AUDIT"
+FEEDS = "HOOKRUNNER_FEEDS"
+TRIMS = "HOOKRUNNER_TRIMS"
 
 DUPLICATE_WINDOW = 4 * 86400
 RESULT_WINDOW = 120
+"""For how many seconds JetStream drops a result whose ID it has seen."""
 EVENT_OVERHEAD = 2048
 """What an event counts for in a tenant's quota, beside its body."""
 FEED_LENGTH = 1000
 _SHARES = {EVENTS: 0.4, BODIES: 0.2, RESULTS: 0.15, LOGS: 0.1, RECORDINGS: 0.1, LATER: 0.05}
 _ADJUSTABLE = ("max_bytes", "max_age", "duplicate_window", "max_msgs_per_subject")
 NANOSECONDS = 10**9
+_CHANGE_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -48,9 +60,10 @@ def _hash(tenant: str) -> int:
     return value
 
 
-def prefix(stream: str) -> str:
-    """The subject prefix of an internal stream."""
-    return stream.lower().replace("_", ".")
+def subject_prefix(stream: str) -> str:
+    """What each subject in a stream starts with. Events are filed under subjects of their own."""
+    public = {EVENTS: "", RESULTS: "hooks.results.", LOGS: "hooks.logs."}
+    return public.get(stream, stream.lower().replace("_", ".") + ".")
 
 
 def _configs(settings: Settings, layout: Layout) -> dict[str, dict[str, Any]]:
@@ -102,7 +115,7 @@ def _configs(settings: Settings, layout: Layout) -> dict[str, dict[str, Any]]:
     return {
         name: {
             "name": name,
-            "subjects": [f"{prefix(name)}.>"],
+            "subjects": [subject_prefix(name) + ">"],
             "storage": "file",
             "allow_direct": name != LATER,
             "max_bytes": sizes.get(name, -1),
@@ -125,40 +138,52 @@ async def _config_of(wire: Wire, stream: str) -> dict[str, Any] | None:
 
 
 async def declare(wire: Wire, settings: Settings) -> Layout:
-    """Make what is missing. A process that serves the API also applies its limits."""
+    """Make the streams that are missing. A process that serves the API also applies its limits."""
     version = wire.client.connected_server_version
     if (version.major, version.minor) < (2, 12):
         raise SetupError(f"NATS {version.major}.{version.minor} is too old. Use 2.12 or later.")
-    replicas = settings.replicas or (3 if wire.clustered else 1)
+    layout = await _layout(wire, settings)
+    configs = _configs(settings, layout).values()
+    await asyncio.gather(*(_ensure(wire, settings, config) for config in configs))
+    return layout
 
-    async def ensure(config: dict[str, Any], existing: dict[str, Any] | None) -> None:
-        if existing is None:
-            await wire.api(
-                f"STREAM.CREATE.{config['name']}", config | {"num_replicas": replicas}, 15
-            )
-            return
-        limits = {key: config[key] for key in _ADJUSTABLE if key in config}
-        limits["num_replicas"] = settings.replicas or existing["num_replicas"]
-        if limits.get("max_msgs_per_subject", 0) < existing["max_msgs_per_subject"]:
-            limits.pop("max_msgs_per_subject", None)  # lowering it would delete unfinished work
-        if 0 < limits["max_bytes"] < existing["max_bytes"] and config.get("discard") == "new":
-            in_use = (await wire.state(config["name"]))["bytes"]  # and so would going under this
-            limits["max_bytes"] = min(max(limits["max_bytes"], 2 * in_use), existing["max_bytes"])
-        if settings.role != "worker" and any(existing[key] != limits[key] for key in limits):
-            await wire.api(f"STREAM.UPDATE.{config['name']}", existing | limits, 15)
 
+async def _layout(wire: Wire, settings: Settings) -> Layout:
+    """The event stream's metadata holds the layout, and the store's format."""
     if await _config_of(wire, EVENTS) is None:
         fresh = Layout(secrets.token_hex(8), settings.partitions, secrets.randbelow(2**32 - 1) + 1)
-        await ensure(_configs(settings, fresh)[EVENTS], None)
-    facts = (await _config_of(wire, EVENTS) or {}).get("metadata")
-    if facts is None:
+        await _create(wire, settings, _configs(settings, fresh)[EVENTS])
+    config = await _config_of(wire, EVENTS)
+    if config is None or "metadata" not in config:
         raise Unavailable("The event stream is not ready.")
+    facts = config["metadata"]
     if int(facts["format"]) > FORMAT:
         raise SetupError("This store was written by a later release. Upgrade Hookrunner.")
-    layout = Layout(facts["id"], int(facts["partitions"]), int(facts["hash_seed"]))
+    if int(facts["format"]) < FORMAT:  # from here on, an older release refuses to start
+        metadata = facts | {"format": str(FORMAT)}
+        await wire.api(f"STREAM.UPDATE.{EVENTS}", config | {"metadata": metadata}, _CHANGE_SECONDS)
+    return Layout(facts["id"], int(facts["partitions"]), int(facts["hash_seed"]))
 
-    async def look_and_ensure(config: dict[str, Any]) -> None:
-        await ensure(config, await _config_of(wire, config["name"]))
 
-    await asyncio.gather(*map(look_and_ensure, _configs(settings, layout).values()))
-    return layout
+async def _create(wire: Wire, settings: Settings, config: dict[str, Any]) -> None:
+    replicas = settings.replicas or (3 if wire.clustered else 1)
+    request = config | {"num_replicas": replicas}
+    await wire.api(f"STREAM.CREATE.{config['name']}", request, _CHANGE_SECONDS)
+
+
+async def _ensure(wire: Wire, settings: Settings, config: dict[str, Any]) -> None:
+    name = config["name"]
+    existing = await _config_of(wire, name)
+    if existing is None:
+        await _create(wire, settings, config)
+        return
+    limits = {key: config[key] for key in _ADJUSTABLE if key in config}
+    limits["num_replicas"] = settings.replicas or existing["num_replicas"]
+    # JetStream deletes what is over a lowered limit, and that could be unfinished work.
+    if limits.get("max_msgs_per_subject", 0) < existing["max_msgs_per_subject"]:
+        limits.pop("max_msgs_per_subject", None)
+    if 0 < limits["max_bytes"] < existing["max_bytes"] and config.get("discard") == "new":
+        in_use = (await wire.state(name))["bytes"]
+        limits["max_bytes"] = min(max(limits["max_bytes"], 2 * in_use), existing["max_bytes"])
+    if settings.role != "worker" and any(existing[key] != limits[key] for key in limits):
+        await wire.api(f"STREAM.UPDATE.{name}", existing | limits, _CHANGE_SECONDS)

@@ -2,8 +2,9 @@
 
 import asyncio
 import base64
+import logging
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -11,14 +12,23 @@ from typing import Any
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from runner.errors import NotFound, Outdated, StoreFull, TooLarge, Unavailable
 from runner.model.text import dumps, loads
-from runner.store.nats.adapter import read_headers, tolerate_odd_messages, without_status
+from runner.store.nats.adapter import (
+    read_headers,
+    server_info,
+    tolerate_odd_messages,
+    without_status,
+)
+
+log = logging.getLogger(__name__)
 
 INBOX = "_HOOKRUNNER"
 """Not the usual prefix, which a platform's own credentials may subscribe to."""
 TIMEOUT = 5.0
+_CLOSE_SECONDS = 3
 _WRONG_SEQUENCE = {10071, 10164}  # the second: a rival write is in flight
 _NO_MESSAGE = 10037
 _NOT_FOUND = {_NO_MESSAGE, 10059, 10014}
@@ -26,6 +36,8 @@ _NOT_FOUND = {_NO_MESSAGE, 10059, 10014}
 
 @dataclass(slots=True)
 class Message:
+    """A stored message."""
+
     subject: str
     seq: int
     time: float
@@ -37,6 +49,11 @@ def _time(text: str) -> float:
     whole, _, fraction = text.rstrip("Z").partition(".")
     seconds = int(datetime.fromisoformat(whole + "Z").timestamp())
     return (seconds * 1_000_000 + int(fraction[:6].ljust(6, "0"))) / 1e6
+
+
+def _size_of(headers: dict[str, str] | None) -> int:
+    """With the protocol's first line and its separators."""
+    return 16 + sum(len(name) + len(value) + 4 for name, value in (headers or {}).items())
 
 
 def _from_direct(reply: Msg) -> Message | None:
@@ -52,6 +69,7 @@ def _from_direct(reply: Msg) -> Message | None:
 def from_delivery(message: Msg) -> tuple[Message, int]:
     """A consumer's message, and its number among that consumer's deliveries."""
     tokens = message.reply.split(".")
+    # The longer form of an acknowledgement's subject also names a domain and an account.
     seq, delivery, nanoseconds = tokens[5:8] if len(tokens) == 9 else tokens[7:10]
     time = int(nanoseconds) // 1000 / 1e6
     stored = Message(message.subject, int(seq), time, message.headers or {}, message.data)
@@ -59,6 +77,8 @@ def from_delivery(message: Msg) -> tuple[Message, int]:
 
 
 class Wire:
+    """One connection to NATS."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self._inbox = f"{INBOX}.{secrets.token_hex(8)}."
@@ -69,14 +89,40 @@ class Wire:
 
     @property
     def clustered(self) -> bool:
-        return bool(self.client._server_info.get("cluster"))
+        return bool(server_info(self.client).get("cluster"))
+
+    @property
+    def has_jetstream(self) -> bool:
+        return bool(server_info(self.client).get("jetstream"))
+
+    @property
+    def connected(self) -> bool:
+        return self.client.is_connected
+
+    @property
+    def reconnects(self) -> int:
+        return self.client.stats["reconnects"]
 
     async def open(self) -> None:
         async def route(reply: Msg) -> None:
             if listener := self._listeners.get(reply.subject):
                 listener(reply)
 
-        await self.client.subscribe(self._inbox + "*", cb=route)
+        await self.subscribe(self._inbox + "*", route)
+
+    async def close(self) -> None:
+        try:
+            await asyncio.wait_for(self.client.close(), _CLOSE_SECONDS)
+        except (TimeoutError, OSError, nats.errors.Error):
+            log.warning("The connection to NATS did not close cleanly.")
+
+    async def subscribe(
+        self, subject: str, receive: Callable[[Msg], Awaitable[None]], queue: str = ""
+    ) -> Subscription:
+        return await self.client.subscribe(subject, queue, receive)
+
+    async def flush(self) -> None:
+        await self.client.flush()
 
     async def tell(
         self,
@@ -85,11 +131,12 @@ class Wire:
         headers: dict[str, str] | None = None,
         reply: str = "",
     ) -> None:
-        # Never into the reconnect buffer: a write that lands much later could undo a newer one.
-        if not self.client.is_connected:
+        """Publish, and wait for no answer."""
+        # The client would hold the message until it has reconnected, and a write that lands much
+        # later could undo a newer one.
+        if not self.connected:
             raise Unavailable("NATS cannot be reached. Try again shortly.")
-        size = len(data) + sum(len(k) + len(v) + 4 for k, v in (headers or {}).items()) + 16
-        if size > self.client.max_payload:
+        if len(data) + _size_of(headers) > self.client.max_payload:
             raise TooLarge(f"A record is over NATS's limit of {self.client.max_payload:,} bytes.")
         try:
             await self.client.publish(subject, data, reply, headers)
@@ -111,7 +158,10 @@ class Wire:
         answer: asyncio.Future[Msg | None] = self._loop.create_future()
 
         def listen(reply: Msg | None) -> None:
-            if not answer.done() and not (collect and reply and collect(reply)):
+            """None means that the time is up."""
+            if answer.done():
+                return
+            if reply is None or collect is None or not collect(reply):
                 answer.set_result(reply)
 
         self._listeners[inbox] = listen
@@ -131,7 +181,8 @@ class Wire:
         error = answer.get("error")
         if error is None:
             return answer
-        code, description = error.get("err_code"), error.get("description", "")
+        code = error.get("err_code")
+        description = error.get("description", "")
         if code in _WRONG_SEQUENCE:
             raise Outdated("Something else changed this at the same moment. Try again.")
         if code in _NOT_FOUND:
@@ -221,7 +272,7 @@ class Wire:
     async def count(self, stream: str, subject: str) -> int:
         request = dumps({"seq": 1, "next_by_subj": subject, "batch": 1})
         end = await self.ask(
-            f"$JS.API.DIRECT.GET.{stream}", request, collect=lambda x: bool(_from_direct(x))
+            f"$JS.API.DIRECT.GET.{stream}", request, collect=lambda reply: bool(_from_direct(reply))
         )
         pending = (end.headers or {}).get("Nats-Num-Pending")
         return 0 if pending is None else int(pending) + 1
@@ -229,6 +280,13 @@ class Wire:
     async def state(self, stream: str) -> dict[str, Any]:
         state: dict[str, Any] = (await self.api(f"STREAM.INFO.{stream}"))["state"]
         return state
+
+    async def last_seq(self, stream: str) -> int:
+        return int((await self.state(stream))["last_seq"])
+
+    async def subject_counts(self, stream: str, pattern: str) -> dict[str, int]:
+        info = await self.api(f"STREAM.INFO.{stream}", {"subjects_filter": pattern})
+        return info["state"].get("subjects") or {}
 
     async def purge(self, stream: str, subject: str | None, before: int | None = None) -> None:
         if before is not None and before <= 1:

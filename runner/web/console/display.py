@@ -7,13 +7,14 @@ from urllib.parse import urlencode
 
 from runner.model.text import dumps
 from runner.model.units import show_duration, show_size
+from runner.model.waits import SUSPENDED
 
 _TONES = {
     "good": ("completed", "approved", "live", "active", "passed", "fixed", "dispatched"),
     "bad": ("failed", "denied", "exceeded", "newly_failing", "error", "critical"),
     "warn": (
         "retrying",
-        "awaiting_approval",
+        *SUSPENDED,
         "pending",
         "paused",
         "warning",

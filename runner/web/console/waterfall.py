@@ -8,6 +8,7 @@ from runner.model.outcome import LogEntry
 from runner.model.runs import FINAL, Logs, Result
 from runner.model.text import dumps
 from runner.model.views import EventView, Trace
+from runner.model.waits import AWAITING_APPROVAL, SUSPENDED, WAITING
 from runner.web.console.timescale import Timescale
 
 CALLS = ("http", "step", "tool", "emit")
@@ -18,7 +19,11 @@ _MAX_CALL_MILLISECONDS = 1e9
 _MAX_REPLY_LENGTH = 20
 _CLOCK_SLACK = 0.05
 """Seconds after an attempt's end within which a log entry is still taken to be its own."""
-_WAITS = {"retrying": "Wait before the retry", "awaiting_approval": "Wait for approval"}
+_WAITS = {
+    "retrying": "Wait before the retry",
+    AWAITING_APPROVAL: "Wait for approval",
+    WAITING: "Wait",
+}
 
 
 @dataclass
@@ -116,9 +121,9 @@ class Waterfall:
         unclaimed = self._logs[attempt.run_id, attempt.attempt]
         if not unclaimed:
             return []
-        # An attempt that awaited approval shares its number with the next one, so only the time
+        # An attempt that was suspended shares its number with the next one, so only the time
         # of the logs tells whose they are.
-        if attempt.status == "awaiting_approval":
+        if attempt.status in SUSPENDED:
             entries = unclaimed[0].entries
             if entries and entries[0].time.timestamp() > end + _CLOCK_SLACK:
                 return []

@@ -4,7 +4,8 @@ import json
 import pytest
 
 from runner.model.masking import Masker
-from runner.runtime.recording import Recorder, body_of
+from runner.model.recordings import body_of
+from runner.runtime.recording import Recorder
 from tests.devtools.backtest.trials import CALLS_OUT, backtest, counts, finished
 
 KEY, HOOK, STORED, ISSUED, COOKIE = (
@@ -116,9 +117,10 @@ def test_a_secret_in_a_binary_event_is_hidden(server, name):
 def recorded(reply, *later):
     recorder = Recorder()
     request = {"method": "GET", "url": "https://example.com/", "headers": []}
-    recorder.add("http", request, b"", {"answer": {"status": 200, "headers": [], "body": reply}})
+    answer = {"status": 200, "headers": [], "body": reply}
+    recorder.add({"call": "http", "arguments": request, "answer": answer}, b"")
     for call, arguments in later:
-        recorder.add(call, arguments, b"", {"answer": None})
+        recorder.add({"call": call, "arguments": arguments, "answer": None}, b"")
     return recorder.finish(Masker(), None)
 
 

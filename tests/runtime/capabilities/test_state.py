@@ -53,7 +53,7 @@ def stored(server, tenant):
             wire = Wire(client)
             await wire.open()
             # One scan, since a value may expire between being listed and being read.
-            pattern = f"{streams.prefix(streams.STATE)}.{tenant}.>"
+            pattern = f"{streams.subject_prefix(streams.STATE)}{tenant}.>"
             return [message.data async for message in wire.scan(streams.STATE, pattern)]
 
     return asyncio.run(read())

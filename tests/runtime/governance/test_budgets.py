@@ -7,6 +7,7 @@ import nats
 import pytest
 
 from runner.client import BudgetExceeded, Client, Forbidden, InvalidInput, NotFound
+from runner.clock import SYSTEM_CLOCK
 from runner.runtime.governance.budgets import Budgets
 from runner.store.table import MemoryTable
 from tests.harness import Server, eventually
@@ -168,12 +169,12 @@ def test_a_handler_spends_once_for_each_key_and_is_refused_past_the_limit(priced
 
 async def test_two_installations_cannot_overspend_the_budget_that_they_share():
     class Distant(MemoryTable):
-        async def get(self, key):
-            found = await super().get(key)
+        async def read(self, key):
+            found = await super().read(key)
             await asyncio.sleep(0)
             return found
 
-    budgets = Budgets(Distant())
+    budgets = Budgets(Distant, SYSTEM_CLOCK)
     for id in ("app-1", "app-2", "tenant"):
         await budgets.set(id, limit=Decimal(1))
     spends = (

@@ -13,13 +13,14 @@ from runner.model.runs import FINAL, Status
 from runner.model.text import dumps
 from runner.model.times import Time
 from runner.model.views import InstallationView, Trace
+from runner.model.waits import SUSPENDED
 from runner.web.console.display import counted, link
 from runner.web.console.section import Section
 from runner.web.console.visit import PAGE_SIZE, Visit, download
 from runner.web.console.waterfall import Waterfall
 
 section = Section("Runs", "/runs", "M4.5 2.8v10.4L13 8z")
-_TROUBLED = ("failed", "terminated", "retrying", "awaiting_approval")
+_TROUBLED = ("failed", "terminated", "retrying", *SUSPENDED)
 
 
 class Filters(Input):

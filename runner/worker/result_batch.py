@@ -1,4 +1,4 @@
-"""Lets tasks wait until they can go on together."""
+"""Lets runs whose handlers have ended wait, so that they store their results together."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -7,11 +7,12 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Bunch(Generic[T]):
-    """None waits over `seconds`. `on_release` gets those that go on, ahead of their next step."""
+class ResultBatch(Generic[T]):
+    """No member waits over `seconds`. `on_release` is given the members before they go on."""
 
     def __init__(self, seconds: float, on_release: Callable[[list[T]], None]) -> None:
-        self._seconds, self._on_release = seconds, on_release
+        self._seconds = seconds
+        self._on_release = on_release
         self._loop = asyncio.get_running_loop()
         self._waiters: dict[T, asyncio.Future[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -30,7 +31,8 @@ class Bunch(Generic[T]):
         if self._timer is not None:
             self._timer.cancel()
         waiters = {each: waiter for each, waiter in self._waiters.items() if not waiter.cancelled()}
-        self._waiters, self._timer = {}, None
+        self._waiters = {}
+        self._timer = None
         self._on_release(list(waiters))
         for waiter in waiters.values():
             waiter.set_result(None)

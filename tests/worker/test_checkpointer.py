@@ -4,15 +4,17 @@ import asyncio
 
 import pytest
 
+from runner.clock import SYSTEM_CLOCK
 from runner.errors import Outdated, Unavailable
 from runner.model.events import run_id_prefix
 from runner.model.runs import PendingRun
 from runner.settings import Settings
+from runner.store.backlog import Backlog
 from runner.store.connection import connect
 from runner.store.journal import Checkpoint, Journal
 from runner.store.nats.streams import JOURNAL
-from runner.worker.ledger import Ledger
-from runner.worker.scheduler import Scheduler
+from runner.worker.checkpointer import Checkpointer, Marks
+from runner.worker.lease import Lease
 from tests.store.direct import Cluster
 
 
@@ -24,34 +26,32 @@ async def wire(tmp_path):
         await store.close()
 
 
-async def nothing(_):
-    pass
-
-
 async def test_the_journal_stays_small_and_keeps_an_old_waiting_run(wire):
-    journal, scheduler = Journal(wire, 0), Scheduler(1, 1, lambda *_: 0, nothing)
-    ledger = Ledger(0, journal, scheduler, lambda: (0, 0), nothing)
-    await ledger.claim(Checkpoint(), 0, "seat")
-    ledger.recovering = False
-    keeping = asyncio.create_task(ledger.keep())
+    journal = Journal(wire, 0)
+    backlog = Backlog()
+    lease = Lease(journal, SYSTEM_CLOCK, Checkpoint(), 0)
+    await lease.claim("worker")
+    checkpointer = Checkpointer(0, journal, lease, backlog, SYSTEM_CLOCK)
+    checkpointer.begin(lambda: Marks(0, 0))
+    keeping = asyncio.create_task(checkpointer.keep_writing())
     runs = [PendingRun(run_id_prefix(n), "acme", "app", "i") for n in range(20_001)]
     for batch in [runs[:1], *(runs[at : at + 500] for at in range(1, len(runs), 500))]:
         for run in batch:
-            scheduler.backlog.add(0, run)
-            ledger.note(run)
-        await ledger.flush()
+            backlog.add(0, run)
+            checkpointer.note(run)
+        await checkpointer.flush()
         for run in batch:
             if run not in (runs[0], runs[-1]):
-                ledger.note_done(run, scheduler.backlog.remove(run))
-    await ledger.flush()
+                checkpointer.note_done(run.id, backlog.remove(run))
+    await checkpointer.flush()
     keeping.cancel()
     await asyncio.wait([keeping])
-    scheduler.close()
+    backlog.close()
 
     rows, unfinished = 0, set()
     async for checkpoint, _ in journal.read():
         rows += len(checkpoint.runs)
-        unfinished = (unfinished | {row[0] for row in checkpoint.runs}) - set(checkpoint.done)
+        unfinished = (unfinished | {run.id for run in checkpoint.runs}) - set(checkpoint.done)
     assert unfinished == {runs[0].id, runs[-1].id}
     assert rows < 6000
 

@@ -1,0 +1,83 @@
+"""Every call that a handler can make to the host. `runtime/capabilities/` answers them."""
+
+from __future__ import annotations
+
+from runner.guest import channel
+from runner.guest.plain import plain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from runner.guest.messages import Decision, HttpReply, HttpRequest, StateValue, StepValue
+
+
+def _call(call: str, /, **arguments: object) -> Any:
+    """An error about a value that JSON cannot hold names its argument."""
+    return channel.call(call, {name: plain(value, name) for name, value in arguments.items()})
+
+
+def http(request: HttpRequest, body: bytes) -> HttpReply:
+    reply: HttpReply = channel.call("http", request, body)
+    return reply
+
+
+async def http_async(request: HttpRequest, body: bytes) -> HttpReply:
+    reply: HttpReply = await channel.call_async("http", request, body)
+    return reply
+
+
+def state_get(key: str) -> StateValue | None:
+    found: StateValue | None = _call("state.get", key=key)
+    return found
+
+
+def state_set(key: str, value: object, ttl: float | None, if_absent: bool, secret: bool) -> bool:
+    stored = _call("state.set", key=key, value=value, ttl=ttl, if_absent=if_absent, secret=secret)
+    return bool(stored)
+
+
+def state_increment(key: str, by: int, ttl: float | None) -> int:
+    total: int = _call("state.increment", key=key, by=by, ttl=ttl)
+    return total
+
+
+def state_delete(key: str) -> None:
+    _call("state.delete", key=key)
+
+
+def step_get(name: str) -> StepValue | None:
+    found: StepValue | None = _call("step.get", name=name)
+    return found
+
+
+def step_save(name: str, value: object, awaited: bool) -> None:
+    """`value` must be plain already."""
+    channel.call("step.save", {"name": name, "value": value, "awaited": awaited})
+
+
+def emit(type: str, data: object, delay: float | None, key: str) -> str:
+    return str(_call("emit", type=type, data=data, delay=delay, key=key))
+
+
+def tool(name: str, arguments: dict[str, Any]) -> Any:
+    return _call("tool", name=name, arguments=arguments)
+
+
+def policy_check(action: str, context: dict[str, Any]) -> Decision:
+    decision: Decision = _call("policy.check", action=action, context=context)
+    return decision
+
+
+def policy_enforce(action: str, context: dict[str, Any]) -> Decision:
+    decision: Decision = _call("policy.enforce", action=action, context=context)
+    return decision
+
+
+def budget_spend(amount: str, key: str) -> None:
+    _call("budget.spend", amount=amount, key=key)
+
+
+def budget_remaining() -> str | None:
+    left: str | None = _call("budget.remaining")
+    return left

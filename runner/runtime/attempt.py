@@ -1,0 +1,192 @@
+"""The one way to prepare an attempt, check it and execute it.
+
+The worker, a local run, playback and a snippet differ only in the `Parts` that they pass in.
+"""
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from runner.errors import BudgetExceeded, CodeRefused
+from runner.model.events import Event
+from runner.model.manifest import Manifest
+from runner.model.masking import Masker
+from runner.model.outcome import LogEntry, Outcome
+from runner.model.runs import TERMINATED
+from runner.runtime.capabilities import rules
+from runner.runtime.context import LOCAL, Context, Guard, Services
+from runner.runtime.host import LiveHost
+from runner.runtime.iparams import Iparams
+from runner.sandbox.job import Files, Host, Interruption, Job, Program, Refusal
+from runner.sandbox.transcript import Transcript
+
+PARSED_FIRST = 1 << 20
+"""A body up to this size is parsed before the handler starts, and a larger one on first use."""
+_FOR_THE_CLOCK = frozenset({"ctypes", "datetime", "random"})
+
+ENDINGS = (Interruption, Refusal, CodeRefused)
+"""The errors that end an attempt in an ordinary way, outside its handler."""
+Execute = Callable[[Job, Host, Transcript], Awaitable[Outcome]]
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """What an attempt runs: a deployed version, an app on disk, or a snippet."""
+
+    manifest: Manifest
+    load_program: Callable[[], Awaitable[Program]]
+    version: int | None = None
+    """Its number, if it is deployed."""
+    is_snippet: bool = False
+    """Its manifest is made from a policy. Its event and its text were judged by its caller."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pins:
+    """What playback holds to the values of the recorded attempt."""
+
+    meta: dict[str, Any]
+    seed: str
+    hash_seed: int
+    clock: float
+
+
+@dataclass(slots=True)
+class Parts:
+    """All that one attempt is made of."""
+
+    code: Code
+    event: Event
+    iparams: Iparams
+    services: Services
+    run_id: str
+    attempt: int = 1
+    installation: str = LOCAL
+    make_host: Callable[[Context], Host] = LiveHost
+    guard: Guard | None = None
+    max_timeout: float = math.inf
+    max_memory: int = 1 << 62
+    background: bool = False
+    author_is_host: bool = False
+    watcher: Callable[[LogEntry], None] | None = None
+    files: Files | None = None
+    env: dict[str, str] | None = None
+    pins: Pins | None = None
+
+
+@dataclass(slots=True)
+class Attempt:
+    """An attempt that is ready for the sandbox."""
+
+    code: Code
+    context: Context
+    job: Job
+    host: Host
+
+    async def check(self) -> None:
+        """Ask the rules and the budgets. With neither, this asks the store nothing."""
+        context = self.context
+        governor = context.services.governor
+        if governor.rules_text and not self.code.is_snippet:
+            event = context.event
+            about = {"event_type": event.type, "source": event.source, "version": self.code.version}
+            await rules.enforce(context, "execute_code", about)
+        try:
+            await governor.check_budgets(context.budgets)
+        except BudgetExceeded as error:
+            raise Interruption("budget", error.message) from None
+
+    async def execute(self, execute: Execute) -> Outcome:
+        return await execute(self.job, self.host, self.context.transcript)
+
+
+async def make_attempt(parts: Parts, execute: Execute) -> Outcome:
+    """A whole attempt, for a caller that has nothing to do between the steps."""
+    try:
+        attempt = await prepare(parts)
+        await attempt.check()
+        return await attempt.execute(execute)
+    except ENDINGS as ending:
+        return outcome_of(ending)
+
+
+def outcome_of(ending: Interruption | Refusal | CodeRefused) -> Outcome:
+    if isinstance(ending, Interruption):
+        return Outcome(error=ending.fault, wait=ending.wait, exit_code=1)
+    kind = ending.kind if isinstance(ending, Refusal) else ending.details["kind"]
+    return Outcome.failure(kind, ending.message)
+
+
+async def prepare(parts: Parts) -> Attempt:
+    """Raises one of ENDINGS if the handler cannot be given this event."""
+    call = _call_for(parts.code, parts.event)
+    if faults := parts.iparams.faults:
+        advice = [] if parts.code.version is None else ["Update the installation."]
+        raise Interruption("iparams", " ".join([*faults, *advice]))
+    job = _job(parts, await parts.code.load_program(), call)
+    context = _context(parts)
+    return Attempt(parts.code, context, job, parts.make_host(context))
+
+
+def _call_for(code: Code, event: Event) -> str:
+    subscription = code.manifest.subscription_for(event)
+    event.forget_parsed()  # the sandbox parses its own copy, and a parsed body is large
+    if subscription is None:
+        if code.version is None:
+            raise Interruption(TERMINATED, "This version does not take the event.")
+        raise Interruption(TERMINATED, f"Version {code.version} does not take this event.")
+    if not code.is_snippet and (problem := event.too_deep()):
+        raise Interruption("event", problem)
+    return subscription.call
+
+
+def _context(parts: Parts) -> Context:
+    manifest = parts.code.manifest
+    services = parts.services
+    return Context(
+        services=services,
+        event=parts.event,
+        app=manifest.name,
+        installation=parts.installation,
+        run_id=parts.run_id,
+        iparams=parts.iparams.values,
+        network=manifest.network,
+        tools=manifest.tools,
+        budgets=services.governor.attached(parts.event.tenant, manifest.name),
+        transcript=Transcript(Masker(parts.iparams.secrets), parts.watcher, services.clock),
+        guard=parts.guard or Guard(),
+        has_manifest=not parts.code.is_snippet,
+        author_is_host=parts.author_is_host,
+    )
+
+
+def _job(parts: Parts, program: Program, call: str) -> Job:
+    event = parts.event
+    limits = parts.code.manifest.limits
+    is_app = not parts.code.is_snippet
+    job = Job(
+        program=program,
+        call=call,
+        timeout=min(limits.timeout, parts.max_timeout),
+        memory=min(limits.memory, parts.max_memory),
+        cpu=limits.cpu,
+        body=event.body,
+        content_type=event.content_type,
+        iparams=parts.iparams.values,
+        meta=event.meta(parts.run_id, parts.attempt),
+        env=parts.env,
+        background=parts.background,
+        files=parts.files,
+        parse_first=is_app and len(event.body) <= PARSED_FIRST,
+        limits_at="limits." if is_app else "",
+    )
+    return job if parts.pins is None else _pinned(job, parts.pins)
+
+
+def _pinned(job: Job, pins: Pins) -> Job:
+    # The snapshot loads what pinning the clock takes, or every fork would have to.
+    modules = job.program.recipe.modules | _FOR_THE_CLOCK
+    recipe = replace(job.program.recipe, hash_seed=pins.hash_seed, modules=modules)
+    program = replace(job.program, recipe=recipe)
+    return replace(job, program=program, meta=pins.meta, seed=pins.seed, clock=pins.clock)

@@ -1,0 +1,274 @@
+"""The unfinished runs of one worker's partitions, and which of them may start.
+
+They are kept in a scratch SQLite file, so that memory stays bounded however long the backlog.
+The journal is the durable copy. Run IDs sort in stored order.
+"""
+
+import json
+import marshal
+import sqlite3
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from runner.model.events import Event, event_seq_of
+from runner.model.runs import Lane, PendingRun
+from runner.model.waits import Wait
+
+BLOCKED = 0
+"""Behind an earlier run with its key."""
+READY = 1
+"""Free to start."""
+TIMED = 2
+"""Put back until a time."""
+TAKEN = 3
+"""In the worker's hands."""
+
+_RELEASED_AT_ONCE = 500
+_WAIT = PendingRun._fields.index("wait")
+_SCHEMA = f"""
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY, part INTEGER, lane TEXT, key TEXT, state INTEGER, due REAL,
+    written INTEGER, awaits BLOB, run BLOB) WITHOUT ROWID;
+CREATE INDEX ready ON runs (lane, id) WHERE state = {READY};
+CREATE INDEX keyed ON runs (lane, key, id) WHERE key IS NOT NULL;
+CREATE INDEX timed ON runs (due) WHERE state = {TIMED};
+CREATE INDEX timed_lane ON runs (lane) WHERE state = {TIMED};
+CREATE INDEX awaiting ON runs (awaits) WHERE awaits IS NOT NULL;
+CREATE INDEX written ON runs (part, written) WHERE written IS NOT NULL;
+BEGIN;
+"""
+
+
+def _name(lane: Lane) -> str:
+    return "/".join(lane)
+
+
+def _lane(name: str) -> Lane:
+    return Lane(*name.split("/"))
+
+
+def _pack(run: PendingRun) -> bytes:
+    """Marshal is quick, but takes only plain tuples."""
+    fields: list[Any] = list(run)
+    if run.wait is not None:
+        fields[_WAIT] = tuple(run.wait)
+    return marshal.dumps(fields)
+
+
+def _unpack(data: bytes) -> PendingRun:
+    run = PendingRun(*marshal.loads(data))
+    return run if run.wait is None else run._replace(wait=Wait(*run.wait))
+
+
+def _topic(tenant: str, event_type: str) -> bytes:
+    return f"{tenant}/{event_type}".encode("utf-8", "surrogatepass")
+
+
+def _awaited_topic(run: PendingRun) -> bytes | None:
+    event_type = run.wait.event_type if run.wait else None
+    return None if event_type is None else _topic(run.tenant, event_type)
+
+
+class Backlog:
+    """Every change to a run's place in line goes through here."""
+
+    def __init__(self) -> None:
+        self._on_ready: Callable[[Lane, int], None] = lambda lane, change: None
+        self._db = sqlite3.connect("", isolation_level=None)
+        self._db.executescript(_SCHEMA)
+        self._sql = self._db.execute
+        self._taken: dict[str, PendingRun] = {}
+        """Their rows are brought up to date only when they are put back."""
+        self._woken_while_taken: set[str] = set()
+
+    def watch(self, on_ready: Callable[[Lane, int], None]) -> None:
+        """`on_ready(lane, change)` is told whenever a lane's number of ready runs changes."""
+        self._on_ready = on_ready
+
+    def get(self, id: str) -> PendingRun | None:
+        if id in self._taken:
+            return self._taken[id]
+        found = self._sql("SELECT run FROM runs WHERE id = ?", (id,)).fetchone()
+        return _unpack(found[0]) if found else None
+
+    def add(self, partition: int, run: PendingRun) -> None:
+        lane = run.lane
+        state = BLOCKED if self._is_behind_another(run) else READY
+        values = (run.id, partition, _name(lane), run.key, state, _pack(run))
+        self._sql("INSERT INTO runs VALUES (?, ?, ?, ?, ?, NULL, NULL, NULL, ?)", values)
+        if state == READY:
+            self._on_ready(lane, 1)
+
+    def _is_behind_another(self, run: PendingRun) -> bool:
+        if run.key is None:
+            return False
+        sql = "SELECT 1 FROM runs WHERE lane = ? AND key = ? AND id < ? LIMIT 1"
+        return self._sql(sql, (_name(run.lane), run.key, run.id)).fetchone() is not None
+
+    def take_next(self, lane: Lane) -> PendingRun:
+        """The oldest of the lane's ready runs."""
+        sql = f"SELECT run FROM runs WHERE lane = ? AND state = {READY} ORDER BY id LIMIT 1"
+        (data,) = self._sql(sql, (_name(lane),)).fetchone()
+        return self._take(_unpack(data), READY)
+
+    def take(self, id: str) -> PendingRun | None:
+        """Take a run out of its turn, to end it."""
+        found = self._sql("SELECT state, run FROM runs WHERE id = ?", (id,)).fetchone()
+        if found is None:
+            return None
+        state, data = found
+        return self._take(self._taken.get(id) or _unpack(data), state)
+
+    def _take(self, run: PendingRun, state: int) -> PendingRun:
+        self._sql(f"UPDATE runs SET state = {TAKEN} WHERE id = ?", (run.id,))
+        self._taken[run.id] = run
+        if state == READY:
+            self._on_ready(run.lane, -1)
+        return run
+
+    def update(self, run: PendingRun) -> None:
+        """For a run that is taken."""
+        if run.id in self._taken:
+            self._taken[run.id] = run
+
+    def put_back(self, id: str, until: float) -> float:
+        """The run keeps its key. Gives when it is due, which is at once if it was woken."""
+        run = self._taken.pop(id, None)
+        if id in self._woken_while_taken:
+            self._woken_while_taken.remove(id)
+            until = 0
+        if run is not None:
+            state = BLOCKED if self._is_behind_another(run) else TIMED
+            sql = "UPDATE runs SET state = ?, due = ?, awaits = ?, run = ? WHERE id = ?"
+            self._sql(sql, (state, until, _awaited_topic(run), _pack(run), id))
+        return until
+
+    def remove(self, run: PendingRun) -> bool:
+        """Free its key for the next in line. Says whether the journal knows the run."""
+        found = self._sql("SELECT written FROM runs WHERE id = ?", (run.id,)).fetchone()
+        self._sql("DELETE FROM runs WHERE id = ?", (run.id,))
+        self._forget_taken(run.id)
+        if run.key is not None:
+            sql = "SELECT id, state FROM runs WHERE lane = ? AND key = ? ORDER BY id LIMIT 1"
+            first = self._sql(sql, (_name(run.lane), run.key)).fetchone()
+            if first is not None and first[1] == BLOCKED:
+                self._make_ready(first[0], run.lane)
+        return found is not None and found[0] is not None
+
+    def _forget_taken(self, id: str) -> None:
+        self._taken.pop(id, None)
+        self._woken_while_taken.discard(id)
+
+    def _make_ready(self, id: str, lane: Lane) -> None:
+        self._sql(f"UPDATE runs SET state = {READY} WHERE id = ?", (id,))
+        self._on_ready(lane, 1)
+
+    # Runs that wait for a time.
+
+    def release_due(self, now: float) -> float | None:
+        """Make ready some of what is due, and give the next time that something is."""
+        sql = f"SELECT id, lane FROM runs WHERE state = {TIMED} AND due <= ? ORDER BY due LIMIT ?"
+        for id, lane in self._sql(sql, (now, _RELEASED_AT_ONCE)).fetchall():
+            self._make_ready(id, _lane(lane))
+        sql = f"SELECT min(due) FROM runs WHERE state = {TIMED}"
+        due: float | None = self._sql(sql).fetchone()[0]
+        return due
+
+    def wake(self, id: str) -> None:
+        """Make a run due now. One that is taken is due as soon as it is put back."""
+        if id in self._taken:
+            self._woken_while_taken.add(id)
+        else:
+            self._sql(f"UPDATE runs SET due = 0 WHERE id = ? AND state = {TIMED}", (id,))
+
+    def wake_awaiting(self, event: Event) -> bool:
+        """Wake the runs that wait for an event of this type. Says whether there were any."""
+        sql = "SELECT id FROM runs WHERE awaits = ?"
+        found = self._sql(sql, (_topic(event.tenant, event.type),)).fetchall()
+        for (id,) in found:
+            self.wake(id)
+        return bool(found)
+
+    def wake_all_but(self, kept: Lane) -> None:
+        """Wake the runs of the same tenant and app that belong to any other installation."""
+        app = f"{kept.tenant}/{kept.app}"
+        self._sql(
+            f"UPDATE runs SET due = 0 WHERE state = {TIMED} AND lane > ? AND lane < ? "
+            "AND lane != ?",
+            (f"{app}/", f"{app}0", _name(kept)),  # "0" is the character after "/"
+        )
+        for run in self._taken.values():
+            if (run.tenant, run.app) == (kept.tenant, kept.app) and run.lane != kept:
+                self.wake(run.id)
+
+    # Recovery. A restored run stays blocked until `release`.
+
+    def restore(self, partition: int, runs: Iterable[PendingRun], written: int | None) -> None:
+        """`written` is the place of the checkpoint that holds them, if one does."""
+        sql = f"""
+            INSERT INTO runs VALUES (?, ?, ?, ?, {BLOCKED}, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+            due = excluded.due, written = coalesce(excluded.written, written),
+            awaits = excluded.awaits, run = excluded.run
+        """
+        for run in runs:
+            place = (run.id, partition, _name(run.lane), run.key)
+            self._sql(sql, (*place, run.due, written, _awaited_topic(run), _pack(run)))
+
+    def discard(self, ids: Iterable[str]) -> None:
+        self._db.executemany("DELETE FROM runs WHERE id = ?", ((id,) for id in ids))
+
+    def release(self, partition: int, is_removed: Callable[[Lane], bool]) -> None:
+        """Let the first restored run of each key go on. Those of a removed lane do not wait."""
+        lanes = self._sql("SELECT DISTINCT lane FROM runs WHERE part = ?", (partition,)).fetchall()
+        if removed := [name for (name,) in lanes if is_removed(_lane(name))]:
+            sql = "UPDATE runs SET due = NULL WHERE lane IN (SELECT value FROM json_each(?))"
+            self._sql(sql, (json.dumps(removed),))
+        self._sql(
+            f"UPDATE runs SET state = iif(due IS NULL, {READY}, {TIMED}) WHERE part = ? AND "
+            "(key IS NULL OR id = (SELECT min(id) FROM runs AS first "
+            "WHERE first.lane = runs.lane AND first.key = runs.key))",
+            (partition,),
+        )
+        for lane, ready in self._count_ready("part = ?", (partition,)):
+            self._on_ready(lane, ready)
+
+    def _count_ready(self, where: str, values: tuple[Any, ...]) -> list[tuple[Lane, int]]:
+        sql = f"SELECT lane, count(*) FROM runs WHERE {where} AND state = {READY} GROUP BY lane"
+        return [(_lane(name), count) for name, count in self._sql(sql, values)]
+
+    # What the journal holds.
+
+    def mark_written(self, ids: Iterable[str], seq: int) -> None:
+        self._db.executemany("UPDATE runs SET written = ? WHERE id = ?", ((seq, id) for id in ids))
+
+    def written_first(self, partition: int, count: int | None) -> list[tuple[str, int]]:
+        """The runs whose last checkpoints are the oldest, with those checkpoints' places."""
+        sql = (
+            "SELECT id, written FROM runs WHERE part = ? AND written IS NOT NULL "
+            "ORDER BY written LIMIT coalesce(?, -1)"
+        )
+        return self._sql(sql, (partition, count)).fetchall()
+
+    def count_written(self, partition: int) -> int:
+        sql = "SELECT count(*) FROM runs WHERE part = ? AND written IS NOT NULL"
+        return int(self._sql(sql, (partition,)).fetchone()[0])
+
+    def oldest_events(self, partition: int) -> dict[str, int]:
+        """For each tenant, the first event that a run still needs."""
+        # Newest first, so that each tenant's oldest is the one that stays in the dict.
+        sql = "SELECT lane, min(id) AS id FROM runs WHERE part = ? GROUP BY lane ORDER BY id DESC"
+        return {_lane(name).tenant: event_seq_of(id) for name, id in self._sql(sql, (partition,))}
+
+    def drop(self, partition: int, tenant: str | None = None) -> bool:
+        """Forget a partition's runs, or one tenant's. Says whether there were any."""
+        where = "part = ? AND lane GLOB ?"
+        values = (partition, f"{tenant or '*'}/*")
+        for lane, ready in self._count_ready(where, values):
+            self._on_ready(lane, -ready)
+        for (id,) in self._sql(f"SELECT id FROM runs WHERE {where} AND state = {TAKEN}", values):
+            self._forget_taken(id)
+        return self._sql(f"DELETE FROM runs WHERE {where}", values).rowcount > 0
+
+    def close(self) -> None:
+        self._db.close()

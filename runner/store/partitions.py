@@ -1,0 +1,72 @@
+"""What any process may ask of the worker that holds a partition."""
+
+from typing import Any, NamedTuple, Protocol
+
+from runner.errors import Unavailable
+from runner.store.calls import Calls, Offer
+from runner.store.nats.streams import Layout
+
+_ERASE_SECONDS = 120
+
+
+class Floors(NamedTuple):
+    """What retention must keep of a partition."""
+
+    cursor: int
+    """Every event after this one."""
+    floors: dict[str, int]
+    """For each tenant with unfinished runs, every event from this one on."""
+
+
+class Holder(Protocol):
+    """The worker's side. Each method raises Unavailable while the partition is moving."""
+
+    async def terminate(self, run_id: str) -> bool: ...
+
+    def wake(self, run_id: str) -> None: ...
+
+    async def erase(self, tenant: str) -> None: ...
+
+    def floors(self) -> Floors: ...
+
+
+class Partitions:
+    def __init__(self, calls: Calls, layout: Layout) -> None:
+        self._calls = calls
+        self._layout = layout
+
+    def _holder_of(self, tenant: str) -> str:
+        return f"partition.{self._layout.partition_of(tenant)}"
+
+    async def terminate(self, tenant: str, run_id: str) -> bool:
+        """False if there is no such unfinished run."""
+        request = {"do": "terminate", "run_id": run_id}
+        return bool(await self._calls.call(self._holder_of(tenant), request))
+
+    async def wake(self, tenant: str, run_id: str) -> None:
+        """Have a suspended run look now at whether its wait is over."""
+        await self._calls.call(self._holder_of(tenant), {"do": "wake", "run_id": run_id})
+
+    async def erase(self, tenant: str) -> None:
+        """End a tenant's runs with no result. Its installations must be gone already."""
+        request = {"do": "erase", "tenant": tenant}
+        await self._calls.call(self._holder_of(tenant), request, _ERASE_SECONDS)
+
+    async def floors(self, partition: int) -> Floors:
+        answer = await self._calls.call(f"partition.{partition}", {"do": "floors"})
+        return Floors(answer["cursor"], answer["floors"])
+
+    async def offer(self, partition: int, holder: Holder) -> Offer:
+        async def answer(request: dict[str, Any], _: object) -> Any:
+            match request["do"]:
+                case "terminate":
+                    return await holder.terminate(request["run_id"])
+                case "wake":
+                    return holder.wake(request["run_id"])
+                case "erase":
+                    return await holder.erase(request["tenant"])
+                case "floors":
+                    return holder.floors()._asdict()
+            raise Unavailable("This worker is of an older release. Upgrade it.")
+
+        return await self._calls.offer(f"partition.{partition}", answer)

@@ -1,0 +1,51 @@
+"""Holds a handler's calls to what the worker may still do for its run."""
+
+from runner.model.runs import TERMINATED, PendingRun
+from runner.runtime.context import Effect, Guard
+from runner.sandbox.job import Interruption
+from runner.store.connection import Store
+from runner.store.erasure import erase_if_removed
+from runner.worker.runs import PartitionRuns
+
+
+def removed() -> Interruption:
+    return Interruption(TERMINATED, "The installation was removed.")
+
+
+class RunGuard(Guard):
+    """No call is made without the partition's lease, or for an installation that is gone."""
+
+    def __init__(self, store: Store, runs: PartitionRuns, run: PendingRun) -> None:
+        self._store = store
+        self._runs = runs
+        self._run = run
+        self._start_is_journaled = False
+        self._has_written = False
+
+    async def start(self) -> None:
+        """Returns once the handler may start."""
+        if self._runs.start(self._run):
+            await self._journal_start()
+        await self._runs.hold_lease()
+
+    async def before_call(self, effect: Effect) -> None:
+        # Journal the start before the first external call, so that a crash uses up an attempt.
+        if effect == "outside" and not self._start_is_journaled:
+            await self._journal_start()
+        await self._runs.hold_lease()
+        if self._store.catalog.installed(self._run.lane) is None:
+            raise removed()
+        if effect == "installation":
+            self._has_written = True
+
+    async def before_write(self) -> None:
+        await self._runs.hold_lease()
+
+    async def _journal_start(self) -> None:
+        await self._runs.flush()
+        self._start_is_journaled = True
+
+    async def erase_late_writes(self) -> None:
+        """A write may have landed after an uninstall that this worker had not yet heard of."""
+        if self._has_written:
+            await self._runs.until_stored(lambda: erase_if_removed(self._store, self._run.lane))

@@ -1,0 +1,205 @@
+"""A run's life in the worker's hands: load, check, execute, record."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+from runner.errors import HookrunnerError, NotFound, Unavailable
+from runner.model.catalog import ALL, Version
+from runner.model.events import Event
+from runner.model.outcome import Outcome
+from runner.model.runs import TERMINATED, PendingRun
+from runner.runtime.attempt import ENDINGS, Attempt, Parts, outcome_of, prepare
+from runner.runtime.context import Services
+from runner.runtime.host import LiveHost
+from runner.runtime.iparams import open_iparams
+from runner.runtime.programs import Programs
+from runner.runtime.recording import Recorder
+from runner.sandbox.job import Interruption
+from runner.settings import Settings
+from runner.store.connection import Store
+from runner.telemetry.context import current_correlation
+from runner.telemetry.spans import Span, messaging, span, wanted_trace_id
+from runner.worker.guard import RunGuard, removed
+from runner.worker.reporter import Ended, Reporter
+from runner.worker.runs import PartitionRuns
+from runner.worker.scheduler import Scheduler
+from runner.worker.slot import Slot
+from runner.worker.waits import Waits
+
+log = logging.getLogger(__name__)
+
+_AFTER_AN_OUTAGE_SECONDS = 1
+_AFTER_A_FAULT_SECONDS = 10
+_CONSUME = messaging("process", "hooks.events.{tenant}.{type}")
+
+
+@dataclass(frozen=True, slots=True)
+class TurnParts:
+    """What every turn works with."""
+
+    store: Store
+    programs: Programs
+    services: Services
+    settings: Settings
+    scheduler: Scheduler
+    waits: Waits
+    reporter: Reporter
+
+
+async def take_turn(parts: TurnParts, slot: Slot, runs: PartitionRuns) -> None:
+    """Ends with the run finished or put back, whatever goes wrong."""
+    run = slot.run
+    try:
+        await runs.hold_lease()  # in an outage, wait here rather than try every run
+        if not slot.terminating and (next_look := await parts.waits.next_look(run)):
+            runs.put_back(run, next_look)
+        elif event := await runs.event_of(run):
+            await _Turn(parts, slot, runs, event).run()
+        else:
+            log.error("The event of %s has been deleted from the store.", run.id)
+            runs.finish(run)
+    # If the handler has run, the run goes back as `running`, and its next turn counts a crash.
+    except Unavailable:
+        runs.put_back(run, parts.store.clock.now() + _AFTER_AN_OUTAGE_SECONDS)
+    except Exception:
+        log.exception("An attempt of %s could not be made.", run.id)
+        runs.put_back(run, parts.store.clock.now() + _AFTER_A_FAULT_SECONDS)
+
+
+class _Turn:
+    """One attempt of a run, or the part of it up to a wait."""
+
+    def __init__(self, parts: TurnParts, slot: Slot, runs: PartitionRuns, event: Event) -> None:
+        self._parts = parts
+        self._slot = slot
+        self._runs = runs
+        self._event = event
+        self._guard = RunGuard(parts.store, runs, slot.run)
+        self._started = parts.store.clock.now()
+        self._queued_for = _seconds_in_line(slot.run, event, self._started)
+        self._version: Version | None = None
+        self._recorder: Recorder | None = None
+        self._executed: Attempt | None = None
+
+    async def run(self) -> None:
+        with _consume_span(self._slot.run, self._event) as consuming:
+            try:
+                with self._slot.interruptible():
+                    attempt = await self._load()
+                    await attempt.check()
+                    outcome = await self._execute(attempt)
+            except Unavailable:
+                raise
+            except Exception as error:
+                outcome = self._outcome_of(error)
+            await self._record(outcome, consuming)
+
+    async def _load(self) -> Attempt:
+        with span("load"):
+            return await prepare(await self._attempt_parts())
+
+    async def _attempt_parts(self) -> Parts:
+        store = self._parts.store
+        run = self._slot.run
+        installed = store.catalog.installed(run.lane)
+        self._version = installed[1] if installed else None
+        if self._slot.terminating:
+            raise Interruption(TERMINATED, "The run was terminated.")
+        if installed is None:
+            raise removed()
+        installation, version = installed
+        code = self._parts.programs.code_of(version)
+        if run.status == "running":
+            raise Interruption("internal", "The worker stopped during this attempt.")
+        await self._parts.waits.check_ended_well(run)
+        try:
+            event = await store.events.fetch_body(self._event)
+        except NotFound:
+            raise Interruption("event", "The event's body is no longer in the store.") from None
+        iparams = open_iparams(store.keyring, installation, version.declared)
+        tenant_options = store.catalog.tenants.get(ALL, run.tenant)
+        if version.manifest.record and (tenant_options is None or tenant_options.record):
+            self._recorder = Recorder(iparams.hidden)
+        return Parts(
+            code=code,
+            event=event,
+            iparams=iparams,
+            services=self._parts.services,
+            run_id=run.id,
+            attempt=run.attempt,
+            installation=run.installation,
+            make_host=partial(LiveHost, recorder=self._recorder),
+            guard=self._guard,
+            max_timeout=self._parts.settings.max_timeout,
+            max_memory=self._parts.settings.max_memory,
+            background=not self._slot.quiet,
+        )
+
+    async def _execute(self, attempt: Attempt) -> Outcome:
+        with span("execute"):
+            await self._guard.start()
+            self._executed = attempt
+            self._started = self._parts.store.clock.now()
+            executor = self._parts.programs.executor
+            return await attempt.execute(partial(executor.run, on_start=self._slot.watch))
+
+    def _outcome_of(self, error: Exception) -> Outcome:
+        if isinstance(error, ENDINGS):
+            outcome = outcome_of(error)
+        elif isinstance(error, HookrunnerError):
+            outcome = Outcome.failure("internal", error.message)
+        else:  # our own fault, but it must use up an attempt, or the run could never end
+            log.exception("An attempt of %s failed in the worker.", self._slot.run.id)
+            outcome = Outcome.failure("internal", "The worker failed. See the service's log.")
+        if self._executed is not None:  # keep what the handler logged before it was stopped
+            self._executed.context.transcript.finish(outcome, 0)
+        return outcome
+
+    async def _record(self, outcome: Outcome, consuming: Span) -> None:
+        executed = self._executed
+        # The next run's budget check must see what this one cost, so it may not start early.
+        has_budgets = executed is not None and bool(executed.context.budgets)
+        await self._parts.scheduler.finish_together(self._slot, make_way=not has_budgets)
+        if outcome.error is not None and outcome.wait is None:
+            consuming.fail(outcome.error.kind, outcome.error.message)
+        await self._guard.erase_late_writes()
+        ended = Ended(
+            run=self._slot.run,
+            event=self._event,
+            version=self._version,
+            executed=executed,
+            recorder=self._recorder,
+            outcome=outcome,
+            started=self._started,
+            queued_for=self._queued_for,
+        )
+        await self._parts.reporter.report(ended, self._runs)
+
+
+def _seconds_in_line(run: PendingRun, event: Event, now: float) -> float:
+    if run.wait is not None and run.due is None:
+        return 0.0  # it was woken by what it waited for, at a time that is not known here
+    return max(0.0, now - (run.due or event.stored_at))
+
+
+def _consume_span(run: PendingRun, event: Event) -> Span:
+    """The root of the turn's spans. Its logs get the event's correlation ID too."""
+    current_correlation.set(event.correlation_id)
+    wanted_trace_id.set(event.trace_id)
+    consuming = span("consume hooks.events", "consumer", parent=event.traceparent)
+    if consuming.traceparent:
+        consuming.set(_CONSUME)
+        consuming.set(
+            {
+                "messaging.message.id": event.id,
+                "messaging.message.conversation_id": event.correlation_id,
+                "messaging.message.body.size": event.size,
+                "hookrunner.event_type": event.type,
+                "hookrunner.tenant": run.tenant,
+                "hookrunner.app": run.app,
+                "hookrunner.run_id": run.id,
+                "hookrunner.attempt": run.attempt,
+            }
+        )
+    return consuming

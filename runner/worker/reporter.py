@@ -1,0 +1,138 @@
+"""Turns an attempt's outcome into its logs, recording, cost, result and metrics."""
+
+import logging
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from runner.model.catalog import Version
+from runner.model.events import Event
+from runner.model.governance import parse_amount
+from runner.model.manifest import RetryPlan
+from runner.model.outcome import Outcome
+from runner.model.runs import Logs, PendingRun, Result, outcome_fields, status_after
+from runner.model.waits import TIME
+from runner.runtime import host
+from runner.runtime.attempt import Attempt
+from runner.runtime.capabilities import http
+from runner.runtime.governance.budgets import Budgets
+from runner.runtime.recording import Recorder
+from runner.settings import Settings
+from runner.store.connection import Store
+from runner.store.results import Notes
+from runner.telemetry.export import Export
+from runner.telemetry.metrics import Metrics
+from runner.telemetry.spans import messaging, span
+from runner.worker.runs import PartitionRuns
+
+log = logging.getLogger(__name__)
+
+_PUBLISH = messaging("send", "hooks.results.{tenant}.{app}.{status}")
+
+
+@dataclass(slots=True)
+class Ended:
+    """A turn whose outcome is known."""
+
+    run: PendingRun
+    event: Event
+    version: Version | None
+    executed: Attempt | None
+    """None if the handler never started."""
+    recorder: Recorder | None
+    outcome: Outcome
+    started: float
+    queued_for: float
+
+
+def result_of(ended: Ended, now: float) -> Result:
+    run = ended.run
+    outcome = ended.outcome
+    plan = ended.version.manifest.retry if ended.version else RetryPlan()
+    status = status_after(outcome, attempts_left=run.attempt < plan.attempts)
+    due = None
+    if status == "retrying":
+        due = now + plan.delay(run.attempt, outcome.retry_after)
+    elif outcome.wait is not None and outcome.wait.kind == TIME:
+        due = outcome.wait.until
+    return Result.of(
+        ended.event,
+        run.id,
+        run.app,
+        status,
+        version=ended.version.number if ended.version else None,
+        attempt=run.attempt,
+        next_attempt_at=None if due is None else datetime.fromtimestamp(due, UTC),
+        approval_id=outcome.wait.approval_id if outcome.wait else None,
+        **outcome_fields(outcome, ended.started),
+    )
+
+
+class Reporter:
+    def __init__(
+        self, store: Store, budgets: Budgets, settings: Settings, metrics: Metrics, export: Export
+    ) -> None:
+        self._store = store
+        self._budgets = budgets
+        self._settings = settings
+        self._metrics = metrics
+        self._export = export
+
+    async def report(self, ended: Ended, runs: PartitionRuns) -> None:
+        with span("publish hooks.results", "producer") as publishing:
+            publishing.set(_PUBLISH)
+            result = result_of(ended, self._store.clock.now())
+            notes = Notes(wait_ms=round(ended.queued_for * 1000, 1))
+            if (wait := ended.outcome.wait) is not None:
+                notes["wait"] = wait._asdict()
+                notes["waits"] = ended.run.waits + 1
+            if (attempt := ended.executed) is not None:
+                await runs.until_stored(lambda: self._store_details(ended, attempt, notes))
+            await runs.commit(ended.run, result, notes, publishing.traceparent)
+            self._measure(result, ended)
+
+    async def _store_details(self, ended: Ended, attempt: Attempt, notes: Notes) -> None:
+        """Before the result, so that whoever sees the result finds these. Safe to repeat."""
+        run = ended.run
+        outcome = ended.outcome
+        context = attempt.context
+        seed = notes["seed"] = attempt.job.seed
+        notes["calls"] = context.counted(host.CALLS)
+        if (outcome.logs or outcome.dropped) and "logs" not in notes:
+            logs = Logs.model_construct(
+                run_id=run.id,
+                correlation_id=ended.event.correlation_id,
+                tenant=run.tenant,
+                app=run.app,
+                attempt=run.attempt,
+                entries=outcome.logs,
+                dropped=outcome.dropped,
+            )
+            notes["logs"] = await self._store.results.publish_logs(logs, seed[:8])
+        if notes["calls"] and ended.recorder is not None and "recording" not in notes:
+            error = outcome.error.model_dump() if outcome.error else None
+            recording = ended.recorder.finish(context.transcript.masker, error)
+            notes["recording"] = await self._store.results.publish_recording(run.tenant, recording)
+        if context.budgets and (cost := self._cost(outcome, context.counted(http.CALLS))):
+            await self._budgets.charge(context.budgets, cost, key=seed)
+
+    def _cost(self, outcome: Outcome, http_calls: int) -> Decimal:
+        prices = self._settings
+        for_cpu = prices.price_per_cpu_second * parse_amount(outcome.cpu_ms) / 1000
+        return parse_amount(
+            prices.price_per_run + for_cpu + prices.price_per_http_call * http_calls
+        )
+
+    def _measure(self, result: Result, ended: Ended) -> None:
+        outcome = ended.outcome
+        kind = result.error.kind if result.error else ""
+        self._metrics.record("attempts", 1, result.status, kind)
+        self._metrics.record("attempt_duration_seconds", outcome.duration_ms / 1000)
+        self._metrics.record("queue_wait_seconds", ended.queued_for)
+        level = logging.DEBUG if result.success else logging.INFO
+        if outcome.logs or log.isEnabledFor(level):
+            about = result.model_dump(
+                include={"run_id", "correlation_id", "tenant", "app", "attempt"}
+            )
+            self._export.handler_logs(outcome.logs, about)
+            log.log(level, "Run %s%s.", result.status, f" ({kind})" if kind else "", extra=about)

@@ -1,0 +1,129 @@
+"""One partition's unfinished runs. A change goes to the backlog, and into the next checkpoint."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from runner.errors import Unavailable
+from runner.model.events import Event, event_seq_of
+from runner.model.runs import FINAL, PendingRun, Result
+from runner.store.results import SAFE_TO_REPEAT_SECONDS, Notes, StoredAttempt
+from runner.worker.checkpointer import Checkpointer
+from runner.worker.parts import WorkerParts
+
+T = TypeVar("T")
+
+_CAREFUL_STARTS = 500
+_RETRY_SECONDS = 0.25
+
+
+class PartitionRuns:
+    """`after_crash` says that the partition's last holder did not hand it back."""
+
+    def __init__(
+        self, number: int, parts: WorkerParts, checkpointer: Checkpointer, after_crash: bool
+    ) -> None:
+        self._number = number
+        self._parts = parts
+        self._backlog = parts.backlog
+        self._checkpointer = checkpointer
+        self._careful_starts = _CAREFUL_STARTS if after_crash else 0
+        self._publishing: dict[str, tuple[str, int]] = {}
+        """For each run whose result is on its way: its tenant, and the newest result before."""
+
+    def add(self, event: Event, runs: list[PendingRun]) -> None:
+        """The runs of a new event. The event may also be what older runs wait for."""
+        for run in runs:
+            self._parts.event_cache.keep(run.id, event)
+            self._backlog.add(self._number, run)
+            self._checkpointer.note(run)
+        self._parts.timers.wake_awaiting(event)
+
+    async def event_of(self, run: PendingRun) -> Event | None:
+        cached = self._parts.event_cache.take(run.id)
+        return cached or await self._parts.store.events.read(event_seq_of(run.id))
+
+    def start(self, run: PendingRun) -> bool:
+        """Mark a run as running. Says whether that must be in the journal before its handler is.
+
+        It must for the first starts after a crash, so that a run which kills its worker is counted.
+        """
+        running = run.started()
+        self._backlog.update(running)
+        self._checkpointer.note(running)
+        if not self._careful_starts:
+            return False
+        self._careful_starts -= 1
+        return True
+
+    async def commit(self, run: PendingRun, result: Result, notes: Notes, traceparent: str) -> None:
+        """Publish a result, which is the one step that commits an attempt, and act on it."""
+        seq = await self._publish(run, result, notes, traceparent)
+        if result.status in FINAL:
+            self.finish(run)
+            return
+        run = StoredAttempt(result, notes, seq).applied_to(run)
+        self._backlog.update(run)
+        self._checkpointer.note(run)
+        self.put_back(run, run.due or 0)
+
+    async def _publish(
+        self, run: PendingRun, result: Result, notes: Notes, traceparent: str
+    ) -> int:
+        results = self._parts.store.results
+        clock = self._parts.store.clock
+        began = clock.monotonic()
+        known_before = self._parts.newest_result.seq
+
+        async def publish_once() -> int:
+            may_be_doubled = clock.monotonic() - began > SAFE_TO_REPEAT_SECONDS
+            if may_be_doubled and (landed := await results.find(result, notes, known_before)):
+                return landed
+            return await results.publish(result, notes, traceparent)
+
+        self._publishing[run.id] = (run.tenant, known_before)
+        try:
+            seq = await self.until_stored(publish_once)
+        except Exception:  # but a cancelled publish may have landed, so it goes on holding the mark
+            del self._publishing[run.id]
+            raise
+        del self._publishing[run.id]
+        self._parts.newest_result.advance(seq)
+        return seq
+
+    def finish(self, run: PendingRun) -> None:
+        self._checkpointer.note_done(run.id, journaled=self._backlog.remove(run))
+
+    def put_back(self, run: PendingRun, until: float) -> None:
+        self._parts.timers.put_back(run.id, until)
+
+    def results_mark(self) -> int:
+        """Every result of these runs up to this place has been acted on."""
+        marks = (mark for _, mark in self._publishing.values())
+        return min(marks, default=self._parts.newest_result.seq)
+
+    def drop(self, tenant: str | None = None) -> None:
+        """Forget all the runs, or one tenant's, with no result."""
+        if self._backlog.drop(self._number, tenant):
+            self._parts.event_cache.clear()
+
+    async def erase(self, tenant: str) -> None:
+        """Leave no trace of a tenant, none of whose runs is in flight."""
+        self.drop(tenant)
+        self._publishing = {id: each for id, each in self._publishing.items() if each[0] != tenant}
+        await self._checkpointer.erase(tenant)
+
+    async def hold_lease(self) -> None:
+        await self._checkpointer.hold_lease()
+
+    async def flush(self) -> None:
+        await self._checkpointer.flush()
+
+    async def until_stored(self, write: Callable[[], Awaitable[T]]) -> T:
+        """Repeat a write through an outage, for as long as this worker has the partition."""
+        while True:
+            await self.hold_lease()
+            try:
+                return await write()
+            except Unavailable:
+                await asyncio.sleep(_RETRY_SECONDS)
