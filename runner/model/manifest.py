@@ -23,7 +23,9 @@ Scalar = str | bool | int | float
 
 
 def matches_any(text: str, patterns: list[str]) -> bool:
-    return any(pattern in ("*", text) or fnmatchcase(text, pattern) for pattern in patterns)
+    if "*" in patterns or text in patterns:
+        return True
+    return any(fnmatchcase(text, pattern) for pattern in patterns)
 
 
 def dotted(table: Any, prefix: str = "") -> Any:
@@ -61,6 +63,8 @@ class Subscription(Input):
             return False
         if not matches_any(event.type, self.events):
             return False
+        if not self.match:
+            return True
         try:
             return all(
                 _is_among(value_at(event.parsed(), path), allowed)
@@ -132,7 +136,10 @@ class Manifest(Input):
         return self.on or _EVERYTHING
 
     def subscription_for(self, event: Event) -> Subscription | None:
-        return next((each for each in self.subscriptions if each.takes(event)), None)
+        for subscription in self.subscriptions:
+            if subscription.takes(event):
+                return subscription
+        return None
 
     @property
     def looks_into_events(self) -> bool:

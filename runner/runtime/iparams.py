@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.model.catalog import Installation
+from runner.model.catalog import Installation, Version
 from runner.model.iparams import Iparam, resolve, secret_names
 from runner.model.masking import texts_in
 from runner.store.keyring import Keyring
 
-Declared = Mapping[str, Iparam] | None
+_INSTALLATIONS_KEPT = 32
 
 
 @dataclass(slots=True)
@@ -25,7 +25,7 @@ class Iparams:
 
 def fit_iparams(
     given: Mapping[str, Any],
-    declared: Declared,
+    declared: Mapping[str, Iparam] | None,
     also_secret: Iterable[str] = (),
     hidden: Iterable[str] = (),
 ) -> Iparams:
@@ -36,6 +36,21 @@ def fit_iparams(
     return Iparams(values, faults, list(texts_in(secret_values)), list(texts_in(hidden_values)))
 
 
-def open_iparams(keyring: Keyring, installation: Installation, declared: Declared) -> Iparams:
-    stored = keyring.open(installation.sealed, installation.purpose)
-    return fit_iparams(stored, declared, installation.secret, installation.hidden)
+class IparamsCache:
+    """Decrypts installations' iparams, and keeps those of the last few for their next runs."""
+
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+        self._opened: dict[tuple[str, str, str], Iparams] = {}
+
+    def open(self, installation: Installation, version: Version) -> Iparams:
+        """Many attempts share what this gives, so none may change it."""
+        key = (installation.id, installation.sealed, version.bundle)
+        if key not in self._opened:
+            if len(self._opened) >= _INSTALLATIONS_KEPT:
+                del self._opened[next(iter(self._opened))]
+            stored = self._keyring.open(installation.sealed, installation.purpose)
+            self._opened[key] = fit_iparams(
+                stored, version.declared, installation.secret, installation.hidden
+            )
+        return self._opened[key]

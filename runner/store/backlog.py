@@ -65,11 +65,6 @@ def _topic(tenant: str, event_type: str) -> bytes:
     return f"{tenant}/{event_type}".encode("utf-8", "surrogatepass")
 
 
-def _awaited_topic(run: PendingRun) -> bytes | None:
-    event_type = run.wait.event_type if run.wait else None
-    return None if event_type is None else _topic(run.tenant, event_type)
-
-
 class Backlog:
     """Every change to a run's place in line goes through here."""
 
@@ -81,6 +76,8 @@ class Backlog:
         self._taken: dict[str, PendingRun] = {}
         """Their rows are brought up to date only when they are put back."""
         self._woken_while_taken: set[str] = set()
+        self._has_had_event_waits = False
+        """Until it has, no event need be looked up among the waits."""
 
     def watch(self, on_ready: Callable[[Lane, int], None]) -> None:
         """`on_ready(lane, change)` is told whenever a lane's number of ready runs changes."""
@@ -141,8 +138,14 @@ class Backlog:
         if run is not None:
             state = BLOCKED if self._is_behind_another(run) else TIMED
             sql = "UPDATE runs SET state = ?, due = ?, awaits = ?, run = ? WHERE id = ?"
-            self._sql(sql, (state, until, _awaited_topic(run), _pack(run), id))
+            self._sql(sql, (state, until, self._awaited_topic(run), _pack(run), id))
         return until
+
+    def _awaited_topic(self, run: PendingRun) -> bytes | None:
+        if run.wait is None or run.wait.event_type is None:
+            return None
+        self._has_had_event_waits = True
+        return _topic(run.tenant, run.wait.event_type)
 
     def remove(self, run: PendingRun) -> bool:
         """Free its key for the next in line. Says whether the journal knows the run."""
@@ -184,6 +187,8 @@ class Backlog:
 
     def wake_awaiting(self, event: Event) -> bool:
         """Wake the runs that wait for an event of this type. Says whether there were any."""
+        if not self._has_had_event_waits:
+            return False
         sql = "SELECT id FROM runs WHERE awaits = ?"
         found = self._sql(sql, (_topic(event.tenant, event.type),)).fetchall()
         for (id,) in found:
@@ -213,7 +218,7 @@ class Backlog:
         """
         for run in runs:
             place = (run.id, partition, _name(run.lane), run.key)
-            self._sql(sql, (*place, run.due, written, _awaited_topic(run), _pack(run)))
+            self._sql(sql, (*place, run.due, written, self._awaited_topic(run), _pack(run)))
 
     def discard(self, ids: Iterable[str]) -> None:
         self._db.executemany("DELETE FROM runs WHERE id = ?", ((id,) for id in ids))

@@ -48,7 +48,8 @@ class Shelf(Generic[R]):
         self._watchers: list[Watcher] = []
 
     def get(self, group: str, name: object) -> R | None:
-        return self.within(group).get(str(name))
+        records = self._groups.get(group)
+        return None if records is None else records.get(str(name))
 
     def within(self, group: str) -> dict[str, R]:
         return self._groups.get(group, {})
@@ -138,8 +139,8 @@ class Catalog:
         return None if app is None or app.deleted else app
 
     def version_for(self, installation: Installation) -> Version | None:
-        app = self.app(installation.app)
-        if app is None:
+        app = self.apps.get(ALL, installation.app)
+        if app is None or app.deleted:
             return None
         return self.versions.get(app.name, installation.pinned or app.live)
 

@@ -71,8 +71,9 @@ def _run(row: list[Any], more: dict[str, Any] | None) -> PendingRun:
 
 def size_of(run: PendingRun) -> int:
     """The most bytes that a run takes in a checkpoint."""
-    more = _more(run)
-    return LONGEST_ROW + (len(dumps(more)) if more else 0)
+    if not run.waits and not run.unknown:
+        return LONGEST_ROW
+    return LONGEST_ROW + len(run.id) + len(dumps(_more(run)))
 
 
 def encode(checkpoint: Checkpoint) -> bytes:

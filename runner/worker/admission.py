@@ -48,40 +48,37 @@ class Admission:
         self.max_starting = _STARTING_PER_CORE * cores
         self._max_with_extras = slots * _EXTRA_SHARE
         self._clock = clock
-        self._quiet = _Class(slots)
-        self._busy = _Class(max(1, int(slots * _BUSY_SHARE)))
+        self._classes = {True: _Class(slots), False: _Class(max(1, int(slots * _BUSY_SHARE)))}
+        """By whether they are quiet."""
         self._admitted: set[Slot] = set()
         self._spinning: set[Slot] = set()
         """Runs that are no longer young, and still want the CPU."""
 
-    def _class(self, quiet: bool) -> _Class:
-        return self._quiet if quiet else self._busy
-
     def has_room(self, quiet: bool) -> bool:
-        runs = self._class(quiet)
+        runs = self._classes[quiet]
         return len(self._admitted) < runs.max_slots and len(runs.starting) < self.max_starting
 
     def has_room_for_extra(self) -> bool:
         """For a busy tenant that has a run already."""
-        load = len(self._busy.starting) + len(self._spinning)
+        load = len(self._classes[False].starting) + len(self._spinning)
         return load < self.max_starting and len(self._admitted) < self._max_with_extras
 
-    def starting(self, quiet: bool) -> Collection[Slot]:
-        return self._class(quiet).starting
+    def starting(self, quiet: bool) -> frozenset[Slot]:
+        return frozenset(self._classes[quiet].starting)
 
     def admit(self, slot: Slot) -> None:
         self._admitted.add(slot)
-        self._class(slot.quiet).starting.add(slot)
+        self._classes[slot.quiet].starting.add(slot)
 
     def stop_counting(self, slot: Slot) -> None:
         """The run keeps its slot, but is no longer counted as a start."""
-        self._class(slot.quiet).starting.discard(slot)
+        self._classes[slot.quiet].starting.discard(slot)
 
     def release(self, slot: Slot) -> None:
         self.stop_counting(slot)
         self._admitted.discard(slot)
         self._spinning.discard(slot)
-        self._class(slot.quiet).ended_since_look += 1
+        self._classes[slot.quiet].ended_since_look += 1
 
     @property
     def seconds_between_looks(self) -> float:
@@ -91,7 +88,8 @@ class Admission:
         """Stop counting the runs that sleep, or wait for a call, as load on the CPU."""
         now = self._clock.monotonic()
         youngest = {quiet: self._youngest_to_look_at(quiet) for quiet in (True, False)}
-        self._quiet.ended_since_look = self._busy.ended_since_look = 0
+        for runs in self._classes.values():
+            runs.ended_since_look = 0
         self._spinning.clear()
         for slot in self._admitted:
             age = now - slot.began
@@ -106,5 +104,5 @@ class Admission:
 
     def _youngest_to_look_at(self, quiet: bool) -> float:
         """Each look reads /proc. While runs end briskly, young ones are only in line for a core."""
-        brisk = self._class(quiet).ended_since_look >= self.max_starting // 4
+        brisk = self._classes[quiet].ended_since_look >= self.max_starting // 4
         return _STARTING_SECONDS / 2 if brisk else 2 * LOOK_SECONDS

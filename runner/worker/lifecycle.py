@@ -12,7 +12,7 @@ from runner.model.runs import TERMINATED, PendingRun
 from runner.runtime.attempt import ENDINGS, Attempt, Parts, outcome_of, prepare
 from runner.runtime.context import Services
 from runner.runtime.host import LiveHost
-from runner.runtime.iparams import open_iparams
+from runner.runtime.iparams import IparamsCache
 from runner.runtime.programs import Programs
 from runner.runtime.recording import Recorder
 from runner.sandbox.job import Interruption
@@ -40,6 +40,7 @@ class TurnParts:
 
     store: Store
     programs: Programs
+    iparams: IparamsCache
     services: Services
     settings: Settings
     scheduler: Scheduler
@@ -117,7 +118,7 @@ class _Turn:
             event = await store.events.fetch_body(self._event)
         except NotFound:
             raise Interruption("event", "The event's body is no longer in the store.") from None
-        iparams = open_iparams(store.keyring, installation, version.declared)
+        iparams = self._parts.iparams.open(installation, version)
         tenant_options = store.catalog.tenants.get(ALL, run.tenant)
         if version.manifest.record and (tenant_options is None or tenant_options.record):
             self._recorder = Recorder(iparams.hidden)

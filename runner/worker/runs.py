@@ -113,11 +113,11 @@ class PartitionRuns:
         self._publishing = {id: each for id, each in self._publishing.items() if each[0] != tenant}
         await self._checkpointer.erase(tenant)
 
-    async def hold_lease(self) -> None:
-        await self._checkpointer.hold_lease()
+    def hold_lease(self) -> Awaitable[None]:
+        return self._checkpointer.hold_lease()
 
-    async def flush(self) -> None:
-        await self._checkpointer.flush()
+    def flush(self) -> Awaitable[None]:
+        return self._checkpointer.flush()
 
     async def until_stored(self, write: Callable[[], Awaitable[T]]) -> T:
         """Repeat a write through an outage, for as long as this worker has the partition."""

@@ -225,9 +225,8 @@ class Scheduler:
         if make_way:
             self._may_make_way.add(slot)
         released = self._batch.join(slot)
-        held_back = self._batch.members
-        still_executing = sum(1 for each in starting if each not in held_back)
-        if still_executing <= max_starting // 3:
+        still_executing = starting.difference(self._batch.members)
+        if len(still_executing) <= max_starting // 3:
             self._batch.release()
         await released
         # Let the successors start and order their forks first, so that the other cores have work.

@@ -7,6 +7,7 @@ from typing import Any
 from runner.errors import HookrunnerError
 from runner.model.runs import Lane
 from runner.runtime.context import Services
+from runner.runtime.iparams import IparamsCache
 from runner.runtime.programs import Programs
 from runner.settings import Settings, cores
 from runner.store.backlog import Backlog
@@ -60,6 +61,7 @@ class Worker:
         self._turn_parts = TurnParts(
             store=store,
             programs=programs,
+            iparams=IparamsCache(store.keyring),
             services=services,
             settings=settings,
             scheduler=scheduler,

@@ -139,10 +139,10 @@ class Consumers:
         name = f"{label}-{secrets.token_hex(4)}"
         consumer = OrderedConsumer(self._wire, self._clock, stream, name)
         subscriber = self._broker.subscriber(
-            subject,
             stream=JStream(stream, declare=False),
             config=ConsumerConfig(
                 name=name,
+                filter_subjects=[subject],  # FastStream would parse a `subject` for each message
                 deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
                 opt_start_seq=start,
                 ack_policy=api.AckPolicy.ALL,

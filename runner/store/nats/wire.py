@@ -53,7 +53,9 @@ def _time(text: str) -> float:
 
 def _size_of(headers: dict[str, str] | None) -> int:
     """With the protocol's first line and its separators."""
-    return 16 + sum(len(name) + len(value) + 4 for name, value in (headers or {}).items())
+    if not headers:
+        return 16
+    return 16 + 4 * len(headers) + sum(map(len, headers)) + sum(map(len, headers.values()))
 
 
 def _from_direct(reply: Msg) -> Message | None:
