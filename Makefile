@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint benchmark
+.PHONY: demo install test quick lint benchmark
 
 demo: install
 	$(BIN)/hookrunner demo
@@ -10,6 +10,9 @@ install: .venv/.has-base
 
 test: .venv/.has-test
 	$(BIN)/python -m pytest -q -n 3 --dist loadfile
+
+quick: .venv/.has-test
+	$(BIN)/python -m pytest -q --quick tests
 
 lint: .venv/.has-test .venv/.has-lint
 	$(BIN)/ruff check .

@@ -1,8 +1,26 @@
 import secrets
+import subprocess
 
 import pytest
 
 from tests.harness import Server, StandIn
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the files that are marked quick")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """By their text, since merely importing the other files takes many seconds."""
+    if config.getoption("--quick") and collection_path.match("test_*.py"):
+        return "pytestmark = pytest.mark.quick" not in collection_path.read_text() or None
+    return None
+
+
+@pytest.fixture(autouse=True)
+def _quick_tests_start_no_process(request, monkeypatch):
+    if request.node.get_closest_marker("quick"):
+        monkeypatch.setattr(subprocess.Popen, "__init__", lambda *_, **__: pytest.fail("not quick"))
 
 
 @pytest.fixture(scope="session")
