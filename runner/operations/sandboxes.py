@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, get_args
 
 from runner.devtools.workbench import layers
+from runner.devtools.workbench.messages import Command
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound, TooLarge, Unavailable
 from runner.model.base import Page
 from runner.model.names import new_id
@@ -29,9 +30,11 @@ from runner.model.units import show_duration
 from runner.operations.access import Actor
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
+from runner.store.calls import Progress
 from runner.store.collections import LIVE_SANDBOXES, SANDBOX_LOGS, SANDBOXES
 from runner.store.feeds import FEED_LENGTH
 
+# For each move, the statuses that it may start from, and the status that it leads to.
 _MOVES = {
     "start": (("ready",), "running"),
     "complete": (("running",), "completed"),
@@ -40,6 +43,10 @@ _MOVES = {
 ORPHANED = "The worker that held this sandbox stopped, and its files are gone. Create a new one."
 _MAX_NOTE = 64 << 10
 _KEPT_SECONDS = 8 * 86400
+_ASK_SECONDS = 30
+_TELL_SECONDS = 15
+_INSTALL_SECONDS = 330
+_SANDBOX_ID = re.compile(r"sbx_[0-9a-f]{25}")
 
 
 def _missing(id: str) -> NotFound:
@@ -52,6 +59,8 @@ def check_size(name: str, value: object) -> None:
 
 
 class Sandboxes(Operation):
+    """Creates workbench sandboxes, moves them between states, and talks to their workers."""
+
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
         self._records = parts.store.table(SANDBOXES)
@@ -79,46 +88,53 @@ class Sandboxes(Operation):
         await self._records.put(sandbox.id, sandbox, ttl=_KEPT_SECONDS)
         try:
             order = {"id": sandbox.id, "expires": sandbox.expires_at.timestamp()}
-            sandbox = sandbox.model_copy(
-                update={"worker": await self._store.calls.call("workbench.any", order)}
-            )
-            changes = {"worker": sandbox.worker, "status": "ready"}
-            if packages := layers.template_of(self._settings, request.template).packages:
-                changes |= await self.with_packages(sandbox, packages)
-            return (await self.change(sandbox, ("initializing",), **changes)).view()
+            worker = await self._store.calls.call("workbench.any", order)
+            sandbox = sandbox.model_copy(update={"worker": worker})
+            changes = {"worker": worker, "status": "ready"}
+            template = layers.template_of(self._settings, request.template)
+            if template.packages:
+                changes |= await self.with_packages(sandbox, template.packages)
+            ready = await self.change(sandbox, ("initializing",), **changes)
+            return ready.view()
         except HookrunnerError as error:
             await self.tell(sandbox, "drop")
             await self._fail(sandbox, error.message)
             raise
 
     async def _count_in(self, actor: Actor, sandbox: StoredSandbox) -> None:
-        """Counted first and checked after, so that racing requests cannot pass the cap together."""
+        """Counts a new sandbox against its token's cap.
+
+        It is counted first and checked after, so that racing requests cannot pass the cap together.
+        """
         token = actor.token.id
+        cap = self._settings.sandboxes_per_token
         async with self._live.lock(token):
             await self._live.put(f"{token}.{sandbox.id}", 1, ttl=sandbox.timeout)
-            if await self._live.count(f"{token}.*") > self._settings.sandboxes_per_token:
-                await self._all(actor)  # some may have lost their worker
-            if await self._live.count(f"{token}.*") > self._settings.sandboxes_per_token:
+            if await self._live.count(f"{token}.*") > cap:
+                await self._all(actor)  # listing ends the sandboxes that have lost their worker
+            if await self._live.count(f"{token}.*") > cap:
                 await self._live.remove(f"{token}.{sandbox.id}")
                 raise LimitReached(
-                    f"This token has {self._settings.sandboxes_per_token} live sandboxes, which "
-                    "is its cap (`sandboxes_per_token`). Delete some."
+                    f"This token has {cap} live sandboxes, which is its cap "
+                    "(`sandboxes_per_token`). Delete some."
                 )
 
     async def with_packages(self, sandbox: StoredSandbox, packages: list[str]) -> dict[str, Any]:
+        """Has the worker unpack more packages, and gives the changes to make to the record."""
         packages = list(dict.fromkeys([*sandbox.packages, *packages]))
         wheels = await self._parts.programs.store_wheels(packages)
-        await self.ask(sandbox, "packages", 330, wheels=wheels)
+        await self.ask(sandbox, "packages", _INSTALL_SECONDS, wheels=wheels)
         return {"packages": packages, "wheels": wheels}
 
     async def ask(
         self,
         sandbox: StoredSandbox,
-        do: str,
-        patience: float = 30,
-        on_item: Any = None,
+        do: Command,
+        patience: float = _ASK_SECONDS,
+        on_item: Progress | None = None,
         **request: Any,
     ) -> Any:
+        """Sends a request to the sandbox's worker, and waits `patience` seconds for the answer."""
         if not sandbox.worker:
             raise Conflict(f"The sandbox is {sandbox.status}, and has no worker.")
         request |= {"do": do, "id": sandbox.id}
@@ -126,10 +142,13 @@ class Sandboxes(Operation):
             f"workbench.{sandbox.worker}", request, patience, on_item
         )
 
-    async def tell(self, sandbox: StoredSandbox, do: str, **request: Any) -> bool:
-        """Whether its worker heard. A dead one is known at once, so the wait is for a busy one."""
+    async def tell(self, sandbox: StoredSandbox, do: Command, **request: Any) -> bool:
+        """Sends a request to the sandbox's worker, and says whether the worker heard.
+
+        A dead worker is noticed at once, so the wait matters only for a busy one.
+        """
         try:
-            await self.ask(sandbox, do, 15, **request)
+            await self.ask(sandbox, do, _TELL_SECONDS, **request)
         except (Unavailable, NotFound, Conflict):
             return False
         return True
@@ -137,8 +156,11 @@ class Sandboxes(Operation):
     async def change(
         self, sandbox: StoredSandbox, allowed: Sequence[str], **changes: Any
     ) -> StoredSandbox:
-        """Of two racing moves, one finds the state changed, and gets a Conflict."""
-        ends = changes.get("status", ACTIVE[0]) not in ACTIVE
+        """Updates the record, provided that its status is one of `allowed`.
+
+        Of two racing changes, the second finds the new status, and so may get a Conflict.
+        """
+        ends = "status" in changes and changes["status"] not in ACTIVE
 
         def move(old: StoredSandbox | None) -> StoredSandbox:
             if old is None:
@@ -156,18 +178,26 @@ class Sandboxes(Operation):
         return moved
 
     async def _current(self, sandbox: StoredSandbox, alive: dict[str, bool]) -> StoredSandbox:
-        """Timeouts and dead workers are noticed by whoever looks next."""
+        """The sandbox as it is now, after failing it if it has timed out or lost its worker.
+
+        Nothing watches for either, so whoever looks next notices. `alive` remembers each worker's
+        answer, so that a listing pings it only once.
+        """
         if sandbox.status not in ACTIVE:
             return sandbox
         if sandbox.expires_at <= self._clock.utc():
             error = f"The sandbox passed its timeout of {show_duration(sandbox.timeout)}."
             return await self._fail(sandbox, error, finished_at=sandbox.expires_at)
-        if sandbox.worker and sandbox.worker not in alive:
+        if not sandbox.worker:
+            return sandbox
+        if sandbox.worker not in alive:
             alive[sandbox.worker] = await self.tell(sandbox, "ping")
-        return sandbox if alive.get(sandbox.worker, True) else await self._fail(sandbox, ORPHANED)
+        if not alive[sandbox.worker]:
+            return await self._fail(sandbox, ORPHANED)
+        return sandbox
 
     async def _fail(self, sandbox: StoredSandbox, error: str, **changes: Any) -> StoredSandbox:
-        """Unless it has ended in the meantime."""
+        """Marks the sandbox as failed, unless it has ended in the meantime."""
         try:
             return await self.change(sandbox, ACTIVE, status="failed", error=error, **changes)
         except Conflict:
@@ -175,8 +205,7 @@ class Sandboxes(Operation):
 
     async def find(self, actor: Actor, id: str, action: str = "use sandboxes") -> StoredSandbox:
         actor.require(action)
-        valid = re.fullmatch(r"sbx_[0-9a-f]{25}", id)
-        sandbox = await self._records.get(id) if valid else None
+        sandbox = await self._records.get(id) if _SANDBOX_ID.fullmatch(id) else None
         if sandbox is None or not actor.owns(sandbox.owner):
             raise _missing(id)
         return await self._current(sandbox, {})
@@ -186,7 +215,8 @@ class Sandboxes(Operation):
 
     async def _all(self, actor: Actor) -> list[StoredSandbox]:
         actor.require("read code")
-        every, alive = await self._records.all(), dict[str, bool]()
+        every = await self._records.all()
+        alive: dict[str, bool] = {}
         return [await self._current(each, alive) for each in every if actor.owns(each.owner)]
 
     async def page(
@@ -198,40 +228,42 @@ class Sandboxes(Operation):
         cursor: str | None = None,
     ) -> Page[SandboxView]:
         found = (
-            x.view()
-            for x in await self._all(actor)
-            if status in (None, x.status) and task_id in (None, x.task_id)
+            sandbox.view()
+            for sandbox in await self._all(actor)
+            if status in (None, sandbox.status) and task_id in (None, sandbox.task_id)
         )
         return page_of(found, lambda each: each.id, limit, cursor, newest_first=True)
 
     async def stats(self, actor: Actor) -> SandboxStats:
         counts = Counter[str](each.status for each in await self._all(actor))
         by_status = {status: counts[status] for status in get_args(SandboxStatus)}
-        return SandboxStats(
-            total=counts.total(), active=sum(counts[x] for x in ACTIVE), by_status=by_status
-        )
+        active = sum(counts[status] for status in ACTIVE)
+        return SandboxStats(total=counts.total(), active=active, by_status=by_status)
 
     async def move(
         self, actor: Actor, id: str, move: str, finish: Finish | None = None
     ) -> SandboxView:
         allowed, status = _MOVES[move]
-        check_size("result", finish and finish.result)
-        ending = finish.model_dump() if finish else {}
-        sandbox = await self.change(await self.find(actor, id), allowed, status=status, **ending)
+        ending = {}
+        if finish is not None:
+            check_size("result", finish.result)
+            ending = finish.model_dump()
+        sandbox = await self.find(actor, id)
+        sandbox = await self.change(sandbox, allowed, status=status, **ending)
         if status not in ACTIVE:
             await self.tell(sandbox, "stop")
         return sandbox.view()
 
     async def delete(self, actor: Actor, id: str) -> SandboxView:
-        sandbox = await self.change(
-            await self.find(actor, id), get_args(SandboxStatus), status="terminated"
-        )
+        sandbox = await self.find(actor, id)
+        sandbox = await self.change(sandbox, get_args(SandboxStatus), status="terminated")
         await self.tell(sandbox, "drop")
         return sandbox.view()
 
     async def cleanup(self, actor: Actor, older_than: float) -> int:
         actor.require("use sandboxes")
-        every, before = await self._all(actor), self._clock.utc() - timedelta(seconds=older_than)
+        every = await self._all(actor)
+        before = self._clock.utc() - timedelta(seconds=older_than)
         old = [
             each for each in every if each.finished_at is not None and each.finished_at <= before
         ]
@@ -245,11 +277,12 @@ class Sandboxes(Operation):
         entry = LogEntry(
             time=self._clock.utc(), level=request.level, message=request.message, fields={}
         )
-        await self._logs.add((await self.find(actor, id)).id, entry)
+        sandbox = await self.find(actor, id)
+        await self._logs.add(sandbox.id, entry)
         return entry
 
     async def logs(self, actor: Actor, id: str, limit: int = FEED_LENGTH) -> Page[LogEntry]:
-        """The last ones, oldest first."""
+        """The sandbox's last entries, oldest first."""
         sandbox = await self.find(actor, id, "read code")
         found = await self._logs.newest(sandbox.id, limit)
         return Page(items=[LogEntry.model_validate(item) for _, item in reversed(found)])
@@ -257,7 +290,10 @@ class Sandboxes(Operation):
     async def change_policy(
         self, actor: Actor, id: str, constraints: SandboxPolicy, apply: bool
     ) -> Explanation:
-        """Applying stops what is running. The files stay, and the next run has the new policy."""
+        """Works out the policy that `constraints` would give, and applies it if asked to.
+
+        Applying stops what is running. The files stay, and the next run has the new policy.
+        """
         sandbox = await self.find(actor, id)
         current = Explanation(policy=sandbox.policy, origins=sandbox.origins)
         new = layers.change(self._settings, current, constraints)

@@ -7,10 +7,17 @@ import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from runner.devtools.workbench import files
 from runner.devtools.workbench.layers import inside, network_rules, workspace_of
+from runner.devtools.workbench.messages import (
+    Command,
+    Ending,
+    EndingError,
+    ExecuteOrder,
+    OrderEvent,
+)
 from runner.devtools.workbench.transfers import hand_over, take_over
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound
 from runner.model.documents import read_text
@@ -30,32 +37,44 @@ from runner.store.collections import SANDBOX_LOGS
 from runner.store.connection import Store
 
 TENANT = "_workbench"
-"""What rules and tools see. No real tenant can have this name."""
-_RUNS_AT_ONCE, _RUNS_IN_A_SANDBOX = 64, 8
+"""The tenant that rules and tools see for workbench code. No real tenant can have this name."""
+_RUNS_AT_ONCE = 64
+_RUNS_IN_A_SANDBOX = 8
+_MAX_ENV_FILE = 1 << 20
+_MAX_PICTURES = 20
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 Send = Callable[[Any], Awaitable[None]]
 
 
 @dataclass
 class _Place:
+    """What the worker holds for one sandbox: its folder, and the executions under way."""
+
     folder: str
     expiry: asyncio.TimerHandle
     runs: dict[str, "asyncio.Task[Outcome]"] = field(default_factory=dict)
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def stop(self, only: str | None = None) -> None:
+        """Cancels every execution, or the one that `only` names."""
         for id, run in self.runs.items():
             if only in (None, id):
                 run.cancel()
 
 
 class Bench:
+    """Answers the API processes' requests about the sandboxes that live on this worker."""
+
     def __init__(
         self, store: Store, programs: Programs, services: Services, settings: Settings, root: Path
     ) -> None:
-        self._store, self._programs, self._settings = store, programs, settings
-        self._snippets, self._services = Snippets(programs.executor), services
-        self._root, self._quota = str(root.resolve()), settings.sandbox_quota
+        self._store = store
+        self._programs = programs
+        self._settings = settings
+        self._services = services
+        self._snippets = Snippets(programs.executor)
+        self._root = str(root.resolve())
+        self._quota = settings.sandbox_quota
         self._address = secrets.token_hex(8)
         self._places: dict[str, _Place] = {}
         self._slots = asyncio.Semaphore(_RUNS_AT_ONCE)
@@ -71,11 +90,12 @@ class Bench:
             self._drop(id)
 
     async def _create(self, request: dict[str, Any], _: Send) -> str:
+        """Makes a sandbox's folder, and answers with the address for later requests about it."""
         id = request["id"]
-        os.mkdir(folder := os.path.join(self._root, id))
-        expiry = asyncio.get_running_loop().call_later(
-            request["expires"] - self._store.clock.now(), self._drop, id
-        )
+        folder = os.path.join(self._root, id)
+        os.mkdir(folder)
+        seconds_left = request["expires"] - self._store.clock.now()
+        expiry = asyncio.get_running_loop().call_later(seconds_left, self._drop, id)
         self._places[id] = _Place(folder, expiry)
         return self._address
 
@@ -86,33 +106,33 @@ class Bench:
             asyncio.get_running_loop().run_in_executor(None, files.discard, place.folder)
 
     async def _answer(self, request: dict[str, Any], send: Send) -> Any:
-        if request["do"] == "ping":
+        command: Command = request["do"]
+        if command == "ping":
             return True
-        if request["do"] == "drop":
+        if command == "drop":
             return self._drop(request["id"])
-        if (place := self._places.get(request["id"])) is None:
+        place = self._places.get(request["id"])
+        if place is None:
             raise NotFound("The sandbox's files are gone: it was deleted, or passed its timeout.")
-        match request["do"]:
+        match command:
             case "execute":
-                return await self._execute(place, request, send)
+                return await self._execute(request["id"], place, cast(ExecuteOrder, request), send)
             case "stop":
                 return place.stop(request.get("execution"))
             case "packages":
                 return bool(await self._programs.packages(request["wheels"]))
             case "list":
                 found = await asyncio.to_thread(folders.regular_files, place.folder)
-                listed = dumps(
-                    [{"path": path, "size": each.st_size} for path, each in found.items()]
-                )
-                return await hand_over(self._store, listed)
+                listed = [{"path": path, "size": stat.st_size} for path, stat in found.items()]
+                return await hand_over(self._store, dumps(listed))
             case "read":
                 data = await asyncio.to_thread(files.read, place.folder, request["path"])
                 return await hand_over(self._store, data)
             case "write":
-                data, quota = await take_over(self._store, request["blob"]), self._quota
+                data = await take_over(self._store, request["blob"])
                 async with place.writing:  # or racing uploads would pass the quota together
                     return await asyncio.to_thread(
-                        files.write, place.folder, request["path"], data, quota
+                        files.write, place.folder, request["path"], data, self._quota
                     )
             case "delete":
                 return await asyncio.to_thread(files.delete, place.folder, request["path"])
@@ -121,78 +141,98 @@ class Bench:
     def _grant(
         self, folder: str, policy: dict[str, Any], deletes: bool
     ) -> tuple[Files, dict[str, str]]:
-        mode, grants, env = "write" if deletes else "keep", [], dict[str, str]()
-        shared, limit = [(self._root, "write")], self._quota
-        workspace = policy["workspace"]
-        root = None if workspace is None else workspace_of(self._settings, workspace).resolve()
+        """The files that the policy lets the code use, and the variables of its env file."""
+        write_access = "write" if deletes else "keep"
+        root = None
+        if policy["workspace"] is not None:
+            root = workspace_of(self._settings, policy["workspace"]).resolve()
         _link(Path(folder, "workspace"), root)
+
+        grants = [(folder, write_access)]
+        shared = [(self._root, "write")]
+        limit = self._quota
+        env: dict[str, str] = {}
         if root is not None:
-            for name, access in (("read_only_paths", "read"), ("read_write_paths", mode)):
-                grants += [(str(inside(root, path, name)), access) for path in policy[name]]
+            readable = _real_paths(root, policy, "read_only_paths")
+            writable = _real_paths(root, policy, "read_write_paths")
+            grants += [(path, "read") for path in readable]
+            grants += [(path, write_access) for path in writable]
             shared.append((str(root), "write"))
-            limit += folders.usage([path for path, access in grants if access != "read"])[0]
+            # What the workspace already holds does not count against the sandbox's quota.
+            workspace_bytes, _ = folders.usage(writable)
+            limit += workspace_bytes
             if policy["env_file"]:
                 env = _read_env(inside(root, policy["env_file"], "env_file"))
-        return Files(folder, ((folder, mode), *grants), tuple(shared), limit), env
+        return Files(folder, tuple(grants), tuple(shared), limit), env
 
-    async def _execute(self, place: _Place, request: dict[str, Any], send: Send) -> dict[str, Any]:
-        """Raises any refusal, or else sends an empty item, and then the lines."""
+    async def _execute(self, id: str, place: _Place, order: ExecuteOrder, send: Send) -> Ending:
+        """Runs the order. An empty item says that it was accepted, and the output follows."""
         if len(place.runs) >= _RUNS_IN_A_SANDBOX:
             raise LimitReached(f"A sandbox runs at most {_RUNS_IN_A_SANDBOX} executions at once.")
         # A run is stopped only once it is over the quota, so each further one could add to that.
         files.check_quota(place.folder, self._quota)
-        before = _pictures(place.folder)
+        pictures_before = _pictures(place.folder)
         lines: asyncio.Queue[LogEntry | None] = asyncio.Queue()
-        task = asyncio.create_task(self._run(place.folder, request, lines.put_nowait))
-        place.runs[request["execution"]] = task
-        task.add_done_callback(lambda _: place.runs.pop(request["execution"]))
+        task = asyncio.create_task(self._run(place.folder, order, lines.put_nowait))
+        place.runs[order["execution"]] = task
+        task.add_done_callback(lambda _: place.runs.pop(order["execution"]))
         task.add_done_callback(lambda _: lines.put_nowait(None))
         try:
             await send({})
             while entry := await lines.get():
                 await send({"text": entry.message + "\n"})
-                await self._log(request["id"], entry)
+                await self._log(id, entry)
         finally:
             task.cancel()
-        stopped = Outcome.failure("terminated", "The sandbox was stopped.")
-        outcome = stopped if task.cancelled() else task.result()
-        return {
-            "result": outcome.result,
-            "error": outcome.error,
-            "exit_code": outcome.exit_code,
-            "dropped": outcome.dropped,
-            "pictures": [path for path, _ in sorted(_pictures(place.folder) - before)][:20],
-        }
+        if task.cancelled():
+            outcome = Outcome.failure("terminated", "The sandbox was stopped.")
+        else:
+            outcome = task.result()
+        new_pictures = sorted(_pictures(place.folder) - pictures_before)
+        return _ending(outcome, [path for path, _ in new_pictures[:_MAX_PICTURES]])
+
+    async def _take_event(self, sent: OrderEvent) -> Event:
+        return Event(
+            tenant=TENANT,
+            type=sent["type"],
+            source=sent["source"],
+            id=sent["id"],
+            correlation_id=sent["correlation_id"],
+            body=await take_over(self._store, sent["blob"]),
+            content_type=sent["content_type"],
+            headers=sent["headers"],
+        )
 
     async def _run(
-        self, folder: str, request: dict[str, Any], watcher: Callable[[LogEntry], None]
+        self, folder: str, order: ExecuteOrder, watcher: Callable[[LogEntry], None]
     ) -> Outcome:
-        policy, call = request["policy"], SCRIPT
-        event = Event(TENANT, "script", PLATFORM, "", new_id("sbx"))
-        if (about := request["event"]) is not None:
-            body = await take_over(self._store, about.pop("blob"))
-            event, call = Event(TENANT, body=body, **about), HANDLER
-        packages = await self._programs.packages(request["wheels"])
-        # The worker's own connections, tools and rules, with state that lasts for this run.
+        policy = order["policy"]
+        if order["event"] is None:
+            call = SCRIPT
+            event = Event(TENANT, "script", PLATFORM, "", new_id("sbx"))
+        else:
+            call = HANDLER
+            event = await self._take_event(order["event"])
+        packages = await self._programs.packages(order["wheels"])
+        # The code uses the worker's connections, tools and rules, but its state lasts for one run.
         tools = self._services.tools if "tools" in policy["capabilities"] else {}
         services = in_memory(self._services.transport, tools, clock=self._store.clock)
         services = replace(services, governor=self._services.governor)
         limits = Policy(
-            timeout=request["timeout"], memory=policy["memory"], network=network_rules(policy)
+            timeout=order["timeout"], memory=policy["memory"], network=network_rules(policy)
         )
         async with self._slots:
-            granted, env = self._grant(folder, policy, request["deletes"])
-            hidden = [env[x] for x in env if is_credential(x) or x.upper().endswith("KEY")]
+            granted, env = self._grant(folder, policy, order["deletes"])
             snippet = Snippet(
-                request["code"],
-                call,
-                event,
-                request["iparams"],
-                hidden,
-                granted,
-                packages,
-                env,
-                watcher,
+                code=order["code"],
+                call=call,
+                event=event,
+                iparams=order["iparams"],
+                secrets=[value for name, value in env.items() if _names_a_secret(name)],
+                files=granted,
+                packages=packages,
+                env=env,
+                watcher=watcher,
             )
             return await self._snippets.run(snippet, limits, services)
 
@@ -200,11 +240,36 @@ class Bench:
         try:
             await self._store.feed(SANDBOX_LOGS).add(id, entry)
         except HookrunnerError:
-            pass  # the caller has the line
+            pass  # the caller has been sent the line, so only the stored copy is lost
+
+
+def _ending(outcome: Outcome, pictures: list[str]) -> Ending:
+    fault = outcome.error
+    error = None
+    if fault is not None:
+        error = EndingError(kind=fault.kind, message=fault.message, traceback=fault.traceback)
+    return Ending(
+        result=outcome.result,
+        error=error,
+        exit_code=outcome.exit_code,
+        dropped=outcome.dropped,
+        pictures=pictures,
+    )
+
+
+def _real_paths(root: Path, policy: dict[str, Any], field: str) -> list[str]:
+    return [str(inside(root, path, field)) for path in policy[field]]
+
+
+def _names_a_secret(variable: str) -> bool:
+    return is_credential(variable) or variable.upper().endswith("KEY")
 
 
 def _link(link: Path, root: Path | None) -> None:
-    """A link that is right stays, since another execution may be using it."""
+    """Points the link at `root`, or removes it if there is none.
+
+    A link that is already right is left alone, since another execution may be using it.
+    """
     if link.is_symlink() and link.readlink() != root:
         link.unlink()
     if root is not None and not os.path.lexists(link):
@@ -212,14 +277,15 @@ def _link(link: Path, root: Path | None) -> None:
 
 
 def _pictures(folder: str) -> set[tuple[str, int]]:
+    """Each picture's path, with the time at which it last changed."""
     found = folders.regular_files(folder).items()
-    return {(path, each.st_mtime_ns) for path, each in found if path.lower().endswith(_PICTURES)}
+    return {(path, stat.st_mtime_ns) for path, stat in found if path.lower().endswith(_PICTURES)}
 
 
 def _read_env(file: Path) -> dict[str, str]:
     from dotenv import dotenv_values
 
-    text = read_text(file.read_bytes()[: 1 << 20], file.name) if file.is_file() else ""
+    text = read_text(file.read_bytes()[:_MAX_ENV_FILE], file.name) if file.is_file() else ""
     # No interpolation: it would read the worker's own environment.
     values = dotenv_values(stream=io.StringIO(text), interpolate=False)
     return {name: value or "" for name, value in values.items()}

@@ -10,18 +10,22 @@ from runner.model.units import show_size
 from runner.sandbox import folders
 
 MAX_FILE = 25 << 20
+_MAX_PATH = 1024
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def names_in(path: str) -> list[str]:
+    """The names along a path. Raises InvalidInput unless it stays inside the sandbox."""
     names = [name for name in path.split("/") if name not in ("", ".")]
-    if not names or path.startswith("/") or ".." in names or "\0" in path or len(path) > 1024:
+    escapes = path.startswith("/") or ".." in names
+    if not names or escapes or "\0" in path or len(path) > _MAX_PATH:
         raise InvalidInput(f"path: {path[:200]!r} is not a relative path inside the sandbox.")
     return names
 
 
 @contextmanager
 def _parent(folder: str, path: str, make: bool = False) -> Iterator[tuple[int, str]]:
+    """Gives a descriptor of the folder that holds `path`, and the path's last name."""
     *parents, name = names_in(path)
     fd = os.open(folder, _FOLDER)
     try:
@@ -31,7 +35,8 @@ def _parent(folder: str, path: str, make: bool = False) -> Iterator[tuple[int, s
                     os.mkdir(parent, dir_fd=fd)
             except FileExistsError:
                 pass
-            fd, outer = os.open(parent, _FOLDER, dir_fd=fd), fd
+            outer = fd
+            fd = os.open(parent, _FOLDER, dir_fd=outer)
             os.close(outer)
         yield fd, name
     except FileNotFoundError:
@@ -67,11 +72,12 @@ def check_quota(folder: str, quota: int, more_bytes: int = 0, more_files: int = 
 
 
 def write(folder: str, path: str, data: bytes, quota: int) -> None:
-    replaced = folders.regular_files(folder).get("/".join(names := names_in(path)))
+    names = names_in(path)
+    replaced = folders.regular_files(folder).get("/".join(names))
     if replaced is None:
-        check_quota(folder, quota, len(data), len(names))
+        check_quota(folder, quota, more_bytes=len(data), more_files=len(names))
     elif len(data) > replaced.st_size:
-        check_quota(folder, quota, len(data) - replaced.st_size)
+        check_quota(folder, quota, more_bytes=len(data) - replaced.st_size)
     with (
         _parent(folder, path, make=True) as (fd, name),
         open(name, "wb", opener=_opener(fd)) as file,
@@ -88,24 +94,31 @@ def delete(folder: str, path: str) -> None:
 
 
 def discard(folder: str) -> None:
+    parent, name = os.path.split(folder)
     try:
-        delete(*os.path.split(folder))
+        delete(parent, name)
     except (InvalidInput, NotFound, OSError):
         pass  # it is not there, or a dying run still writes in it, which the next start clears
 
 
 def _remove_tree(top: str, parent: int) -> None:
-    """Each folder is moved up first, since code can nest them deeper than Python recurses."""
+    """Removes a folder and all that it holds.
+
+    Each subfolder is first moved up into `parent`, since code can nest folders deeper than Python
+    can recurse.
+    """
     pending = [top]
     while pending:
-        fd = os.open(name := pending.pop(), _FOLDER, dir_fd=parent)
+        name = pending.pop()
+        fd = os.open(name, _FOLDER, dir_fd=parent)
         try:
             for entry in os.listdir(fd):
                 try:
                     os.unlink(entry, dir_fd=fd)
                 except IsADirectoryError:
-                    pending.append(f".deleted-{secrets.token_hex(8)}")
-                    os.rename(entry, pending[-1], src_dir_fd=fd, dst_dir_fd=parent)
+                    moved = f".deleted-{secrets.token_hex(8)}"
+                    os.rename(entry, moved, src_dir_fd=fd, dst_dir_fd=parent)
+                    pending.append(moved)
         finally:
             os.close(fd)
         os.rmdir(name, dir_fd=parent)

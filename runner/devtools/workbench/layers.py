@@ -10,10 +10,12 @@ from runner.model.sandboxes import Explanation, NetworkMode, PolicyRequest, Sand
 from runner.settings import Settings
 
 WORKSPACE_POLICY = "hookrunner-policy.toml"
+_ALL_METHODS = get_args(get_args(Method)[0])  # Method is an Annotated Literal
+_MODES_NARROWEST_FIRST = get_args(NetworkMode)
 _DEFAULTS: dict[str, Any] = {
     "network_mode": "none",
     "allowed_hosts": [],
-    "allowed_methods": list(get_args(get_args(Method)[0])),
+    "allowed_methods": list(_ALL_METHODS),
     "workspace": None,
     "read_only_paths": [],
     "read_write_paths": [],
@@ -35,11 +37,13 @@ def inside(root: Path, path: str, field: str) -> Path:
 
 
 def template_of(settings: Settings, name: str | None) -> Template:
-    if name is not None and name not in settings.templates:
+    if name is None:
+        return Template()
+    if name not in settings.templates:
         raise InvalidInput(
             f"template: {name!r} is not one. {suggestion(name, list(settings.templates))}"
         )
-    return Template() if name is None else settings.templates[name]
+    return settings.templates[name]
 
 
 def workspace_of(settings: Settings, name: str | None) -> Path:
@@ -52,14 +56,22 @@ def workspace_of(settings: Settings, name: str | None) -> Path:
 
 
 def network_rules(policy: dict[str, Any]) -> tuple[NetworkRule, ...]:
-    by_mode = {"none": [], "allowlist": policy["allowed_hosts"], "full": ["*"]}
-    hosts = by_mode[policy["network_mode"]] if policy["allowed_methods"] else []
-    rules = ({"host": host, "methods": policy["allowed_methods"]} for host in hosts)
-    return tuple(validated(NetworkRule, rule, "policy.allowed_hosts") for rule in rules)
+    methods = policy["allowed_methods"]
+    if not methods:
+        return ()
+    hosts_by_mode = {"none": [], "allowlist": policy["allowed_hosts"], "full": ["*"]}
+    return tuple(
+        validated(NetworkRule, {"host": host, "methods": methods}, "policy.allowed_hosts")
+        for host in hosts_by_mode[policy["network_mode"]]
+    )
 
 
 def resolve(settings: Settings, request: PolicyRequest) -> Explanation:
-    """The defaults, then the template, the workspace's file if it is trusted, and the request."""
+    """A new sandbox's policy.
+
+    Each layer overrides those before it: the defaults, the template, the workspace's file if it is
+    trusted, and the request.
+    """
     template = template_of(settings, request.template).policy
     layers = [(f"template {request.template}", template)]
     workspace = request.policy.workspace or template.workspace
@@ -77,25 +89,34 @@ def change(settings: Settings, current: Explanation, constraints: SandboxPolicy)
     if not constraints.model_dump(exclude_none=True):
         raise InvalidInput("constraints: give at least one part of the policy to change.")
     new = _layered(settings, current, [("applied change", constraints)])
-    changes = {k: [current.policy[k], v] for k, v in new.policy.items() if current.policy[k] != v}
+    changes = {
+        name: [current.policy[name], value]
+        for name, value in new.policy.items()
+        if current.policy[name] != value
+    }
     return new.model_copy(update={"changes": changes})
 
 
 def _defaults(settings: Settings) -> Explanation:
-    policy, origins = dict(_DEFAULTS), dict.fromkeys(_DEFAULTS, "default")
-    ceiling = settings.sandbox_ceiling
-    lowered: dict[str, Any] = {"memory": min(policy["memory"], _most_memory(settings))}
+    """The default policy, lowered wherever the operator's ceiling is beneath it."""
+    policy = dict(_DEFAULTS)
+    policy["memory"] = min(policy["memory"], _most_memory(settings))
     for name in ("allowed_methods", "capabilities"):
-        if (most := getattr(ceiling, name)) is not None:
-            lowered[name] = [each for each in policy[name] if each in most]
-    origins |= {name: "operator's ceiling" for name in lowered if lowered[name] != policy[name]}
-    return Explanation(policy=policy | lowered, origins=origins)
+        permitted = getattr(settings.sandbox_ceiling, name)
+        if permitted is not None:
+            policy[name] = [each for each in policy[name] if each in permitted]
+    origins = {
+        name: "default" if value == _DEFAULTS[name] else "operator's ceiling"
+        for name, value in policy.items()
+    }
+    return Explanation(policy=policy, origins=origins)
 
 
 def _layered(
     settings: Settings, base: Explanation, layers: list[tuple[str, SandboxPolicy]]
 ) -> Explanation:
-    policy, origins = dict(base.policy), dict(base.origins)
+    policy = dict(base.policy)
+    origins = dict(base.origins)
     for origin, layer in layers:
         given = layer.model_dump(exclude_none=True)
         if given.get("allowed_hosts") and origins["network_mode"] == "default":
@@ -108,21 +129,29 @@ def _layered(
 
 
 def check_ceiling(settings: Settings, explained: Explanation) -> None:
-    """Checked again for each execution, since the ceiling and the workspace can change."""
+    """Raises Forbidden if any part of the policy is over the operator's ceiling.
+
+    Each execution checks again, since the ceiling and the workspace can change.
+    """
     fits = _grants_fit(settings, explained.policy) | _paths_fit(settings, explained.policy)
-    if name := next((name for name in fits if not fits[name]), None):
-        raise Forbidden(
-            f"policy.{name}, from the {explained.origins[name]}, is over the operator's ceiling. "
-            "Ask for less, or ask the operator to raise `sandbox_ceiling`."
-        )
+    for name, fit in fits.items():
+        if not fit:
+            raise Forbidden(
+                f"policy.{name}, from the {explained.origins[name]}, is over the operator's "
+                "ceiling. Ask for less, or ask the operator to raise `sandbox_ceiling`."
+            )
 
 
 def _grants_fit(settings: Settings, policy: dict[str, Any]) -> dict[str, bool]:
-    ceiling, modes, rules = settings.sandbox_ceiling, get_args(NetworkMode), network_rules(policy)
-    anywhere = any(str(rule.host).partition(":")[0] == "*" for rule in rules)
-    mode = "full" if anywhere else policy["network_mode"]
+    """For each part of the policy other than its paths, whether it is within the ceiling."""
+    ceiling = settings.sandbox_ceiling
+    rules = network_rules(policy)
+    allows_any_host = any(str(rule.host).partition(":")[0] == "*" for rule in rules)
+    mode = "full" if allows_any_host else policy["network_mode"]
+    reach = _MODES_NARROWEST_FIRST.index(mode)
+    most_reach = _MODES_NARROWEST_FIRST.index(ceiling.network_mode or "allowlist")
     fits = {
-        "network_mode": modes.index(mode) <= modes.index(ceiling.network_mode or "allowlist"),
+        "network_mode": reach <= most_reach,
         "memory": policy["memory"] <= _most_memory(settings),
         "workspace": ceiling.workspace is None or policy["workspace"] in (None, ceiling.workspace),
     }
@@ -130,8 +159,10 @@ def _grants_fit(settings: Settings, policy: dict[str, Any]) -> dict[str, bool]:
         hosts = [NetworkRule(host=host) for host in ceiling.allowed_hosts]
         fits["allowed_hosts"] = all(any(host.covers(rule) for host in hosts) for rule in rules)
     for name in ("allowed_methods", "capabilities"):
-        most = getattr(ceiling, name)
-        fits[name] = set(policy[name]) <= set(_DEFAULTS[name] if most is None else most)
+        permitted = getattr(ceiling, name)
+        if permitted is None:
+            permitted = _DEFAULTS[name]
+        fits[name] = set(policy[name]) <= set(permitted)
     return fits
 
 
@@ -140,22 +171,33 @@ def _most_memory(settings: Settings) -> int:
 
 
 def _paths_fit(settings: Settings, policy: dict[str, Any]) -> dict[str, bool]:
-    ceiling, data, fits = settings.sandbox_ceiling, settings.data.resolve(), {}
+    """For each part of the policy that names paths, whether they are within the ceiling."""
+    ceiling = settings.sandbox_ceiling
+    data = settings.data.resolve()
     readable = ceiling.read_only_paths
     if readable is not None:
         readable = readable + (ceiling.read_write_paths or [])
-    for field, paths, tops in (
+    env_files = [policy["env_file"]] if policy["env_file"] else []
+    fits = {}
+    for field, paths, permitted in (
         ("read_only_paths", policy["read_only_paths"], readable),
         ("read_write_paths", policy["read_write_paths"], ceiling.read_write_paths),
-        ("env_file", [policy["env_file"]] if policy["env_file"] else [], readable),
+        ("env_file", env_files, readable),
     ):
-        if paths or policy["workspace"] is not None:
-            root = workspace_of(settings, policy["workspace"]).resolve()
-            real = [inside(root, path, field) for path in paths]
-            # It holds the keys, the operator's token and every sandbox's files.
-            if any(data.is_relative_to(path) or path.is_relative_to(data) for path in real):
-                raise Forbidden(f"policy.{field} takes in the service's own data folder.")
-            fits[field] = tops is None or all(
-                any(path.is_relative_to(root / top) for top in tops) for path in real
-            )
+        if not paths and policy["workspace"] is None:
+            continue
+        root = workspace_of(settings, policy["workspace"]).resolve()
+        real_paths = [inside(root, path, field) for path in paths]
+        # The data folder holds the keys, the operator's token and every sandbox's files.
+        if any(data.is_relative_to(path) or path.is_relative_to(data) for path in real_paths):
+            raise Forbidden(f"policy.{field} takes in the service's own data folder.")
+        if permitted is None:
+            fits[field] = True
+        else:
+            tops = [root / top for top in permitted]
+            fits[field] = all(_is_beneath_any(path, tops) for path in real_paths)
     return fits
+
+
+def _is_beneath_any(path: Path, tops: list[Path]) -> bool:
+    return any(path.is_relative_to(top) for top in tops)
