@@ -20,21 +20,28 @@ from runner.operations.paging import page_of
 from runner.operations.parts import Operation
 from runner.store import erasure
 
+_MAX_AUDITED_NAMES = 200
+_MAX_AUDITED_NAME_LENGTH = 100
+
 
 class Installations(Operation):
+    """Keeps each tenant's installations, and decides which of their iparams are shown."""
+
     def private_names(self, installation: Installation) -> set[str]:
+        """The iparams whose values are never shown."""
         version = self._catalog.version_for(installation)
-        declared = iparams.secret_names(version and version.declared)
-        return {*installation.secret, *installation.hidden, *declared}
+        declared_secret = iparams.secret_names(version.declared if version else None)
+        return {*installation.secret, *installation.hidden, *declared_secret}
 
     def _view(self, installation: Installation) -> InstallationView:
-        version, private = self._catalog.version_for(installation), self.private_names(installation)
+        version = self._catalog.version_for(installation)
+        private = self.private_names(installation)
         stored = self._store.keyring.open(installation.sealed, installation.purpose)
         return InstallationView(
             **installation.model_dump(
                 include={"tenant", "app", "paused", "created_at", "updated_at"}
             ),
-            version=version and version.number,
+            version=version.number if version else None,
             pinned=installation.pinned is not None,
             iparams={name: MASK if name in private else value for name, value in stored.items()},
         )
@@ -68,7 +75,7 @@ class Installations(Operation):
     async def put(self, actor: Actor, tenant: str, app: str, request: Install) -> InstallationView:
         actor.require("install", tenant=tenant)
         check_tenant(tenant)
-        self._version(app, None)
+        self._version(app, None)  # raises NotFound unless the app has a live version
         after = await self._store.events.last_seq()
 
         def change(old: Installation | None) -> Installation:
@@ -85,18 +92,15 @@ class Installations(Operation):
             return self._changed(old or fresh, request).model_copy(update={"updated_at": time})
 
         installation = await self._catalog.installations.update(tenant, app, change)
-        names = sorted({*(request.iparams or ()), *request.set})[:200]
+        names = sorted({*(request.iparams or ()), *request.set})
+        audited = [name[:_MAX_AUDITED_NAME_LENGTH] for name in names[:_MAX_AUDITED_NAMES]]
         await self._audit(
-            actor,
-            "install",
-            tenant,
-            app,
-            iparams=[x[:100] for x in names],
-            pinned=installation.pinned,
+            actor, "install", tenant, app, iparams=audited, pinned=installation.pinned
         )
         return self._view(installation)
 
     def _version(self, name: str, number: int | None) -> Version:
+        """The approved version with this number, or the live one if `number` is None."""
         app = self._catalog.app(name)
         if app is None:
             raise NotFound(f"There is no app {name[:80]!r}. Deploy it first.")
@@ -110,7 +114,7 @@ class Installations(Operation):
         if request.version is not None:
             pinned = None if request.version == "live" else request.version
         held = old.held and request.version is None
-        if held:  # it follows the live version again as soon as its iparams fit that
+        if held:  # a held installation follows the live version again once its iparams fit it
             try:
                 return self._fitted(old, request, None).model_copy(update={"held": False})
             except InvalidInput:
@@ -118,36 +122,53 @@ class Installations(Operation):
         return self._fitted(old, request, pinned).model_copy(update={"held": held})
 
     def _fitted(self, old: Installation, request: Install, pinned: int | None) -> Installation:
+        """The installation with the request's iparams, checked against the version it will use."""
         version = self._version(old.app, pinned)
         version.check_understood()
         declared = version.declared
         stored = self._store.keyring.open(old.sealed, old.purpose) if old.sealed else {}
-        private = self.private_names(old) & stored.keys()
+        # A private iparam is never shown. It is either hidden, as a lone file's are, or a secret.
+        was_private = self.private_names(old) & stored.keys()
+        was_hidden = set(old.hidden)
+        was_secret = was_private - was_hidden
+
         given = (request.iparams or {}) | iparams.from_texts(declared, request.set)
-        kept = stored
-        if request.iparams is not None:
-            still_secret = (
-                private - {*old.hidden} if declared is None else private & declared.keys()
-            )
-            kept = {
-                name: stored[name]
-                for name in private
-                if name in still_secret or given.get(name) == MASK
-            }
-        given = {
-            name: value for name, value in given.items() if not (value == MASK and name in private)
-        }
+        # A private value is shown as the mask, so the mask sent back means "leave it as it is".
+        masked = {name for name in was_private if given.get(name) == MASK}
+        given = {name: value for name, value in given.items() if name not in masked}
+
+        if request.iparams is None:
+            kept = stored
+        else:
+            # The request replaces all the iparams, but its sender cannot read the private ones.
+            if declared is None:
+                kept_names = masked | was_secret
+            else:
+                kept_names = masked | (was_private & declared.keys())
+            kept = {name: stored[name] for name in was_private if name in kept_names}
         values = kept | given
         if declared is not None:
-            values = {name: value for name, value in values.items() if value is not None}
-        unknown = iparams.unknown_names(declared, {k: v for k, v in given.items() if v is not None})
-        if faults := unknown + iparams.resolve(declared, values)[1]:
-            raise InvalidInput.listing(f"The iparams do not fit {old.app}:", faults)
+            values = _without_nulls(values)
+
+        unknown = iparams.unknown_names(declared, _without_nulls(given))
+        _, faults = iparams.resolve(declared, values)
+        if unknown or faults:
+            raise InvalidInput.listing(f"The iparams do not fit {old.app}:", unknown + faults)
         _check_size(values)
+
+        # A value that has not changed stays private, whatever this version declares about it.
         unchanged = {name for name in values if name in stored and values[name] == stored[name]}
-        declared_secret = iparams.secret_names(declared) & values.keys()
-        secret = ((private - {*old.hidden}) & unchanged) | declared_secret
-        hidden = set(values) - secret if declared is None else {*old.hidden} & unchanged - secret
+        still_secret = was_secret & unchanged
+        still_hidden = was_hidden & unchanged
+        if declared is None:
+            # A lone file does not say which of its iparams are secrets, so none is shown.
+            secret = still_secret
+            hidden = set(values) - secret
+        else:
+            declared_secret = iparams.secret_names(declared) & values.keys()
+            secret = still_secret | declared_secret
+            hidden = still_hidden - secret
+
         sealed = self._store.keyring.seal(values, old.purpose)
         return old.model_copy(
             update={
@@ -159,29 +180,33 @@ class Installations(Operation):
         )
 
     async def _update(self, installation: Installation, **changes: Any) -> Installation:
-        tenant, app = installation.tenant, installation.app
-        return await self._catalog.installations.update(
-            tenant,
-            app,
-            lambda old: _existing(old, tenant, app).model_copy(
-                update=changes | {"updated_at": self._clock.utc()}
-            ),
-        )
+        tenant = installation.tenant
+        app = installation.app
+
+        def change(old: Installation | None) -> Installation:
+            old = _existing(old, tenant, app)
+            return old.model_copy(update=changes | {"updated_at": self._clock.utc()})
+
+        return await self._catalog.installations.update(tenant, app, change)
 
     async def hold(self, installation: Installation, version: int | None) -> None:
+        """Pins the installation to `version`, until its iparams fit the live one."""
         await self._update(installation, pinned=version, held=True)
 
     async def release_held(self, live: Version) -> None:
+        """Unpins each held installation whose iparams fit the new live version."""
         for each in self._catalog.installations.all():
             if each.app == live.app and each.held:
                 stored = self._store.keyring.open(each.sealed, each.purpose)
-                if not iparams.resolve(live.declared, stored)[1]:
+                _, faults = iparams.resolve(live.declared, stored)
+                if not faults:
                     await self._update(each, pinned=None, held=False)
 
     async def set_paused(
         self, actor: Actor, tenant: str, app: str, paused: bool
     ) -> InstallationView:
-        installation = await self._update(self._find(actor, "install", tenant, app), paused=paused)
+        installation = self._find(actor, "install", tenant, app)
+        installation = await self._update(installation, paused=paused)
         await self._audit(actor, "pause" if paused else "resume", tenant, app)
         return self._view(installation)
 
@@ -194,26 +219,32 @@ class Installations(Operation):
         await erasure.uninstall(self._store, lane)
 
     def explain(self, actor: Actor, tenant: str, app: str) -> Explanation:
+        """What the installation's runs are allowed, and where each part of that comes from."""
         installation = self._find(actor, "read a tenant's set-up", tenant, app)
         version = self._version(app, installation.pinned)
         version.check_understood()
         settings = self._settings
-        manifest, own = version.manifest, f"app.toml of version {version.number}"
+        manifest = version.manifest
+        app_toml = f"app.toml of version {version.number}"
+        private_networks = [str(network) for network in settings.allow_private_networks]
         parts: dict[str, tuple[Any, str]] = {
-            "network_mode": ("allowlist" if manifest.network else "none", own),
-            "allowed_hosts": ([rule.describe() for rule in manifest.network], own),
-            "tools": (manifest.tools, own),
-            "packages": (manifest.dependencies, own),
-            "private_networks": (
-                [str(x) for x in settings.allow_private_networks],
-                "operator's settings",
-            ),
+            "network_mode": ("allowlist" if manifest.network else "none", app_toml),
+            "allowed_hosts": ([rule.describe() for rule in manifest.network], app_toml),
+            "tools": (manifest.tools, app_toml),
+            "packages": (manifest.dependencies, app_toml),
+            "private_networks": (private_networks, "operator's settings"),
             "budgets": (self._governor.attached(tenant, app), "attached budgets"),
         }
         for name in ("timeout", "memory", "concurrency"):
-            asked, ceiling = getattr(manifest.limits, name), getattr(settings, f"max_{name}")
-            origin = "default" if asked == type(manifest.limits).model_fields[name].default else own
-            parts[name] = (asked, origin) if asked <= ceiling else (ceiling, "operator's ceiling")
+            asked = getattr(manifest.limits, name)
+            ceiling = getattr(settings, f"max_{name}")
+            default = type(manifest.limits).model_fields[name].default
+            if asked > ceiling:
+                parts[name] = (ceiling, "operator's ceiling")
+            elif asked == default:
+                parts[name] = (asked, "default")
+            else:
+                parts[name] = (asked, app_toml)
         return Explanation(
             policy={name: value for name, (value, _) in parts.items()},
             origins={name: origin for name, (_, origin) in parts.items()},
@@ -224,6 +255,10 @@ def _existing(installation: Installation | None, tenant: str, app: str) -> Insta
     if installation is None:
         raise NotFound(f"{app[:80]!r} is not installed for {tenant[:140]!r}.")
     return installation
+
+
+def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _check_size(values: dict[str, Any]) -> None:
