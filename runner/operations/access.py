@@ -9,8 +9,8 @@ from runner.model.catalog import ALL, Token
 from runner.store.catalog import Catalog
 from runner.store.index.search import Scope
 
-# What each role may do, beside the operator, who may do everything. A tenant's token is further
-# held to its tenant, and a developer's to their own apps.
+# For each action, the roles that may do it beside the operator, who may do everything. A tenant's
+# token is further held to its tenant, and a developer's to their own apps.
 _ROLES: dict[str, tuple[str, ...]] = {
     "read": ("viewer", "developer", "tenant"),
     "read a tenant's set-up": ("viewer", "tenant"),
@@ -26,12 +26,14 @@ _ROLES: dict[str, tuple[str, ...]] = {
 
 
 def token_key(secret: str) -> str:
-    """A token is long and random, so a plain hash is enough to store."""
+    """The key that a token is stored under. Tokens are long and random, so a plain hash will do."""
     return hashlib.sha256(secret.encode("utf-8", "replace")).hexdigest()
 
 
 @dataclass(frozen=True)
 class Actor:
+    """Whoever is asking: their token, and the tenant or apps that it is held to."""
+
     token: Token
     scope: Scope
 
@@ -55,15 +57,14 @@ class Actor:
             roles = " or ".join(("operator", *_ROLES[action]))
             raise Forbidden(f"A {self.role}'s token cannot do this. It takes the role {roles}.")
         if not self.may(action, tenant=tenant, app=app):
-            raise Forbidden(
-                f"This token is not for that {'app' if self.scope.tenant is None else 'tenant'}."
-            )
+            held_to = "app" if self.scope.tenant is None else "tenant"
+            raise Forbidden(f"This token is not for that {held_to}.")
 
     def owns(self, owner: str | None) -> bool:
         """Whether something that one person made, such as a sandbox, is theirs to see."""
-        return self.role in ("operator", "viewer") or (
-            self.role == "developer" and owner == self.owner_name
-        )
+        if self.role in ("operator", "viewer"):
+            return True
+        return self.role == "developer" and owner == self.owner_name
 
     @property
     def owner_name(self) -> str:
@@ -77,10 +78,10 @@ async def authenticate(catalog: Catalog, clock: Clock, secret: str | None) -> Ac
     token = catalog.tokens.get(ALL, token_key(secret))
     if token is None:
         raise Unauthorized("This token is not known. Check it, or ask the operator for one.")
-    if token.revoked or (token.expires_at is not None and token.expires_at <= clock.utc()):
-        raise Unauthorized(
-            f"This token has {'been revoked' if token.revoked else 'expired'}. Ask for a new one."
-        )
+    if token.revoked:
+        raise Unauthorized("This token has been revoked. Ask for a new one.")
+    if token.expires_at is not None and token.expires_at <= clock.utc():
+        raise Unauthorized("This token has expired. Ask for a new one.")
     apps = None
     if token.role == "developer":
         apps = tuple(app.name for app in catalog.apps.all() if app.owner == token.name)

@@ -9,7 +9,13 @@ from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
 
 
+def _creation_order(approval: Approval) -> str:
+    return f"{approval.created_at.timestamp():.3f}{approval.id}"
+
+
 class Approvals(Operation):
+    """The deploys and actions that wait for the operator's decision."""
+
     def __init__(self, parts: Parts, deploys: Deploys) -> None:
         super().__init__(parts)
         self._deploys = deploys
@@ -17,17 +23,13 @@ class Approvals(Operation):
     async def page(
         self, actor: Actor, status: str | None = None, limit: int = 100, cursor: str | None = None
     ) -> Page[Approval]:
-        every = await self._governor.approvals.all()
         found = (
-            x for x in every if status in (None, x.status) and actor.scope.covers(x.tenant, x.app)
+            approval
+            for approval in await self._governor.approvals.all()
+            if status in (None, approval.status)
+            and actor.scope.covers(approval.tenant, approval.app)
         )
-        return page_of(
-            found,
-            lambda x: f"{x.created_at.timestamp():.3f}{x.id}",
-            limit,
-            cursor,
-            newest_first=True,
-        )
+        return page_of(found, _creation_order, limit, cursor, newest_first=True)
 
     async def get(self, actor: Actor, id: str) -> Approval:
         approval = await self._governor.approvals.get(id)
@@ -43,6 +45,7 @@ class Approvals(Operation):
             if version is None:
                 raise Conflict("That version has been deleted. Deny this instead.")
             version.check_understood()
+            # A deploy that could not go live raises Conflict here, while it is still pending.
             self._deploys.misfits(version.app, version.declared, waiting.context["force"])
         approval = await self._governor.approvals.decide(id, approved, actor.name, note)
         await self._audit(
@@ -58,11 +61,12 @@ class Approvals(Operation):
             version = version.model_copy(update={"approved": True})
             await self._catalog.versions.put(version.app, version.number, version)
             app = self._catalog.app(version.app)
-            if app is not None and (app.live or 0) < version.number:  # never over a later deploy
+            # A late approval must not replace a later version that is already live.
+            if app is not None and (app.live or 0) < version.number:
                 await self._deploys.make_live(version, approval.context["force"])
         if approval.run_id is not None and approval.tenant is not None:
             try:
                 await self._store.partitions.wake(approval.tenant, approval.run_id)
             except Unavailable:
-                pass  # the run looks for itself
+                pass  # the waiting run also checks for a decision by itself
         return approval

@@ -11,8 +11,19 @@ from runner.operations.installations import Installations
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
 
+_MAX_TENANTS_NAMED = 20
+
+
+def _requirement(wheel: str) -> str:
+    """Turns a stored wheel's name, `hash/name-version-tags.whl`, into `name==version`."""
+    _, _, file = wheel.partition("/")
+    name_and_version = file.split("-")[:2]
+    return "==".join(name_and_version)
+
 
 class Apps(Operation):
+    """The deployed apps and their versions, as each actor may see them."""
+
     def __init__(self, parts: Parts, installations: Installations) -> None:
         super().__init__(parts)
         self._installations = installations
@@ -27,21 +38,24 @@ class Apps(Operation):
             installations=counts[app.name],
             manifest=version.manifest if version else None,
             whole_manifest=version.whole_manifest if version else None,
-            lone_file=bool(version and version.lone_file),
+            lone_file=version.lone_file if version else False,
         )
 
     def _counts(self, actor: Actor) -> Counter[str]:
+        """How many installations of each app the actor can see."""
         every = self._catalog.installations.all()
         return Counter(each.app for each in every if actor.scope.covers(each.tenant, each.app))
 
     def page(self, actor: Actor, limit: int = 100, cursor: str | None = None) -> Page[AppView]:
-        """A tenant sees every live app, since it may install any."""
+        """The apps that the actor can see. A tenant sees every live one, as it may install any."""
         apps = [
-            x for x in self._catalog.apps.all() if not x.deleted and actor.may("read", app=x.name)
+            app
+            for app in self._catalog.apps.all()
+            if not app.deleted and actor.may("read", app=app.name)
         ]
-        page = page_of(
-            (x for x in apps if x.live or actor.may("read code")), lambda x: x.name, limit, cursor
-        )
+        if not actor.may("read code"):
+            apps = [app for app in apps if app.live]
+        page = page_of(apps, lambda app: app.name, limit, cursor)
         counts = self._counts(actor)
         return Page(items=[self._view(app, counts) for app in page.items], next=page.next)
 
@@ -64,7 +78,7 @@ class Apps(Operation):
             live=version.number == app.live,
             manifest=version.manifest,
             whole_manifest=version.whole_manifest,
-            packages=["==".join(x.partition("/")[2].split("-")[:2]) for x in version.wheels],
+            packages=[_requirement(wheel) for wheel in version.wheels],
             files=files,
         )
 
@@ -83,20 +97,21 @@ class Apps(Operation):
         return version
 
     async def version(self, actor: Actor, name: str, number: int) -> VersionView:
-        app, version = self.find(actor, "read code", name), self.find_version(name, number)
+        app = self.find(actor, "read code", name)
+        version = self.find_version(name, number)
         return self._version_view(app, version, await self._parts.programs.files(version))
 
     async def delete(self, actor: Actor, name: str, force: bool = False) -> None:
         app = self.find(actor, "deploy", name)
         installed = [each for each in self._catalog.installations.all() if each.app == name]
         if installed and not (force and actor.may("install")):
+            tenants = ", ".join(each.tenant for each in installed[:_MAX_TENANTS_NAMED])
             raise Conflict(
-                f"{name} is installed for {', '.join(x.tenant for x in installed[:20])}. "
+                f"{name} is installed for {tenants}. "
                 "Uninstall it first, or have the operator use --force."
             )
-        await self._catalog.apps.put(
-            ALL, name, app.model_copy(update={"deleted": True, "live": None})
-        )
+        deleted = app.model_copy(update={"deleted": True, "live": None})
+        await self._catalog.apps.put(ALL, name, deleted)
         for each in installed:
             await self._installations.remove(each)
         for number in list(self._catalog.versions.within(name)):

@@ -14,7 +14,6 @@ class Audit(Operation):
         self, actor: Actor, tenant: str | None = None, limit: int = 100, cursor: str | None = None
     ) -> Page[AuditEntry]:
         actor.require("read the service's set-up")
-        found = await self._store.feed(AUDIT).newest(
-            check_tenant(tenant) if tenant else "*", limit, number_in(cursor)
-        )
+        pattern = check_tenant(tenant) if tenant else "*"
+        found = await self._store.feed(AUDIT).newest(pattern, limit, number_in(cursor))
         return page_of_feed(AuditEntry, found, limit)

@@ -46,27 +46,34 @@ class Side(NamedTuple):
 
 
 class Backtests(Operation):
+    """Plays recorded runs through the live version and a candidate, and reports what differs."""
+
     def __init__(
         self, parts: Parts, deploys: Deploys, installations: Installations, history: History
     ) -> None:
         super().__init__(parts)
-        self._deploys, self._installations, self._history = deploys, installations, history
+        self._deploys = deploys
+        self._installations = installations
+        self._history = history
         self._reports = parts.store.table(BACKTESTS)
         self._findings = parts.store.blobs(FINDINGS)
         self._tasks = Tasks()
 
     async def fixture(self, actor: Actor, run_id: str, attempt: int | None = None) -> Fixture:
         actor.require("pull runs")
-        return await self._fixture(await self._history.find_run(actor, run_id), attempt)
+        run = await self._history.find_run(actor, run_id)
+        return await self._fixture(run, attempt)
 
     async def _fixture(self, run: Row, number: int | None = None) -> Fixture:
         store = self._store
-        attempts = [
-            x for x in await self._history.attempts_of(run) if number in (None, x.result.attempt)
-        ]
+        attempts = await self._history.attempts_of(run)
+        if number is not None:
+            attempts = [each for each in attempts if each.result.attempt == number]
         if not attempts:
             raise Conflict("This run has no such attempt that has ended, or it is past retention.")
-        attempt = next((x for x in reversed(attempts) if "seed" in x.notes), attempts[-1])
+        # Only an attempt that ran the code has a seed.
+        executed = [each for each in attempts if "seed" in each.notes]
+        attempt = executed[-1] if executed else attempts[-1]
         event = await store.events.read(event_seq_of(run["id"]))
         installation = self._catalog.installations.get(run["tenant"], run["app"])
         if event is None or installation is None:
@@ -87,11 +94,11 @@ class Backtests(Operation):
 
     async def start(self, actor: Actor, request: StartBacktest) -> Backtest:
         built = await self._deploys.build(actor, request.files)
-        name, programs = built.bundle.manifest.name, self._parts.programs
+        name = built.bundle.manifest.name
         if len(self._tasks) >= _AT_ONCE:
             raise LimitReached(f"At most {_AT_ONCE} backtests run at once.", retry_after=10)
         app = self._catalog.app(name)
-        version = app and self._catalog.versions.get(name, app.live)
+        version = self._catalog.versions.get(name, app.live) if app else None
         if version is not None:
             version.check_understood()
         await self._search.index.catch_up()
@@ -100,7 +107,7 @@ class Backtests(Operation):
             id=new_id("bt"),
             app=name,
             status="running" if version and runs else "finished",
-            live_version=version and version.number,
+            live_version=version.number if version else None,
             created_at=self._clock.utc(),
             created_by=actor.name,
             updated_at=self._clock.utc(),
@@ -109,12 +116,14 @@ class Backtests(Operation):
         await self._save(report)
         if version is None or not runs:
             return report
+        programs = self._parts.programs
         live_bundle = Bundle(await programs.files(version), version.manifest)
         live = Side(live_bundle, await programs.code_of(version).load_program())
+        candidate = Side(built.bundle, built.program)
         tenants = self._store.table(BACKTESTED_TENANTS)
         for tenant in {run["tenant"] for run in runs}:
             await tenants.put(f"{tenant}.{digest(report.id)}", 1, self._settings.retention)
-        self._tasks.start(self._run(report, runs, live, Side(built.bundle, built.program)))
+        self._tasks.start(self._run(report, runs, live, candidate))
         return report
 
     async def _save(self, report: Backtest, **changes: object) -> None:
@@ -125,8 +134,10 @@ class Backtests(Operation):
         findings = Findings()
 
         async def judge_all() -> None:
-            for run in runs:  # one at a time and at the lowest priority, so live traffic goes first
-                findings.add(*await self._judge(run, live, candidate, report.live_version))
+            # Runs are played one at a time and at the lowest priority, so live traffic goes first.
+            for run in runs:
+                example, judgement = await self._judge(run, live, candidate, report.live_version)
+                findings.add(example, judgement)
 
         work = asyncio.create_task(judge_all())
         try:
@@ -134,16 +145,16 @@ class Backtests(Operation):
                 await asyncio.wait([work], timeout=_HEARTBEAT_SECONDS)
                 await self._save(report, done=sum(findings.counts.values()), counts=findings.counts)
             await work
-            kept = max(1, int(self._settings.retention))
-            await self._findings.put(
-                self._findings.name(digest(report.id)), dumps(findings.listed()), kept
-            )
+            kept_seconds = max(1, int(self._settings.retention))
+            blob = self._findings.name(digest(report.id))
+            await self._findings.put(blob, dumps(findings.listed()), kept_seconds)
             await self._save(report, status="finished", done=len(runs), counts=findings.counts)
         except Exception as error:
             known = isinstance(error, HookrunnerError)
             log.warning("A backtest stopped: %s", error, exc_info=not known)
             cause = error if known else "The service's log has the cause."
-            with suppress(HookrunnerError):  # then its report goes stale, which also says so
+            # If this save fails too, the report goes stale, and `_current` shows it as failed.
+            with suppress(HookrunnerError):
                 await self._save(report, status="failed", error=f"The backtest stopped. {cause}")
         finally:
             work.cancel()
@@ -155,8 +166,11 @@ class Backtests(Operation):
             fixture = await self._fixture(run)
         except (Conflict, NotFound) as error:
             event = await self._store.events.read(event_seq_of(run["id"]))
-            about = (event.correlation_id, event.type) if event else ("", "")
-            example = Example(correlation_id=about[0], run_id=run["id"], event_type=about[1])
+            example = Example(
+                correlation_id=event.correlation_id if event else "",
+                run_id=run["id"],
+                event_type=event.type if event else "",
+            )
             return example, ("cannot_tell", error.message, None)
         meta = fixture.meta
         example = Example(
@@ -165,9 +179,13 @@ class Backtests(Operation):
         if fixture.recording in RECORDING_GAPS:
             return example, ("cannot_tell", RECORDING_GAPS[fixture.recording], None)
         before = await self._play(fixture, live)
-        judgement = judge(fixture, before, await self._play(fixture, candidate), live_version)
-        if judgement[0] in ("result_changed", "calls_changed"):
-            judgement = unsteady(before, await self._play(fixture, live)) or judgement
+        after = await self._play(fixture, candidate)
+        judgement = judge(fixture, before, after, live_version)
+        verdict, _, _ = judgement
+        if verdict in ("result_changed", "calls_changed"):
+            # A difference proves nothing if the live version also differs from itself.
+            again = await self._play(fixture, live)
+            judgement = unsteady(before, again) or judgement
         return example, judgement
 
     async def _play(self, fixture: Fixture, side: Side, background: bool = True) -> Played:
@@ -176,11 +194,15 @@ class Backtests(Operation):
             fixture, side.bundle, side.load_program, execute, background
         )
         played = Played(outcome, calls)
-        # At the lowest priority, busy neighbours can use up its time. That is not the code's fault.
+        # At the lowest priority, busy neighbours can use up a playback's time. That is not the
+        # code's fault, so it is played again at normal priority.
         starved = played.kind == "timeout" and outcome.cpu_ms < outcome.duration_ms / 2
-        return await self._play(fixture, side, False) if background and starved else played
+        if background and starved:
+            return await self._play(fixture, side, background=False)
+        return played
 
     def _current(self, report: Backtest) -> Backtest:
+        """The report, shown as failed if its process has stopped updating it."""
         if report.status == "running" and self._clock.utc() - report.updated_at > _ABANDONED:
             error = "The process that ran this backtest stopped. Start it again."
             return report.model_copy(update={"status": "failed", "error": error})
@@ -193,21 +215,19 @@ class Backtests(Operation):
             raise NotFound(f"There is no backtest {id[:80]!r}.")
         if report.status != "finished" or not report.total:
             return self._current(report)
-        findings = loads(await self._findings.get(self._findings.name(digest(id))))
-        return report.model_copy(
-            update={"findings": [Finding.model_validate(each) for each in findings]}
-        )
+        stored = await self._findings.get(self._findings.name(digest(id)))
+        findings = [Finding.model_validate(each) for each in loads(stored)]
+        return report.model_copy(update={"findings": findings})
 
     async def page(
         self, actor: Actor, app: str | None = None, limit: int = 100, cursor: str | None = None
     ) -> Page[Backtest]:
-        """Without their findings."""
+        """The backtests, newest first and without their findings."""
         actor.require("read code", app=app)
-        every = await self._reports.all()
         found = (
-            self._current(x)
-            for x in every
-            if app in (None, x.app) and actor.may("read code", app=x.app)
+            self._current(report)
+            for report in await self._reports.all()
+            if app in (None, report.app) and actor.may("read code", app=report.app)
         )
         return page_of(found, lambda each: each.id, limit, cursor, newest_first=True)
 

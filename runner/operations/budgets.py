@@ -11,6 +11,8 @@ from runner.operations.paging import page_of
 from runner.operations.parts import Operation
 from runner.runtime.governance.budgets import missing_budget
 
+_MAX_ID_LENGTH = 256
+
 
 class Budgets(Operation):
     def _sees(self, actor: Actor, budget: Budget) -> bool:
@@ -29,18 +31,18 @@ class Budgets(Operation):
         return budget
 
     async def put(self, actor: Actor, id: str, request: PutBudget) -> Budget:
-        """What the request leaves out stays as it was."""
+        """Creates or changes a budget. What the request leaves out stays as it was."""
         actor.require("operate")
-        if not 0 < len(id) <= 256:
-            raise InvalidInput("A budget's ID has 1 to 256 characters.")
+        if not 0 < len(id) <= _MAX_ID_LENGTH:
+            raise InvalidInput(f"A budget's ID has 1 to {_MAX_ID_LENGTH} characters.")
         old = await self._governor.budgets.find(id)
         fields = old.model_dump(include={"tenant", "app", "period"}) if old else {}
         fields |= request.model_dump(exclude_unset=True)
         if fields.get("app") and not fields.get("tenant"):
             raise InvalidInput("tenant: give it with `app`, to name the installation.")
         budget = await self._governor.budgets.set(id, **fields)
-        if old is not None and old.tenant not in (None, budget.tenant):
-            await self._catalog.attachments.delete(str(old.tenant), digest(id))
+        if old is not None and old.tenant is not None and old.tenant != budget.tenant:
+            await self._catalog.attachments.delete(old.tenant, digest(id))
             await self._audit(actor, "detach_budget", old.tenant, old.app, id=id)
         if budget.tenant is not None:
             await self._catalog.attachments.put(

@@ -19,32 +19,39 @@ from runner.runtime.governance.governor import Asker
 from runner.runtime.packages import check_requirements
 from runner.runtime.programs import Built
 
+_MAX_MISFITS_LISTED = 50
+_WARM_SECONDS = 120
+
 
 class Deploys(Operation):
+    """Takes an upload through its checks, the rules and any approval, to a live version."""
+
     def __init__(self, parts: Parts, apps: Apps, installations: Installations) -> None:
         super().__init__(parts)
-        self._apps, self._installations = apps, installations
+        self._apps = apps
+        self._installations = installations
 
     async def build(self, actor: Actor, files: dict[str, str]) -> Built:
         """Check an upload in every way that needs no installation."""
         actor.require("deploy")
         bundle = Bundle.of(files)
         _check_owner(actor, self._catalog.apps.get(ALL, bundle.manifest.name))
-        if faults := self._beyond_the_operator(bundle):
+        if faults := self._not_offered(bundle):
             raise InvalidInput.listing("The app asks for more than this service offers:", faults)
         return await self._parts.programs.build(bundle)
 
-    def _beyond_the_operator(self, bundle: Bundle) -> list[str]:
-        settings, manifest, faults = self._settings, bundle.manifest, []
+    def _not_offered(self, bundle: Bundle) -> list[str]:
+        """A fault for each limit, package or tool that the operator does not offer."""
+        settings = self._settings
+        manifest = bundle.manifest
+        faults = []
         for name, ceiling, shown in (
             ("timeout", settings.max_timeout, show_duration(settings.max_timeout)),
             ("memory", settings.max_memory, show_size(settings.max_memory)),
             ("concurrency", settings.max_concurrency, str(settings.max_concurrency)),
         ):
-            if (
-                name in manifest.limits.model_fields_set
-                and getattr(manifest.limits, name) > ceiling
-            ):
+            given = name in manifest.limits.model_fields_set
+            if given and getattr(manifest.limits, name) > ceiling:
                 place = bundle.place("limits", name)
                 faults.append(
                     f"{place}: limits.{name} is over the ceiling of {shown} (`max_{name}`)."
@@ -54,19 +61,21 @@ class Deploys(Operation):
         except InvalidInput as error:
             faults.append(f"{bundle.place('dependencies')}: {error.message}")
         offered = sorted(self._parts.tools)
-        return faults + [
-            f"{bundle.place('tools')}: the tool {name!r} is not offered. "
-            f"{suggestion(name, offered)}"
-            for name in manifest.tools
-            if name not in offered
-        ]
+        for name in manifest.tools:
+            if name not in offered:
+                faults.append(
+                    f"{bundle.place('tools')}: the tool {name!r} is not offered. "
+                    f"{suggestion(name, offered)}"
+                )
+        return faults
 
     async def deploy(self, actor: Actor, request: Deploy) -> Deployment:
         built = await self.build(actor, request.files)
-        manifest, name = built.bundle.manifest, built.bundle.manifest.name
+        manifest = built.bundle.manifest
+        name = manifest.name
         self.misfits(name, built.bundle.declared, request.force)
         app = self._catalog.app(name)
-        live = app and self._catalog.versions.get(name, app.live)
+        live = self._catalog.versions.get(name, app.live) if app else None
         # A live version that this process cannot read may allow less than it seems to.
         allowed_so_far = live.manifest if live and not live.unknown_keys else None
         asks = new_requests(allowed_so_far, manifest)
@@ -78,7 +87,7 @@ class Deploys(Operation):
         approval = await self._governor.approvals.request(
             approval_id("deploy", version.bundle),
             "deploy",
-            {"asks_for": asks, "force": request.force, "replaces": app and app.live},
+            {"asks_for": asks, "force": request.force, "replaces": app.live if app else None},
             decision,
             app=name,
             version=version.number,
@@ -93,6 +102,7 @@ class Deploys(Operation):
         )
 
     def _decide(self, actor: Actor, manifest: Manifest, asks: dict[str, list[str]]) -> Decision:
+        """Asks the rules. Where none applies, a developer who asks for more needs approval."""
         context = {
             "role": actor.role,
             "by": actor.name,
@@ -115,10 +125,12 @@ class Deploys(Operation):
 
         def next_number(old: App | None) -> App:
             _check_owner(actor, old)
-            app = old or App(name=name, owner=actor.name if actor.role == "developer" else None)
+            owner = actor.name if actor.role == "developer" else None
+            app = old or App(name=name, owner=owner)
             return app.model_copy(update={"latest": app.latest + 1, "deleted": False})
 
-        number = (await self._catalog.apps.update(ALL, name, next_number)).latest
+        app = await self._catalog.apps.update(ALL, name, next_number)
+        number = app.latest
         version = Version(
             app=name,
             number=number,
@@ -135,22 +147,28 @@ class Deploys(Operation):
     def misfits(
         self, name: str, declared: dict[str, iparams.Iparam] | None, force: bool
     ) -> list[Installation]:
-        """The installations that follow the live version, and whose iparams would not fit."""
-        misfits, faults = [], []
-        for each in self._catalog.installations.all() if declared else ():
+        """The installations that follow the live version, and whose iparams would not fit.
+
+        Raises Conflict if there are any, unless `force` is set.
+        """
+        if not declared:
+            return []
+        misfits = []
+        lines = []
+        for each in self._catalog.installations.all():
             if each.app == name and each.pinned is None:
                 stored = self._store.keyring.open(each.sealed, each.purpose)
-                if found := iparams.resolve(declared, stored)[1]:
+                _, faults = iparams.resolve(declared, stored)
+                if faults:
                     misfits.append(each)
-                    faults.append(f"{each.tenant}: {' '.join(found)}")
+                    lines.append(f"{each.tenant}: {' '.join(faults)}")
         if misfits and not force:
             heading = (
                 f"{len(misfits)} installation(s) lack iparams that this version needs. Give each a "
                 "default, or use --force, which leaves them on their old version:"
             )
-            raise Conflict(
-                "\n  ".join([heading, *faults[:50]]), tenants=[x.tenant for x in misfits]
-            )
+            message = "\n  ".join([heading, *lines[:_MAX_MISFITS_LISTED]])
+            raise Conflict(message, tenants=[each.tenant for each in misfits])
         return misfits
 
     async def make_live(self, version: Version, force: bool) -> Deployment:
@@ -162,8 +180,10 @@ class Deploys(Operation):
             raise NotFound(f"The app {name!r} has been deleted.")
         for each in misfits:
             await self._installations.hold(each, app.live)
-        try:  # so that the first run finds its snapshot warm
-            await self._store.calls.call("warm", {"app": name, "version": version.number}, 120)
+        # A worker prepares the version now, so that the first run finds its snapshot warm.
+        try:
+            order = {"app": name, "version": version.number}
+            await self._store.calls.call("warm", order, _WARM_SECONDS)
         except Unavailable:
             pass
         await self._catalog.apps.update(

@@ -14,13 +14,16 @@ log = logging.getLogger(__name__)
 
 _SAMPLE_SECONDS = 15
 _FRESH_SECONDS = 1
+_CATCH_UP_SECONDS = 0.5
 
 
 class Gauges(Operation):
+    """Measures how much work is waiting, and for how long."""
+
     def __init__(self, parts: Parts, metrics: Metrics) -> None:
         super().__init__(parts)
         self._metrics = metrics
-        self._measured = 0.0
+        self._measured_at = 0.0
 
     async def run(self) -> None:
         while True:
@@ -31,30 +34,36 @@ class Gauges(Operation):
                 log.debug("The backlog was not sampled: %s", error)
 
     async def measure(self) -> None:
-        if self._clock.monotonic() - self._measured < _FRESH_SECONDS:
+        if self._clock.monotonic() - self._measured_at < _FRESH_SECONDS:
             return
-        self._measured = self._clock.monotonic()
-        await self._search.index.catch_up(0.5)
+        self._measured_at = self._clock.monotonic()
+        await self._search.index.catch_up(_CATCH_UP_SECONDS)
         rows = await self._search.unfinished(Scope(), "status, tenant, app")
-        unread, first = await self._search.unread(self._store.layout.partitions)
+        unread, first_unread = await self._search.unread(self._store.layout.partitions)
         for status in UNFINISHED:
-            self._metrics.record(
-                "backlog", sum(x["count"] for x in rows if x["status"] == status), status
-            )
+            count = sum(row["count"] for row in rows if row["status"] == status)
+            self._metrics.record("backlog", count, status)
         self._metrics.record("backlog", unread, "unread")
-        waiting = [
-            event_seq_of(x["oldest"])
-            for x in rows
-            if x["status"] == "queued" and not self._paused(x)
+        age = await self._oldest_waiting_age(rows, first_unread)
+        self._metrics.record("oldest_waiting_age_seconds", age)
+        backlog = [(row["tenant"], row["app"], row["count"]) for row in rows]
+        self._search.index.note_backlog(backlog, self._settings.retention)
+
+    async def _oldest_waiting_age(self, rows: list[Row], first_unread: int | None) -> float:
+        """The age in seconds of the oldest event that is unread, or queued and not paused."""
+        seqs = [
+            event_seq_of(row["oldest"])
+            for row in rows
+            if row["status"] == "queued" and not self._paused(row)
         ]
-        oldest = min(filter(None, [first, *waiting]), default=None)
-        stored = oldest and await self._search.time_of(oldest)
-        self._metrics.record(
-            "oldest_waiting_age_seconds", max(0, self._clock.now() - stored) if stored else 0
-        )
-        self._search.index.note_backlog(
-            [(x["tenant"], x["app"], x["count"]) for x in rows], self._settings.retention
-        )
+        if first_unread is not None:
+            seqs.append(first_unread)
+        if not seqs:
+            return 0
+        stored_at = await self._search.time_of(min(seqs))
+        if not stored_at:
+            return 0
+        return max(0, self._clock.now() - stored_at)
 
     def _paused(self, row: Row) -> bool:
         installation = self._catalog.installations.get(row["tenant"], row["app"])

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
+from itertools import chain
 from typing import Any
 
 from runner.errors import NotFound
@@ -16,7 +17,10 @@ from runner.operations.parts import Operation
 from runner.store.index.search import Row, result_seqs
 from runner.store.results import StoredAttempt
 
-MAX_TRACE_EVENTS, MAX_TRACE_RUNS = 200, 500
+MAX_TRACE_EVENTS = 200
+MAX_TRACE_RUNS = 500
+_MAX_ID_MATCHES = 20
+"""How many events with one event ID or trace ID a trace starts from."""
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
 _NOTES = {
     "waiting": "No worker has read this event yet.",
@@ -25,38 +29,48 @@ _NOTES = {
 
 
 class History(Operation):
+    """Finds events and runs in the index, and reads their records from the store."""
+
     async def attempts_of(self, run: Row) -> list[StoredAttempt]:
         found = await asyncio.gather(*map(self._store.results.read, result_seqs(run)))
         return [attempt for attempt in found if attempt is not None]
 
     async def _latest(self, run: Row) -> Result | None:
-        """Its last record, or one for an attempt that has not ended. None once expired."""
-        seqs = result_seqs(run)
-        for seq in reversed(seqs if run["status"] not in ("queued", "running") else []):
-            attempt = await self._store.results.read(seq)
-            if attempt is not None and attempt.result.status == run["status"]:
-                return attempt.result
+        """The run's last record, or one made up for an unfinished attempt. None once expired."""
+        if run["status"] not in ("queued", "running"):
+            for seq in reversed(result_seqs(run)):
+                attempt = await self._store.results.read(seq)
+                if attempt is not None and attempt.result.status == run["status"]:
+                    return attempt.result
         if run["status"] in FINAL:
             return None
         event = await self._store.events.read(event_seq_of(run["id"]))
+        if event is None:
+            return None
         installation = self._catalog.installations.get(run["tenant"], run["app"])
-        version = installation and self._catalog.version_for(installation)
-        about = {"version": version and version.number, "attempt": run["attempt"]}
-        return Result.of(event, run["id"], run["app"], run["status"], **about) if event else None
+        version = self._catalog.version_for(installation) if installation else None
+        return Result.of(
+            event,
+            run["id"],
+            run["app"],
+            run["status"],
+            version=version.number if version else None,
+            attempt=run["attempt"],
+        )
 
     async def _results(self, runs: list[Row]) -> list[Result]:
-        return [each for each in await asyncio.gather(*map(self._latest, runs)) if each is not None]
+        found = await asyncio.gather(*map(self._latest, runs))
+        return [result for result in found if result is not None]
 
     async def runs(
         self, actor: Actor, limit: int = 50, cursor: str | None = None, **filters: Any
     ) -> Page[Result]:
-        """`filters` are `tenant`, `app`, `status`, `cause`, `since` and `until`."""
+        """A page of runs. `filters` are `tenant`, `app`, `status`, `cause`, `since` and `until`."""
         actor.require("read", tenant=filters.get("tenant"), app=filters.get("app"))
         await self._search.index.catch_up()
         rows = await self._search.runs(actor.scope, limit, before=cursor or None, **filters)
-        return Page(
-            items=await self._results(rows), next=rows[-1]["id"] if len(rows) == limit else None
-        )
+        next_cursor = rows[-1]["id"] if len(rows) == limit else None
+        return Page(items=await self._results(rows), next=next_cursor)
 
     async def find_run(self, actor: Actor, run_id: str) -> Row:
         await self._search.index.catch_up()
@@ -65,33 +79,40 @@ class History(Operation):
         raise NotFound(f"There is no run {run_id[:80]!r}. It may be past retention.")
 
     async def run(self, actor: Actor, run_id: str) -> Result:
-        if (result := await self._latest(await self.find_run(actor, run_id))) is None:
+        run = await self.find_run(actor, run_id)
+        result = await self._latest(run)
+        if result is None:
             raise NotFound(f"The run {run_id!r} is past retention.")
         return result
 
     async def _event_views(
         self, actor: Actor, rows: list[Row]
     ) -> tuple[list[EventView], list[Row]]:
+        """A view of each event, and the runs of them all."""
         runs = await self._search.runs_of(actor.scope, [row["seq"] for row in rows])
-        ids = defaultdict(list)
+        run_ids_by_seq = defaultdict(list)
         for run in runs:
-            ids[event_seq_of(run["id"])].append(run["id"])
-        views = []
-        for row in rows:
-            read = row["seq"] <= self._search.index.cursor(row["part"])
-            status = "dispatched" if ids[row["seq"]] else "unsubscribed" if read else "waiting"
-            fields = {
-                "number": row["seq"],
-                "event_id": row["id"],
-                "stored_at": row["time"],
-                "status": status,
-            }
-            views.append(
-                EventView.model_validate(
-                    dict(row) | fields | {"note": _NOTES.get(status), "run_ids": ids[row["seq"]]}
-                )
-            )
+            run_ids_by_seq[event_seq_of(run["id"])].append(run["id"])
+        views = [self._event_view(row, run_ids_by_seq[row["seq"]]) for row in rows]
         return views, runs
+
+    def _event_view(self, row: Row, run_ids: list[str]) -> EventView:
+        read_up_to = self._search.index.cursor(row["part"])
+        if run_ids:
+            status = "dispatched"
+        elif row["seq"] <= read_up_to:
+            status = "unsubscribed"
+        else:
+            status = "waiting"
+        fields = {
+            "number": row["seq"],
+            "event_id": row["id"],
+            "stored_at": row["time"],
+            "status": status,
+            "note": _NOTES.get(status),
+            "run_ids": run_ids,
+        }
+        return EventView.model_validate(dict(row) | fields)
 
     async def events(
         self, actor: Actor, tenant: str | None = None, limit: int = 50, cursor: str | None = None
@@ -105,7 +126,7 @@ class History(Operation):
         return Page(items=views, next=str(rows[-1]["seq"]) if len(rows) == limit else None)
 
     async def event(self, actor: Actor, number: int) -> Event:
-        """With its body."""
+        """The stored event with this number, with its body."""
         await self._search.index.catch_up()
         visible = await self._search.events_by(actor.scope, "seq", number, 1)
         event = await self._store.events.read(number) if visible else None
@@ -114,6 +135,11 @@ class History(Operation):
         return await self._store.events.fetch_body(event)
 
     async def _trace_events(self, actor: Actor, id: str) -> list[Row]:
+        """The events that `id` names, and those that share a correlation ID with them.
+
+        It may give one more than MAX_TRACE_EVENTS, which shows that the trace is truncated.
+        """
+
         async def by(column: str, value: object, limit: int = MAX_TRACE_EVENTS + 1) -> list[Row]:
             return await self._search.events_by(actor.scope, column, value, limit)
 
@@ -121,7 +147,10 @@ class History(Operation):
             return rows
         if _RUN_ID.fullmatch(id) and await self._search.runs(actor.scope, 1, run_id=id):
             rows = await by("seq", event_seq_of(id))
-        rows = rows or await by("id", id, 20) or await by("trace_id", id.lower(), 20)
+        if not rows:
+            rows = await by("id", id, _MAX_ID_MATCHES)
+        if not rows:
+            rows = await by("trace_id", id.lower(), _MAX_ID_MATCHES)
         found = {row["seq"]: row for row in rows}
         for correlation_id in {row["correlation_id"] for row in rows}:
             for row in await by("correlation_id", correlation_id):
@@ -130,7 +159,7 @@ class History(Operation):
         return [found[seq] for seq in sorted(found)]
 
     async def trace(self, actor: Actor, id: str) -> Trace:
-        """`id` is a correlation, event, run or trace ID."""
+        """The events, runs and logs that go with a correlation, event, run or trace ID."""
         await self._search.index.catch_up()
         rows = await self._trace_events(actor, id)
         if not rows:
@@ -140,7 +169,8 @@ class History(Operation):
             )
         views, runs = await self._event_views(actor, rows[:MAX_TRACE_EVENTS])
         shown = runs[:MAX_TRACE_RUNS]
-        attempts = [x for each in await asyncio.gather(*map(self.attempts_of, shown)) for x in each]
+        attempts_by_run = await asyncio.gather(*map(self.attempts_of, shown))
+        attempts = list(chain.from_iterable(attempts_by_run))
         attempts.sort(key=lambda each: each.seq)
         return Trace(
             correlation_id=rows[0]["correlation_id"],
@@ -152,6 +182,7 @@ class History(Operation):
         )
 
     async def _with_origin(self, view: EventView) -> EventView:
+        """Adds the run that emitted the event, if an app did."""
         if view.source.startswith("app:"):
             event = await self._store.events.read(view.number)
             if event is not None and event.lineage:

@@ -23,7 +23,7 @@ class Housekeeping(Operation):
         self._retention = Retention(parts.store, parts.search, parts.settings)
 
     async def run(self) -> None:
-        """Sizes are looked at often, and ages seldom."""
+        """Sweeps the store until cancelled: often by size, and seldom by age."""
         kept_for = self._settings.retention
         last_thorough = -math.inf
         while True:

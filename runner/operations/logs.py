@@ -14,6 +14,10 @@ from runner.operations.paging import number_in, page_of_feed
 from runner.operations.parts import Operation, Parts
 from runner.store.collections import LOGS, RESULTS
 
+_POLL_SECONDS = 0.1
+_POSITION = re.compile(r"[0-9]{1,17}-[0-9]{1,17}")
+"""How far a follower has read: its place in the logs, then its place in the results."""
+
 
 class HandlerLogs(Operation):
     def __init__(self, parts: Parts, history: History) -> None:
@@ -24,7 +28,8 @@ class HandlerLogs(Operation):
         """The keys of the logs that were asked for, within the actor's tenant."""
         actor.require("read", tenant=tenant, app=app)
         tenant = check_tenant(tenant) if tenant else actor.scope.tenant
-        return f"{tenant or '*'}.{check_name(app, 'app') if app else '*'}"
+        app = check_name(app, "app") if app else "*"
+        return f"{tenant or '*'}.{app}"
 
     async def page(
         self,
@@ -35,10 +40,11 @@ class HandlerLogs(Operation):
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Logs]:
-        """Newest first."""
+        """The logs of each attempt, newest first."""
         pattern = self._pattern(actor, tenant, app)
         if run_id:
-            attempts = await self._history.attempts_of(await self._history.find_run(actor, run_id))
+            run = await self._history.find_run(actor, run_id)
+            attempts = await self._history.attempts_of(run)
             logs = await self._history.logs_of(attempts)
             return Page(items=logs[::-1])
         patterns = [pattern]
@@ -61,8 +67,9 @@ class HandlerLogs(Operation):
         pattern = self._pattern(actor, tenant, app)
         feeds = {"log": self._store.feed(LOGS), "result": self._store.feed(RESULTS)}
         patterns = {"log": pattern, "result": f"{pattern}.*"}
-        if position and re.fullmatch(r"[0-9]{1,17}-[0-9]{1,17}", position):
-            seen = dict(zip(feeds, map(int, position.split("-")), strict=True))
+        if position and _POSITION.fullmatch(position):
+            log_seq, result_seq = position.split("-")
+            seen = {"log": int(log_seq), "result": int(result_seq)}
         else:
             seen = {kind: await feed.last_seq() for kind, feed in feeds.items()}
 
@@ -78,6 +85,6 @@ class HandlerLogs(Operation):
                             batch.append((kind, f"{seen['log']}-{seen['result']}", record))
                 yield batch
                 if seen == before:
-                    await asyncio.sleep(0.1)
+                    await asyncio.sleep(_POLL_SECONDS)
 
         return batches()

@@ -26,19 +26,26 @@ def _point(row: Row) -> dict[str, Any]:
 class Overviews(Operation):
     async def get(self, actor: Actor, seconds: float = 3600) -> Overview:
         await self._search.index.catch_up()
-        step = max(1, round(seconds / 60 / _POINTS))
-        first = (int(self._clock.now() // 60) // step - _POINTS + 1) * step
+        step_minutes = max(1, round(seconds / 60 / _POINTS))
+        # Steps start at multiples of their length, and the last one holds the present minute.
+        this_minute = int(self._clock.now() // 60)
+        last_step = this_minute // step_minutes
+        first_minute = (last_step - _POINTS + 1) * step_minutes
         rows, unfinished, failures = await asyncio.gather(
-            self._search.minutes(actor.scope, first, step),
+            self._search.minutes(actor.scope, first_minute, step_minutes),
             self._search.unfinished(actor.scope, "status"),
-            self._search.failures(actor.scope, first * 60),
+            self._search.failures(actor.scope, first_minute * 60),
         )
-        steps = {row["step"]: _point(row) for row in rows}
-        times = (datetime.fromtimestamp((first + at * step) * 60, UTC) for at in range(_POINTS))
+        figures_by_step = {row["step"]: _point(row) for row in rows}
+        points = []
+        for step in range(_POINTS):
+            minute = first_minute + step * step_minutes
+            time = datetime.fromtimestamp(minute * 60, UTC)
+            points.append(Point(time=time, **figures_by_step.get(step, {})))
         return Overview(
-            step_seconds=step * 60,
-            points=[Point(time=when, **steps.get(at, {})) for at, when in enumerate(times)],
+            step_seconds=step_minutes * 60,
+            points=points,
             unfinished={row["status"]: row["count"] for row in unfinished},
-            failures=[FailureGroup(**row) for row in map(dict, failures)],
+            failures=[FailureGroup(**dict(row)) for row in failures],
             rebuilding=self._search.index.rebuilding,
         )

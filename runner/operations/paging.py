@@ -9,6 +9,8 @@ from runner.model.base import Page, Record
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
+_MAX_CURSOR_DIGITS = 17
+
 
 def page_of(
     items: Iterable[T],
@@ -17,22 +19,29 @@ def page_of(
     cursor: str | None,
     newest_first: bool = False,
 ) -> Page[T]:
-    """A page of what is all in memory. The cursor is the last key seen."""
+    """A page of items that are all in memory. The cursor is the last key seen."""
     ordered = sorted(items, key=key, reverse=newest_first)
-    if cursor:
-        ordered = [x for x in ordered if (key(x) < cursor if newest_first else key(x) > cursor)]
-    return Page(
-        items=ordered[:limit], next=key(ordered[limit - 1]) if len(ordered) > limit else None
-    )
+    if cursor and newest_first:
+        ordered = [item for item in ordered if key(item) < cursor]
+    elif cursor:
+        ordered = [item for item in ordered if key(item) > cursor]
+    next_cursor = key(ordered[limit - 1]) if len(ordered) > limit else None
+    return Page(items=ordered[:limit], next=next_cursor)
 
 
 def number_in(cursor: str | None) -> int | None:
-    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 18):
+    """The sequence number that a cursor holds, or None for the first page."""
+    if not cursor:
+        return None
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) <= _MAX_CURSOR_DIGITS):
         raise InvalidInput("cursor: pass the `next` of the page before.")
-    return int(cursor) if cursor else None
+    return int(cursor)
 
 
 def page_of_feed(model: type[R], found: list[tuple[int, Any]], limit: int) -> Page[R]:
-    """`found` is what `Feed.newest` gave. The cursor is the last place seen."""
+    """A page of what `Feed.newest` found. The cursor is the last sequence number seen."""
     items = [model.model_validate(item) for _, item in found]
-    return Page(items=items, next=str(found[-1][0]) if len(found) == limit else None)
+    if len(found) != limit:
+        return Page(items=items, next=None)
+    last_seq, _ = found[-1]
+    return Page(items=items, next=str(last_seq))

@@ -15,16 +15,20 @@ from runner.store.index.search import Search
 
 @dataclass
 class Parts:
+    """The parts of the service that are passed to every operation."""
+
     store: Store
     search: Search
     programs: Programs
     governor: Governor
     settings: Settings
     tools: frozenset[str]
-    """The names that the operator offers."""
+    """The names of the tools that the operator offers."""
 
 
 class Operation:
+    """The base of each group of operations: it holds the parts, and writes audit entries."""
+
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self._store = parts.store

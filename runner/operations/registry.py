@@ -25,7 +25,7 @@ from runner.operations.tokens import Tokens
 
 
 class Operations:
-    """Each method takes the actor first, and checks its access itself."""
+    """Every group of operations. Each operation takes the actor first, and checks its access."""
 
     def __init__(self, parts: Parts) -> None:
         self._catalog = parts.store.catalog
@@ -37,11 +37,15 @@ class Operations:
         self.apps = Apps(parts, self.installations)
         self.deploys = Deploys(parts, self.apps, self.installations)
         self.sources = Sources(parts)
-        self.tokens, self.audit, self.keys = Tokens(parts), Audit(parts), Keys(parts)
-        self.history, self.overviews = History(parts), Overviews(parts)
+        self.tokens = Tokens(parts)
+        self.audit = Audit(parts)
+        self.keys = Keys(parts)
+        self.history = History(parts)
+        self.overviews = Overviews(parts)
         self.logs = HandlerLogs(parts, self.history)
         self.runs = Runs(parts, self.history, self.intake)
-        self.rules, self.budgets = Rules(parts), Budgets(parts)
+        self.rules = Rules(parts)
+        self.budgets = Budgets(parts)
         self.approvals = Approvals(parts, self.deploys)
         self.backtests = Backtests(parts, self.deploys, self.installations, self.history)
         self.tenants = Tenants(parts)

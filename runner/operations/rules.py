@@ -17,7 +17,7 @@ class Rules(Operation):
         return RulesView(text=text, rules=[rule.name for rule in read_rules(text)])
 
     async def load(self, text: str, file: str) -> None:
-        """Rules that do not parse are refused, and the old ones stay."""
+        """Replaces the rules. Text that does not parse is refused, and the old rules stay."""
         read_rules(text, file)
         if text != self._governor.rules_text:
             await self._catalog.rules.put(ALL, "current", StoredRules(text=text))
@@ -29,9 +29,13 @@ class Rules(Operation):
         return self.get(actor)
 
     def _asker(self, actor: Actor, request: PolicyCheck) -> Asker:
-        """The tenant and the app may also be given in the context."""
-        names = {x: getattr(request, x) or request.context.get(x) for x in ("tenant", "app")}
-        named = validated(PolicyCheck, {"action": request.action, **names}, "The context")
+        """Who the check is about. The tenant and the app may also be given in the context."""
+        fields = {
+            "action": request.action,
+            "tenant": request.tenant or request.context.get("tenant"),
+            "app": request.app or request.context.get("app"),
+        }
+        named = validated(PolicyCheck, fields, "The context")
         actor.require("read", tenant=named.tenant, app=named.app)
         return Asker(actor.name, named.tenant or actor.scope.tenant, named.app)
 

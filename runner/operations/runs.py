@@ -19,14 +19,16 @@ from runner.store.index.search import Row
 class Runs(Operation):
     def __init__(self, parts: Parts, history: History, intake: Intake) -> None:
         super().__init__(parts)
-        self._history, self._intake = history, intake
+        self._history = history
+        self._intake = intake
 
     async def terminate(self, actor: Actor, run_id: str) -> Result:
         actor.require("operate")
         run = await self._history.find_run(actor, run_id)
-        if run["status"] in FINAL or not await self._store.partitions.terminate(
-            run["tenant"], run_id
-        ):
+        terminated = False
+        if run["status"] not in FINAL:
+            terminated = await self._store.partitions.terminate(run["tenant"], run_id)
+        if not terminated:
             raise Conflict("This run has already ended.")
         await self._audit(actor, "terminate", run["tenant"], run["app"], run_id=run_id)
         return await self._history.run(actor, run_id)
@@ -40,15 +42,17 @@ class Runs(Operation):
         return replayed
 
     async def _replay(self, run: Row, request: Replay) -> Replayed:
-        """A copy of the event is stored for this one installation, so the new run joins the end."""
-        tenant, app = run["tenant"], run["app"]
+        """Stores a copy of the run's event for its installation alone, at the end of the queue."""
+        tenant = run["tenant"]
+        app = run["app"]
         if run["status"] not in FINAL:
             raise Conflict(
                 f"This run is {run['status']}. Wait for it to end, or terminate it first."
             )
         if self._catalog.installations.get(tenant, app) is None:
             raise Conflict(f"{app} is no longer installed for {tenant}. Install it first.")
-        if (old := await self._store.events.read(event_seq_of(run["id"]))) is None:
+        old = await self._store.events.read(event_seq_of(run["id"]))
+        if old is None:
             raise NotFound("This run's event is past retention.")
         steps_scope = new_id("replay")
         event = replace(
@@ -68,6 +72,7 @@ class Runs(Operation):
         )
 
     async def _copy_steps(self, tenant: str, old_scope: str, new_scope: str) -> None:
+        """Gives a replay the steps that the old run finished, so that it does not repeat them."""
         steps = self._store.table(STEPS)
         async for entry in steps.entries(f"{tenant}.{old_scope}.*"):
             name = entry.key.rpartition(".")[2]
@@ -77,8 +82,11 @@ class Runs(Operation):
         actor.require("operate")
         await self._search.index.catch_up()
         rows, skipped = await self._matching(actor, request)
+        matched = [run["id"] for run in rows]
+        if request.dry_run:
+            return Replays(matched=matched, replayed=[], skipped=skipped)
         replayed = []
-        for run in () if request.dry_run else rows:
+        for run in rows:
             try:
                 replayed.append(await self._replay(run, Replay(fresh=request.fresh)))
             except (Conflict, NotFound, TooLarge, LimitReached, StoreFull) as error:
@@ -90,18 +98,21 @@ class Runs(Operation):
             await self._audit(
                 actor, "replay", request.tenant, request.app, count=len(replayed), **chosen
             )
-        return Replays(matched=[run["id"] for run in rows], replayed=replayed, skipped=skipped)
+        return Replays(matched=matched, replayed=replayed, skipped=skipped)
 
     async def _matching(
         self, actor: Actor, request: ReplayMany
     ) -> tuple[list[Row], dict[str, str]]:
+        """The runs to replay, oldest first, and a reason for each ID that names no run."""
         if request.run_ids is not None:
-            found = {
-                id: await self._search.runs(actor.scope, 1, run_id=id)
-                for id in sorted(request.run_ids)
-            }
-            missing = {id: "There is no such run." for id, rows in found.items() if not rows}
-            return [rows[0] for rows in found.values() if rows], missing
+            found = []
+            missing = {}
+            for id in sorted(set(request.run_ids)):
+                if rows := await self._search.runs(actor.scope, 1, run_id=id):
+                    found.append(rows[0])
+                else:
+                    missing[id] = "There is no such run."
+            return found, missing
         rows = await self._search.runs(
             actor.scope,
             request.limit,

@@ -16,12 +16,15 @@ from runner.store.collections import REFUSALS
 
 
 class Sources(Operation):
-    """`base` is the URL that the caller reached us at; `public_url` takes its place if set."""
+    """Adds, lists, rotates and removes sources.
+
+    In each method, `base` is the URL that the caller reached us at. A source's URL starts with it,
+    unless `public_url` is set.
+    """
 
     def _view(self, source: Source, base: str) -> SourceView:
-        url = (
-            f"{(self._settings.public_url or base).rstrip('/')}/hooks/{source.tenant}/{source.name}"
-        )
+        root = (self._settings.public_url or base).rstrip("/")
+        url = f"{root}/hooks/{source.tenant}/{source.name}"
         return SourceView(**source.model_dump(), url=url)
 
     def page(
@@ -34,9 +37,9 @@ class Sources(Operation):
     ) -> Page[SourceView]:
         actor.require("read a tenant's set-up", tenant=tenant)
         found = (
-            x
-            for x in self._catalog.sources.all()
-            if tenant in (None, x.tenant) and actor.scope.covers(x.tenant, None)
+            source
+            for source in self._catalog.sources.all()
+            if tenant in (None, source.tenant) and actor.scope.covers(source.tenant, None)
         )
         page = page_of(found, lambda each: f"{each.tenant} {each.name}", limit, cursor)
         return Page(items=[self._view(each, base) for each in page.items], next=page.next)
@@ -45,8 +48,10 @@ class Sources(Operation):
         secrets = list(dict.fromkeys(secret.strip() for secret in secrets))
         if not all(secrets):
             raise InvalidInput("A secret cannot be blank.")
-        for secret in secrets if (check := SCHEMES[source.scheme].check_secret) else ():
-            check(secret)  # type: ignore[misc]
+        check_secret = SCHEMES[source.scheme].check_secret
+        if check_secret is not None:
+            for secret in secrets:
+                check_secret(secret)
         sealed = self._store.keyring.seal(secrets, source.purpose)
         return source.model_copy(update={"sealed": sealed, "secret_count": len(secrets)})
 
@@ -67,10 +72,9 @@ class Sources(Operation):
                 raise InvalidInput(
                     f"{option}: the scheme {request.scheme} has its own. Leave it out, or use hmac."
                 )
-        if (request.rate_limit or 0) > self._settings.source_rate_limit and not actor.may(
-            "operate"
-        ):
-            raise InvalidInput(f"rate_limit: at most {self._settings.source_rate_limit:g}.")
+        most_rate = self._settings.source_rate_limit
+        if (request.rate_limit or 0) > most_rate and not actor.may("operate"):
+            raise InvalidInput(f"rate_limit: at most {most_rate:g}.")
         source = Source(
             tenant=check_tenant(tenant),
             name=name,
@@ -80,9 +84,8 @@ class Sources(Operation):
             options=SourceOptions(**request.model_dump()),
             created_at=self._clock.utc(),
         )
-        source = await self._catalog.sources.put(
-            tenant, name, self._with_secrets(source, request.secrets)
-        )
+        source = self._with_secrets(source, request.secrets)
+        source = await self._catalog.sources.put(tenant, name, source)
         await self._audit(actor, "put_source", tenant, source=name, scheme=request.scheme)
         return self._view(source, base)
 
@@ -119,7 +122,9 @@ class Sources(Operation):
         cursor: str | None = None,
     ) -> Page[RefusedDelivery]:
         actor.require("read a tenant's set-up", tenant=tenant)
-        pattern = f"{check_tenant(tenant)}.{check_name(name, 'source') if name else '*'}"
+        tenant = check_tenant(tenant)
+        name = check_name(name, "source") if name else "*"
+        pattern = f"{tenant}.{name}"
         found = await self._store.feed(REFUSALS).newest(pattern, limit, number_in(cursor))
         return page_of_feed(RefusedDelivery, found, limit)
 

@@ -12,12 +12,13 @@ from runner.store.erasure import erase_tenant
 
 class Tenants(Operation):
     def _view(self, name: str) -> TenantView:
+        options = self._catalog.tenants.get(ALL, name) or TenantOptions()
         return TenantView(
             name=name,
             installations=len(self._catalog.installations.within(name)),
             stored_bytes=self._search.index.usage[name],
             quota_bytes=self._settings.tenant_quota,
-            record=(self._catalog.tenants.get(ALL, name) or TenantOptions()).record,
+            record=options.record,
         )
 
     async def page(
@@ -28,7 +29,8 @@ class Tenants(Operation):
         names = {name for name, size in self._search.index.usage.items() if size > 0}
         names |= {each.tenant for each in self._catalog.installations.all()}
         names |= {each.tenant for each in self._catalog.sources.all()}
-        page = page_of((x for x in names if actor.scope.covers(x, None)), str, limit, cursor)
+        visible = [name for name in names if actor.scope.covers(name, None)]
+        page = page_of(visible, lambda name: name, limit, cursor)
         return Page(items=[self._view(name) for name in page.items], next=page.next)
 
     async def set_recording(self, actor: Actor, name: str, record: bool) -> TenantView:
@@ -38,7 +40,7 @@ class Tenants(Operation):
         return self._view(name)
 
     async def erase(self, actor: Actor, name: str) -> None:
-        """Safe to repeat."""
+        """Erases the tenant and all its data. It is safe to repeat."""
         actor.require("operate")
         await erase_tenant(self._store, check_tenant(name))
         await self._search.index.catch_up()

@@ -13,6 +13,8 @@ from runner.operations.access import Actor, token_key
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation
 
+_MIN_OPERATOR_TOKEN = 24
+
 
 def _new_secret() -> str:
     return "hr_" + secrets.token_urlsafe(32)
@@ -20,33 +22,47 @@ def _new_secret() -> str:
 
 class Tokens(Operation):
     async def ensure_operator(self, previous: str | None) -> str:
-        """The token for connection.json: the configured one, else the last if it still works."""
-        configured = self._settings.operator_token
-        if configured is not None and len(configured.get_secret_value()) < 24:
-            raise SetupError("`operator_token` needs 24 characters or more.")
-        known = self._catalog.tokens.get(ALL, token_key(previous or ""))
-        secret = previous if previous and known and not known.revoked else _new_secret()
-        secret = configured.get_secret_value() if configured else secret
+        """Makes sure that the operator has a token, and gives it for connection.json."""
+        secret = self._operator_secret(previous)
         token = Token(
             id=new_id("tok"), name="operator", role="operator", created_at=self._clock.utc()
         )
         await self._catalog.tokens.update(ALL, token_key(secret), lambda old: old or token)
         return secret
 
+    def _operator_secret(self, previous: str | None) -> str:
+        """The configured token, else the previous one if it still works, else a new one."""
+        configured = self._settings.operator_token
+        if configured is not None:
+            secret = configured.get_secret_value()
+            if len(secret) < _MIN_OPERATOR_TOKEN:
+                raise SetupError(
+                    f"`operator_token` needs {_MIN_OPERATOR_TOKEN} characters or more."
+                )
+            return secret
+        if previous:
+            known = self._catalog.tokens.get(ALL, token_key(previous))
+            if known is not None and not known.revoked:
+                return previous
+        return _new_secret()
+
     async def create(self, actor: Actor, request: CreateToken) -> NewToken:
         actor.require("operate")
         if (request.role == "tenant") != (request.tenant is not None):
             raise InvalidInput("tenant: give it for the role tenant, and for no other.")
-        secret, id = _new_secret(), new_id("tok")
+        secret = _new_secret()
+        id = new_id("tok")
+        created_at = self._clock.utc()
+        expires_at = None
+        if request.expires_in:
+            expires_at = self._clock.utc() + timedelta(seconds=request.expires_in)
         token = Token(
             id=id,
             name=request.name or request.tenant or id,
             role=request.role,
             tenant=request.tenant,
-            created_at=self._clock.utc(),
-            expires_at=self._clock.utc() + timedelta(seconds=request.expires_in)
-            if request.expires_in
-            else None,
+            created_at=created_at,
+            expires_at=expires_at,
         )
         await self._catalog.tokens.put(ALL, token_key(secret), token)
         await self._audit(
@@ -63,7 +79,6 @@ class Tokens(Operation):
         for key, token in list(self._catalog.tokens.within(ALL).items()):
             if token.id == id:
                 await self._catalog.tokens.put(ALL, key, token.model_copy(update={"revoked": True}))
-                return await self._audit(
-                    actor, "revoke_token", token.tenant, id=id, name=token.name
-                )
+                await self._audit(actor, "revoke_token", token.tenant, id=id, name=token.name)
+                return
         raise NotFound(f"There is no token with the ID {id[:40]!r}. See `hookrunner token list`.")
