@@ -37,17 +37,24 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 DEFAULT_TYPE = "webhook"
-_LARGE = 256 << 10
+_LARGE_BODY = 256 << 10
 _REFUSALS_A_SECOND = 10
+_REFUSALS_BURST = 5 * _REFUSALS_A_SECOND
+_QUOTA_RETRY_SECONDS = 30
 
 
 class _Bucket:
+    """A leaky bucket: each use adds one, it drains by `rate` a second, and it holds `burst`."""
+
     def __init__(self) -> None:
-        self._level, self._at = 0.0, time.monotonic()
+        self._level = 0.0
+        self._drained_at = time.monotonic()
 
     def take(self, rate: float, burst: float) -> bool:
         now = time.monotonic()
-        self._level, self._at = max(0.0, self._level - (now - self._at) * rate), now
+        drained = (now - self._drained_at) * rate
+        self._level = max(0.0, self._level - drained)
+        self._drained_at = now
         if self._level + 1 > burst:
             return False
         self._level += 1
@@ -55,17 +62,22 @@ class _Bucket:
 
 
 class Intake:
+    """Verifies what senders deliver, holds it to the rate limits and quotas, and stores it."""
+
     def __init__(self, store: Store, index: Index, settings: Settings) -> None:
-        self._store, self._index, self._settings = store, index, settings
+        self._store = store
+        self._index = index
+        self._settings = settings
         self._buckets: dict[tuple[str, str, str], _Bucket] = {}
-        self._parsing = asyncio.Semaphore(1)  # parsed JSON can take many times its size
+        # Large bodies are parsed one at a time, since parsed JSON can take many times its size.
+        self._parsing = asyncio.Semaphore(1)
 
     def _within_rate(self, what: str, source: Source, rate: float, burst: float) -> bool:
         key = (what, source.tenant, source.name)
         return self._buckets.setdefault(key, _Bucket()).take(rate, burst)
 
     async def _off_loop_if_large(self, body: bytes, work: Callable[[], T]) -> T:
-        if len(body) < _LARGE:
+        if len(body) < _LARGE_BODY:
             return work()
         async with self._parsing:
             return await asyncio.to_thread(work)
@@ -73,7 +85,8 @@ class Intake:
     async def source(self, tenant: str, name: str) -> Source:
         await self._store.catalog.sync()
         source = self._store.catalog.sources.get(tenant, name)
-        if self._store.catalog.sources.is_skipped(tenant, name):  # so that the sender tries again
+        if self._store.catalog.sources.is_skipped(tenant, name):
+            # Unavailable, unlike NotFound, makes the sender try again.
             raise Unavailable("A later release has set this source up. Upgrade Hookrunner.")
         if source is None:
             raise NotFound("There is no such source. Add it with `hookrunner source add`.")
@@ -82,19 +95,20 @@ class Intake:
     async def deliver(self, source: Source, delivery: Delivery) -> Handshake | list[Accepted]:
         secrets = self._store.keyring.open(source.sealed, source.purpose)
         found = await self._off_loop_if_large(
-            delivery.body, lambda: _open(source, secrets, delivery)
+            delivery.body, lambda: _verify_and_split(source, secrets, delivery)
         )
         if isinstance(found, Handshake):
             return found
-        # Counted only once verified, so that a stranger cannot use up a sender's rate.
+        # A delivery counts only once verified, so that a stranger cannot use up a sender's rate.
         rate = source.options.rate_limit or self._settings.source_rate_limit
         if not self._within_rate("deliveries", source, rate, max(rate, 1)):
             raise LimitReached(
                 f"This source is over its rate limit of {rate:g} deliveries a second.",
                 retry_after=max(1, round(1 / rate)),
             )
+        signature_header = (source.options.header or "").lower()
         headers = {
-            k: v for k, v in delivery.headers.items() if k != (source.options.header or "").lower()
+            name: value for name, value in delivery.headers.items() if name != signature_header
         }
         accepted = []
         for item in found:
@@ -112,7 +126,7 @@ class Intake:
         return accepted
 
     async def accept(self, event: Event) -> Accepted:
-        """An event whose sender has shown a token. With no ID, it gets one."""
+        """Stores an event whose sender has shown a token. An event with no ID is given one."""
         await self._off_loop_if_large(
             event.body, lambda: _check_nesting(event.body, event.content_type)
         )
@@ -124,18 +138,23 @@ class Intake:
             raise LimitReached(
                 f"This tenant's events are at its quota of {show_size(quota)} (`tenant_quota`). "
                 "It takes more once its waiting runs have finished.",
-                retry_after=30,
+                retry_after=_QUOTA_RETRY_SECONDS,
             )
 
     async def _store_event(self, event: Event, duplicate_key: str | None) -> Accepted:
         check_labels(event.type, event.id, event.correlation_id)
         self.check_quota(event.tenant, len(event.body))
         with (
-            correlation(event.correlation_id) as id,
+            correlation(event.correlation_id) as correlation_id,
             span("publish hooks.events", "producer") as sending,
         ):
-            once = bool(event.id)
-            event.id, event.correlation_id = event.id or new_id("evt"), id
+            once: bool | str
+            if event.id:
+                once = duplicate_key or True  # True looks for a duplicate by the event's ID
+            else:
+                once = False
+                event.id = new_id("evt")
+            event.correlation_id = correlation_id
             event.traceparent = sending.traceparent or valid_traceparent(
                 event.headers.get("traceparent")
             )
@@ -143,23 +162,23 @@ class Intake:
             if sending.traceparent:
                 sending.set(messaging("send", "hooks.events.{tenant}.{type}"))
                 sending.set({"messaging.message.id": event.id, "hookrunner.tenant": event.tenant})
-            stored, duplicate = await self._store.events.append(
-                event, once and (duplicate_key or True)
-            )
+            stored, duplicate = await self._store.events.append(event, once)
             log.debug("Event %s.", "was a duplicate" if duplicate else "stored")
         return Accepted(
             event_id=stored.id, correlation_id=stored.correlation_id, duplicate=duplicate
         )
 
     async def note_refusal(self, source: Source, error: HookrunnerError) -> None:
-        """Kept for `source refusals`, at a rate that a flood cannot turn into load."""
-        if self._within_rate("refusals", source, _REFUSALS_A_SECOND, 5 * _REFUSALS_A_SECOND):
+        """Records a refusal for `source refusals`, at a rate that a flood cannot turn into load."""
+        if self._within_rate("refusals", source, _REFUSALS_A_SECOND, _REFUSALS_BURST):
             refusal = {
                 "format": FORMAT,
                 "time": stamp(self._store.clock.now()),
                 "tenant": source.tenant,
+                "source": source.name,
+                "status": error.status,
+                "reason": error.message,
             }
-            refusal |= {"source": source.name, "status": error.status, "reason": error.message}
             try:
                 await self._store.feed(REFUSALS).add(f"{source.tenant}.{source.name}", refusal)
             except HookrunnerError:
@@ -173,8 +192,12 @@ def _check_nesting(body: bytes, content_type: str) -> None:
         raise InvalidInput(str(error)) from None
 
 
-def _open(source: Source, secrets: list[str], delivery: Delivery) -> Handshake | list[Item]:
-    scheme, options = SCHEMES[source.scheme], source.options
+def _verify_and_split(
+    source: Source, secrets: list[str], delivery: Delivery
+) -> Handshake | list[Item]:
+    """Checks the delivery's signature, and gives the events in it or the handshake to answer."""
+    scheme = SCHEMES[source.scheme]
+    options = source.options
     if scheme.greeting and (handshake := scheme.greeting(delivery, secrets)):
         return handshake
     if delivery.method != "POST":
@@ -198,8 +221,11 @@ def _open(source: Source, secrets: list[str], delivery: Delivery) -> Handshake |
     if len(items) == 1 and options.type_from:
         items[0].type = delivery.find(options.type_from)
     if len(items) == 1 and options.id_from:
-        items[0].id, items[0].duplicate_key = delivery.find(options.id_from), None
-    for item in items:  # so that a batch is refused whole
+        items[0].id = delivery.find(options.id_from)
+        items[0].duplicate_key = None
+    # Every item is checked before any is stored, so that a batch is refused whole.
+    for item in items:
         check_labels(item.type, item.id)
+    # The cached parse can be many times the body's size, and storing does not need it.
     vars(delivery).pop("parsed", None)
     return items
