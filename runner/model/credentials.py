@@ -13,14 +13,18 @@ MAX_LEARNED = 200
 """More credentials than this cannot be masked in good time."""
 _SHORTEST_COOKIE = 12
 _SHORTEST_TOKEN = 8
-_KEY_OF = "|".join(f"(?<={x})|(?<={x}[_-])" for x in ("api", "access", "secret", "private"))
-# Each name, by the word that it starts with.
+_SHORTEST_SEARCHED = 8
+_NAME_TAIL = 32
+"""How many characters at the end of a field's name are searched."""
+_KEY_KINDS = ("api", "access", "secret", "private")
+_AFTER_A_KEY_KIND = "|".join(f"(?<={kind})|(?<={kind}[_-])" for kind in _KEY_KINDS)
+# The pattern for each name of a credential, under the plain word that the name starts with.
 _NAMES = {
     **{word: word for word in ("token", "secret", "authorization", "cookie", "jwt", "bearer")},
     "signature": "signature",
     "credential": "credentials?",
     "passw": "passw(?:or)?d",
-    "key": f"(?:{_KEY_OF}|(?<=[?&]))key",
+    "key": f"(?:{_AFTER_A_KEY_KIND}|(?<=[?&]))key",
 }
 _NAME = f"(?:{'|'.join(_NAMES.values())})"
 _ENDS_IN_A_NAME = re.compile(_NAME + "$", re.I)
@@ -32,8 +36,11 @@ _AFTER_A_NAME = re.compile(
     re.I,
 )
 _IN_A_URL = re.compile(r"://[^/@\s:]{0,200}:([^/@\s]{4,200})@")
-_PREFIXES = [f"{kind}k_{mode}_" for kind in "sr" for mode in ("live", "test")]
-_PREFIXES += ["whsec_", *(f"gh{kind}_" for kind in "opsur")]
+_PREFIXES = [
+    *("sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"),  # Stripe
+    *("gho_", "ghp_", "ghs_", "ghu_", "ghr_"),  # GitHub
+]
+# A JWT, a Slack token, or a token with one of the prefixes.
 _KNOWN_SHAPE = re.compile(
     r"(?<![\w-])(?:eyJ[\w-]{8,4096}\.[\w-]{8,8192}\.|xox[a-z]-|"
     + "|".join(_PREFIXES)
@@ -43,12 +50,16 @@ _FLAGS = {"true", "false", "null", "none"}  # masking these would break the JSON
 
 
 def credentials_in(value: Any, name: str = "") -> Iterator[str]:
-    """Each is given as written and decoded, since code passes on the second."""
+    """The credentials in a JSON value, which is held by a field called `name`.
+
+    Each is given both as written and decoded, since code passes on the decoded form.
+    """
     if isinstance(value, str):
-        if _ENDS_IN_A_NAME.search(name[-32:]):
+        if _ENDS_IN_A_NAME.search(name[-_NAME_TAIL:]):
             yield from _forms(value)
-        for text in _found_in(value) if len(value) >= 8 else ():
-            yield from _forms(text)
+        if len(value) >= _SHORTEST_SEARCHED:
+            for text in _found_in(value):
+                yield from _forms(text)
     elif isinstance(value, dict):
         for key, item in value.items():
             yield from credentials_in(item, key)
@@ -58,15 +69,21 @@ def credentials_in(value: Any, name: str = "") -> Iterator[str]:
 
 
 def _found_in(text: str) -> Iterator[str]:
-    """This runs on a worker's loop, and words are far quicker to search for than patterns."""
-    lowered = text.encode("ascii", "replace").lower().decode()  # of the same length
+    """The credentials inside a text.
+
+    This runs on a worker's event loop, so it first searches for plain words, which is far quicker
+    than searching for the patterns.
+    """
+    # Going through ASCII keeps the length, so a position in `lowered` is the same in `text`.
+    lowered = text.encode("ascii", "replace").lower().decode()
     for word in _NAMES:
         end = 0
         while (at := lowered.find(word, end)) >= 0:
-            match = _AFTER_A_NAME.match(text, at)
-            end = match.end() if match else at + 1
-            if match:
+            if match := _AFTER_A_NAME.match(text, at):
+                end = match.end()
                 yield match[1] or match[2] or match[3]
+            else:
+                end = at + 1
     if any(prefix in text for prefix in ("eyJ", "xox", *_PREFIXES)):
         yield from _KNOWN_SHAPE.findall(text)
     yield from _IN_A_URL.findall(text)
@@ -84,8 +101,10 @@ def _forms(text: str) -> Iterator[str]:
 
 
 def _pairs(headers: Any) -> Iterator[tuple[str, str]]:
-    """A recorded call may have been refused for its shape, so nothing is assumed of it."""
-    for header in headers if isinstance(headers, list) else ():
+    """The well-formed headers. A recorded call may have been refused for its malformed ones."""
+    if not isinstance(headers, list):
+        return
+    for header in headers:
         match header:
             case [str(name), str(value)]:
                 yield name, value
@@ -95,10 +114,13 @@ def credentials_in_headers(headers: Any) -> Iterator[str]:
     for name, value in _pairs(headers):
         name = name.lower()
         if name in ("cookie", "set-cookie"):
-            # After its first pair, Set-Cookie has only attributes.
-            cookies = value.split(";") if name == "cookie" else value.split(";")[:1]
-            values = (cookie.partition("=")[2] for cookie in cookies)
-            yield from (text for text in values if len(text) >= _SHORTEST_COOKIE)
+            cookies = value.split(";")
+            if name == "set-cookie":  # after its first pair, it has only attributes
+                cookies = cookies[:1]
+            for cookie in cookies:
+                content = cookie.partition("=")[2]
+                if len(content) >= _SHORTEST_COOKIE:
+                    yield content
         elif is_credential(name) and not re.search("authenticate|scope", name):
             token = value.rpartition(" ")[2]  # after any scheme, such as "Bearer"
             if len(token) >= _SHORTEST_TOKEN:
@@ -107,7 +129,8 @@ def credentials_in_headers(headers: Any) -> Iterator[str]:
 
 def masked_headers(headers: Any) -> list[list[str]]:
     def hide(name: str, value: str) -> str:
-        if name.lower() == "set-cookie":  # still a cookie, so that the session works in playback
+        if name.lower() == "set-cookie":
+            # Only the cookie's value is masked, so that the session still works in playback.
             return re.sub(r"=[^;]*", f"={MASK}", value, count=1)
         return MASK if is_credential(name) else value
 

@@ -13,27 +13,36 @@ MASK = "***"
 SHORTEST = 4
 """A shorter secret would mask ordinary text, and so give itself away."""
 _MOST_SPANS = 32
-"""Finding places one by one is slow, and the text is a stranger's. The rest are replaced."""
+"""How many occurrences of one form are located one by one.
+
+That is slow, and the text is untrusted, so `str.replace` masks any further ones.
+"""
+_SHORTEST_BASE64 = 5
+_SHORTEST_URL_PATH = 12
 
 
 def _base64_forms(data: bytes) -> Iterator[str]:
     yield base64.b64encode(data).decode()
     # Inside a longer text, such as "user:secret", the encoding depends on where the secret starts.
-    for offset, skip in ((0, 0), (1, 2), (2, 3)):
+    # For each start, keep only the characters that the neighbouring bytes have no part in.
+    for offset, start in ((0, 0), (1, 2), (2, 3)):
         text = base64.b64encode(bytes(offset) + data).decode()
-        inner = text[skip : (offset + len(data)) * 8 // 6]
-        if len(inner) >= 5:
+        end = (offset + len(data)) * 8 // 6  # a byte has 8 bits, and a character holds 6
+        inner = text[start:end]
+        if len(inner) >= _SHORTEST_BASE64:
             yield inner
 
 
 @lru_cache(maxsize=4096)
 def _forms(secret: str) -> frozenset[str]:
+    """The ways in which a secret may be written: plain, escaped, URL-quoted and in base64."""
     data = secret.encode("utf-8", "surrogatepass")
     escaped = json.dumps(secret)[1:-1]
     forms = {secret, secret.strip(), repr(data)[2:-1]}
     forms |= {escaped, escaped.replace("/", "\\/"), json.dumps(secret, ensure_ascii=False)[1:-1]}
     for text in (secret, escaped):  # JSON is often quoted again, in a repr or in more JSON
-        forms |= {repr(text)[1:-1], repr(text + '"')[1:-2], json.dumps(text)[1:-1]}
+        forms |= {repr(text)[1:-1], json.dumps(text)[1:-1]}
+        forms.add(repr(text + '"')[1:-2])  # beside a double quote, repr escapes single ones
     forms |= {quote(data), quote(data, safe=""), quote_plus(data)}
     forms.add(quote(data, safe="!#$&'()*+,/:;=?@[]~"))
     for text in _base64_forms(data):
@@ -43,7 +52,7 @@ def _forms(secret: str) -> frozenset[str]:
             path = urlsplit(secret)._replace(scheme="", netloc="").geturl()
         except ValueError:
             path = ""
-        if len(path) >= 12:
+        if len(path) >= _SHORTEST_URL_PATH:
             forms.add(path)
     return frozenset(form for form in forms if len(form) >= SHORTEST)
 
@@ -51,14 +60,15 @@ def _forms(secret: str) -> frozenset[str]:
 def _spans(text: str, form: str) -> Iterator[tuple[int, int]]:
     end = 0
     for _ in range(_MOST_SPANS):
-        if (start := text.find(form, end)) < 0:
+        start = text.find(form, end)
+        if start < 0:
             return
         end = start + len(form)
         yield start, end
 
 
 def _cut_short(text: str, form: str, end: int) -> int:
-    """Where a beginning of `form` starts that runs up to `end`; `end` if there is none."""
+    """If the text was cut at `end` in the middle of `form`, where that form starts; else `end`."""
     start = max(end - len(form), -1)
     while (start := text.find(form[:SHORTEST], start + 1, end)) >= 0:
         if form.startswith(text[start:end]):
@@ -71,11 +81,14 @@ def texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
             yield from texts_in(item)
 
 
 class Masker:
+    """Replaces every form of the secrets that it was given with `MASK`."""
+
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._forms: list[str] = []
         self.add(secrets)
@@ -86,6 +99,7 @@ class Masker:
     def add(self, secrets: Iterable[str]) -> None:
         forms = {form for secret in secrets for form in _forms(secret)}
         if forms:
+            # The longest come first, so that a form is replaced before any that is part of it.
             self._forms = sorted({*self._forms, *forms}, key=lambda form: (-len(form), form))
 
     def text(self, text: str) -> str:
@@ -96,14 +110,16 @@ class Masker:
         if CUT in text:
             for end, _ in _spans(text, CUT):
                 start = min(_cut_short(text, form, end) for form in self._forms)
-                spans += [(start, end)] if start < end else []
-        parts, shown = [], 0
+                if start < end:
+                    spans.append((start, end))
+        parts = []
+        position = 0
         for start, end in sorted(spans):  # where secrets overlap, one mask covers them all
-            if shown <= start:
-                parts += [text[shown:start], MASK]
-            shown = max(shown, end)
-        text = "".join([*parts, text[shown:]])
-        for form in found:
+            if position <= start:
+                parts += [text[position:start], MASK]
+            position = max(position, end)
+        text = "".join([*parts, text[position:]])
+        for form in found:  # any occurrences past `_MOST_SPANS`
             text = text.replace(form, MASK)
         return text
 

@@ -32,6 +32,8 @@ def canonical_host(host: str) -> str:
 
 
 class NetworkRule(Input):
+    """A host that a handler may call, given by name or by the iparam that holds it."""
+
     host: str | None = None
     iparam: str | None = None
     methods: list[Method] | None = None
@@ -39,7 +41,10 @@ class NetworkRule(Input):
     @field_validator("host")
     @classmethod
     def _is_host(cls, host: str | None) -> str | None:
-        if host is not None and not _HOST.fullmatch(host := canonical_host(host)):
+        if host is None:
+            return None
+        host = canonical_host(host)
+        if not _HOST.fullmatch(host):
             raise ValueError('write a host such as "api.example.com", with no scheme or path')
         return host
 
@@ -54,12 +59,17 @@ class NetworkRule(Input):
         return f"{where} ({', '.join(self.methods)})" if self.methods else where
 
     def _target(self, iparams: Mapping[str, Any]) -> tuple[str, int | None] | None:
+        """The host pattern and the port that the rule allows. A port of None means any."""
         if self.host is not None:
             found = _HOST.fullmatch(self.host)
             assert found is not None
-            return found[1].strip("[]"), int(found[2]) if found[2] else None
+            pattern, port = found.groups()
+            return pattern.strip("[]"), int(port) if port else None
         value = iparams.get(self.iparam or "")
-        if not isinstance(value, str) or "*" in value.partition("//")[2].partition("/")[0]:
+        if not isinstance(value, str):
+            return None
+        authority = value.partition("//")[2].partition("/")[0]
+        if "*" in authority:  # an iparam names one host, and is never a pattern
             return None
         try:
             url = urlsplit(value if "//" in value else f"//{value}")
@@ -70,10 +80,14 @@ class NetworkRule(Input):
 
     def covers_host(self, host: str, port: int | None, iparams: Mapping[str, Any]) -> bool:
         target = self._target(iparams)
-        if target is None or target[1] not in (None, port):
+        if target is None:
             return False
-        pattern = target[0]
-        return host.endswith(pattern[1:]) if pattern.startswith("*") else host == pattern
+        pattern, allowed_port = target
+        if allowed_port is not None and allowed_port != port:
+            return False
+        if pattern.startswith("*"):
+            return host.endswith(pattern.removeprefix("*"))
+        return host == pattern
 
     def covers(self, other: "NetworkRule") -> bool:
         """Whether `other` asks for nothing beyond this rule."""
@@ -82,12 +96,16 @@ class NetworkRule(Input):
         ):
             return False
         target = other._target({})
-        return self.covers_host(*target, {}) if target else self.iparam == other.iparam
+        if target is None:  # `other` takes its host from an iparam
+            return self.iparam == other.iparam
+        host, port = target
+        return self.covers_host(host, port, {})
 
 
 def call_refusal(
     rules: Sequence[NetworkRule], iparams: Mapping[str, Any], method: str, host: str, port: int
 ) -> str | None:
+    """Why the rules do not allow this call, or None if they do."""
     matching = [rule for rule in rules if rule.covers_host(canonical_host(host), port, iparams)]
     if not matching:
         return f'The host {host} is not declared. Add it to app.toml: [[network]] host = "{host}".'
@@ -97,7 +115,7 @@ def call_refusal(
 
 
 def address_allowed(text: str, private: Iterable[Network] = ()) -> bool:
-    """Public addresses, and those that the operator has opened."""
+    """Whether an address is public, or in a `private` range that the operator has opened."""
     address = ipaddress.ip_address(text.partition("%")[0])
     if isinstance(address, ipaddress.IPv6Address):  # judge an IPv4 address in disguise as itself
         translated = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None

@@ -16,9 +16,13 @@ from runner.model.manifest import OneOrMore, Patterns, Scalar, dotted, matches_a
 
 Action = Literal["execute_code", "deploy", "network_access", "billing", "delete_files"]
 _Dotted = BeforeValidator(dotted)
+_MOST_DIGITS = 99
+"""Digits before the decimal point of an amount."""
 
 
 class Decision(Record):
+    """What the rules say about one action, and why."""
+
     allowed: bool
     reason: str
     requires_approval: bool = False
@@ -27,7 +31,7 @@ class Decision(Record):
 
 
 class Undecidable(Exception):
-    pass
+    """The context lacks a number that a rule needs."""
 
 
 def to_amount(value: Any) -> Decimal | None:
@@ -38,11 +42,13 @@ def to_amount(value: Any) -> Decimal | None:
         amount = Decimal(str(value).strip())
     except (InvalidOperation, ValueError):
         return None
-    usable = amount.is_finite() and amount >= 0 and amount.adjusted() < 99
+    usable = amount.is_finite() and amount >= 0 and amount.adjusted() < _MOST_DIGITS
     return amount.copy_abs() if usable else None
 
 
 class Rule(Input):
+    """One [[rule]] table: an action, the conditions on it, and the effect when they hold."""
+
     name: str = Field(min_length=1)
     action: Annotated[Action, Lowered]
     effect: Annotated[Literal["allow", "deny", "require_approval"], Lowered]
@@ -67,10 +73,7 @@ class Rule(Input):
         return patterns
 
     def covers(self, tenant: str | None, app: str | None) -> bool:
-        return all(
-            patterns is None or (name is not None and matches_any(name, patterns))
-            for name, patterns in ((tenant, self.tenants), (app, self.apps))
-        )
+        return _in_scope(tenant, self.tenants) and _in_scope(app, self.apps)
 
     def applies(self, tenant: str | None, app: str | None, context: dict[str, Any]) -> bool:
         if not self.covers(tenant, app):
@@ -85,16 +88,23 @@ class Rule(Input):
             found = _texts(context, path)
             if not found or not re.search(pattern, " ".join(found)):
                 return False
-        return all(_amount(context, path) > bound for path, bound in self.above.items()) and all(
-            _amount(context, path) <= bound for path, bound in self.at_most.items()
-        )
+        if any(_amount(context, path) <= bound for path, bound in self.above.items()):
+            return False
+        return all(_amount(context, path) <= bound for path, bound in self.at_most.items())
+
+
+def _in_scope(name: str | None, patterns: list[str] | None) -> bool:
+    if patterns is None:
+        return True
+    return name is not None and matches_any(name, patterns)
 
 
 def _texts(context: dict[str, Any], path: str) -> list[str]:
     value = value_at(context, path)
-    return (
-        [] if value is None else [str(x) for x in (value if isinstance(value, list) else [value])]
-    )
+    if value is None:
+        return []
+    items = value if isinstance(value, list) else [value]
+    return [str(item) for item in items]
 
 
 def _amount(context: dict[str, Any], path: str) -> Decimal:
@@ -133,19 +143,22 @@ _REASONS = {
 @lru_cache(maxsize=4)
 def read_rules(text: str, file: str = "the rules") -> tuple[Rule, ...]:
     """The operator's rules, then the default ones."""
-    return (*(read_toml(RuleSet, text, file).rule if text else ()), _DESTRUCTIVE)
+    written = read_toml(RuleSet, text, file).rule if text else []
+    return (*written, _DESTRUCTIVE)
 
 
 def _as_served(context: dict[str, Any]) -> dict[str, Any]:
-    """Spellings that a server takes for one host or path must meet the same rule."""
-    host, path = context.get("host"), context.get("path")
+    """Normalises the host and path as a server would, so that no spelling avoids a rule."""
+    host = context.get("host")
+    path = context.get("path")
     if isinstance(host, str):
         context = context | {"host": host.rstrip(".")}
     if isinstance(path, str) and path.startswith("/"):
         path = unquote(path)
         plain = posixpath.normpath("/" + path.lstrip("/"))
-        folder = path.endswith(("/", "/.", "/..")) and plain != "/"
-        context = context | {"path": plain + "/" if folder else plain}
+        if path.endswith(("/", "/.", "/..")) and plain != "/":
+            plain += "/"  # `normpath` drops the slash that marks a folder
+        context = context | {"path": plain}
     return context
 
 
