@@ -10,7 +10,10 @@ def problem_details(status: int, code: str, detail: str) -> dict[str, Any]:
 
 
 class HookrunnerError(Exception):
-    """The root. A message names the cause and the fix; `details` go into the problem reply."""
+    """The base of all our errors.
+
+    A message names the cause and the fix. `details` go into the problem reply.
+    """
 
     status: ClassVar[int] = 500
     code: ClassVar[str] = "internal"
@@ -22,16 +25,17 @@ class HookrunnerError(Exception):
 
     @property
     def exit_code(self) -> int:
-        """Bad input, unless it is the server that failed."""
+        """The command line's exit code: 3 if the server failed, and 2 for bad input."""
         return 3 if self.status >= 500 else 2
 
     def problem(self) -> dict[str, Any]:
-        """As RFC 9457 problem details, which the API and `--json` both give."""
+        """The error as RFC 9457 problem details, which the API and `--json` both give."""
         return problem_details(self.status, self.code, self.message) | self.details
 
 
 class InvalidInput(HookrunnerError):
-    status, code = 400, "invalid-input"
+    status = 400
+    code = "invalid-input"
 
     @classmethod
     def listing(cls, heading: str, faults: list[str]) -> "InvalidInput":
@@ -46,37 +50,46 @@ class CodeRefused(InvalidInput):
 
 
 class Unauthorized(HookrunnerError):
-    status, code = 401, "unauthorized"
+    status = 401
+    code = "unauthorized"
 
 
 class BudgetExceeded(HookrunnerError):
-    status, code, exit_code = 402, "budget-exceeded", 1
+    status = 402
+    code = "budget-exceeded"
+    exit_code = 1
 
 
 class Forbidden(HookrunnerError):
-    status, code = 403, "forbidden"
+    status = 403
+    code = "forbidden"
 
 
 class PolicyDenied(Forbidden):
-    code, exit_code = "policy-denied", 1
+    code = "policy-denied"
+    exit_code = 1
 
 
 class ApprovalRequired(Forbidden):
-    """Has `approval_id`."""
+    """The action must be approved first. Has `approval_id`."""
 
-    code, exit_code = "approval-required", 1
+    code = "approval-required"
+    exit_code = 1
 
 
 class NotFound(HookrunnerError):
-    status, code = 404, "not-found"
+    status = 404
+    code = "not-found"
 
 
 class TooSlow(HookrunnerError):
-    status, code = 408, "too-slow"
+    status = 408
+    code = "too-slow"
 
 
 class Conflict(HookrunnerError):
-    status, code = 409, "conflict"
+    status = 409
+    code = "conflict"
 
 
 class Outdated(Conflict):
@@ -84,19 +97,22 @@ class Outdated(Conflict):
 
 
 class TooLarge(HookrunnerError):
-    status, code = 413, "too-large"
+    status = 413
+    code = "too-large"
 
 
 class LimitReached(HookrunnerError):
-    """A rate or a quota. May have `retry_after`, in seconds."""
+    """A rate limit or a quota was reached. May have `retry_after`, in seconds."""
 
-    status, code = 429, "limit-reached"
+    status = 429
+    code = "limit-reached"
 
 
 class Unavailable(HookrunnerError):
     """The server, its store or a worker cannot be reached, or the store is full."""
 
-    status, code = 503, "unavailable"
+    status = 503
+    code = "unavailable"
 
 
 class StoreFull(Unavailable):
@@ -106,7 +122,8 @@ class StoreFull(Unavailable):
 class SetupError(HookrunnerError):
     """The machine or the settings do not let Hookrunner start."""
 
-    code, exit_code = "setup", 2
+    code = "setup"
+    exit_code = 2
 
 
 def error_named(code: str, root: type[HookrunnerError] = HookrunnerError) -> type[HookrunnerError]:

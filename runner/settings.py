@@ -11,22 +11,24 @@ from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, Settin
 
 from runner.errors import InvalidInput, SetupError
 from runner.model.base import Lowered
-from runner.model.documents import explain, line_of, parse_toml, read_text
+from runner.model.documents import Place, explain, line_of, parse_toml, read_text
 from runner.model.governance import Amount
 from runner.model.sandboxes import SandboxPolicy, Template
 from runner.model.units import Duration, Size
 
 FILE = "hookrunner.toml"
 CONNECTION = "connection.json"
-"""In the data folder."""
+"""The file in the data folder that gives client commands the URL and the token."""
 
 
 def _split(value: Any) -> Any:
+    """Reads a list that is written as JSON or with commas, and splits its items at commas too."""
     if isinstance(value, str):
         value = json.loads(value) if value.lstrip().startswith("[") else [value]
     if not isinstance(value, list | tuple):
         return value
-    return [part.strip() for each in value for part in str(each).split(",") if part.strip()]
+    parts = [part.strip() for item in value for part in str(item).split(",")]
+    return [part for part in parts if part]
 
 
 Listed = BeforeValidator(_split)
@@ -34,7 +36,9 @@ Texts = Annotated[list[str], NoDecode, Listed]
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def cache_folder() -> Path:
@@ -175,20 +179,25 @@ def _file_text() -> str:
     return read_text(Path(FILE).read_bytes(), FILE) if os.path.isfile(FILE) else ""
 
 
+def _origin(place: Place, flags: dict[str, Any]) -> str:
+    """Where a setting's value came from: its flag, its variable, or its line in the file."""
+    name = str(place[0])
+    if name in flags:
+        return "--" + name.replace("_", "-")
+    variable = f"HOOKRUNNER_{name.upper()}"
+    if os.environ.get(variable):
+        return variable
+    return f"{FILE}, line {line_of(_file_text(), place)}"
+
+
 def load_settings(**flags: Any) -> Settings:
     flags = {name: value for name, value in flags.items() if value is not None}
     try:
         return Settings(**flags)
     except ValidationError as error:
-        faults = []
-        for each in error.errors():
-            name = str(each["loc"][0])
-            where = f"{FILE}, line {line_of(_file_text(), each['loc'])}"
-            if os.environ.get(f"HOOKRUNNER_{name.upper()}"):
-                where = f"HOOKRUNNER_{name.upper()}"
-            if name in flags:
-                where = "--" + name.replace("_", "-")
-            faults.append(f"{where}: {explain(each, Settings)}")
+        faults = [
+            f"{_origin(each['loc'], flags)}: {explain(each, Settings)}" for each in error.errors()
+        ]
         raise InvalidInput.listing("The settings cannot be used:", faults) from None
     except ValueError as error:
         raise InvalidInput(f"The settings cannot be used: {error}. Write it as JSON.") from None

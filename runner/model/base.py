@@ -12,7 +12,8 @@ T = TypeVar("T")
 
 
 class _Model(BaseModel):
-    if TYPE_CHECKING:  # so that `record and record.field` is known never to give the record
+    # A model is always true. Knowing that, mypy gives `record and record.field` the right type.
+    if TYPE_CHECKING:
 
         def __bool__(self) -> Literal[True]: ...
 
@@ -24,7 +25,7 @@ class Record(_Model):
 
 
 class Stored(Record):
-    """A record that is kept, and so says its format."""
+    """A record that is kept in the store, marked with the version of its format."""
 
     format: int = FORMAT
 

@@ -11,20 +11,24 @@ from runner.model.names import check_name
 
 MANIFEST = "app.toml"
 MAX_FILES = 500
+_LONGEST_PATH = 255
 _MODULE_FILE = re.compile(r"([^\W\d]\w*/){0,16}[^\W\d]\w*\.py")
 
 
 def is_module_file(name: str) -> bool:
-    return len(name) <= 255 and _MODULE_FILE.fullmatch(name) is not None
+    return len(name) <= _LONGEST_PATH and _MODULE_FILE.fullmatch(name) is not None
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """An app's files, by relative path, with their manifest."""
+
     files: dict[str, str]
     manifest: Manifest
 
     @classmethod
     def of(cls, files: dict[str, str]) -> "Bundle":
+        """Checks the files and reads the manifest. Raises InvalidInput."""
         if len(files) > MAX_FILES:
             raise InvalidInput(f"The app has {len(files)} files, over the limit of {MAX_FILES}.")
         files = {name: _clean(name, text) for name, text in files.items()}
@@ -50,7 +54,7 @@ class Bundle:
 
     @property
     def declared(self) -> dict[str, Iparam] | None:
-        """None for a lone file, which takes any iparams."""
+        """The iparams that the app declares. None for a lone file, which takes any iparams."""
         return None if self.lone_file else self.manifest.iparams
 
     @property
@@ -63,13 +67,18 @@ class Bundle:
         if self.lone_file:
             return {"handler": next(iter(self.files.items()))}
         return {
-            name[:-3].removesuffix("/__init__").replace("/", "."): (name, text)
+            _module_name(name): (name, text)
             for name, text in self.files.items()
             if name != MANIFEST
         }
 
     def place(self, *key: str | int) -> str:
+        """Where a key of the manifest is written, for an error message."""
         return f"{MANIFEST}, line {line_of(self.files.get(MANIFEST, ''), key)}"
+
+
+def _module_name(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def _clean(name: str, text: str) -> str:
@@ -84,4 +93,5 @@ def _lone_manifest(files: dict[str, str]) -> Manifest:
     name = next(iter(files), "")
     if len(files) != 1 or not name.lower().endswith(".py"):
         raise InvalidInput(f"An app is one .py file, or a folder with {MANIFEST} in it.")
-    return Manifest(name=check_name(name[:-3].lower(), "app"))
+    app_name = name[: -len(".py")].lower()
+    return Manifest(name=check_name(app_name, "app"))

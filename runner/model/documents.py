@@ -23,14 +23,14 @@ _LOOKALIKES = {
     "\u200b\ufeff": "an invisible character",
     "\u2018\u2019\u201c\u201d": "a curly quote",
 }
-_PATTERNS = {
+_PATTERN_ADVICE = {
     f"^{NAME}$": "use 1 to 63 lower-case letters, digits, '_' and '-'",
     f"^{TENANT}$": "use 1 to 128 letters, digits, '_' and '-'",
 }
 
 
 def read_text(data: bytes, file: str) -> str:
-    """UTF-8 or, with its mark, UTF-16; any line ending."""
+    """Decodes UTF-8, or UTF-16 with a byte order mark, and makes every line ending a newline."""
     try:
         text = decode(data)
     except UnicodeError as error:
@@ -44,17 +44,22 @@ def read_json(data: bytes, file: str) -> Any:
     try:
         return parse_json(text)
     except json.JSONDecodeError as error:
-        line = error.lineno + text[: len(text) - len(text.lstrip(" \t\n"))].count("\n")
+        # `parse_json` strips leading white space, so its line numbers leave those lines out.
+        start = len(text) - len(text.lstrip(" \t\n"))
+        line = error.lineno + text[:start].count("\n")
         raise _not_valid("JSON", error.msg, text, file, line) from None
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{file}: this is not valid JSON: {error}.") from None
 
 
 def _not_valid(kind: str, reason: str, text: str, file: str, line: int) -> InvalidInput:
-    """Names what a word processor or a web page may have put in, since it is hard to see."""
+    """A syntax error, with a hint if its line has a character that only looks right.
+
+    A word processor or a web page may put such a character in, and it is hard to see.
+    """
     written = "".join(text.split("\n")[line - 1 : line])
-    odd = next((name for marks, name in _LOOKALIKES.items() if set(marks) & set(written)), None)
-    hint = f" The line has {odd}: type it again." if odd else ""
+    lookalikes = [name for marks, name in _LOOKALIKES.items() if set(marks) & set(written)]
+    hint = f" The line has {lookalikes[0]}: type it again." if lookalikes else ""
     return InvalidInput(f"{file}, line {line}: this is not valid {kind}: {reason}.{hint}")
 
 
@@ -64,10 +69,18 @@ def parse_toml(text: str, file: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
-        found = re.fullmatch(r"(.*) \(at (?:line (\d+).*|end of document)\)", str(error), re.S)
-        reason, line = found.groups() if found else (str(error), 1)
-        line = line or text.rstrip().count("\n") + 1
-        raise _not_valid("TOML", str(reason), text, file, int(line)) from None
+        reason, line = _reason_and_line(str(error), text)
+        raise _not_valid("TOML", reason, text, file, line) from None
+
+
+def _reason_and_line(message: str, text: str) -> tuple[str, int]:
+    """Splits an error of `tomllib`, which gives the line only as part of its message."""
+    found = re.fullmatch(r"(.*) \(at (?:line (\d+).*|end of document)\)", message, re.S)
+    if found is None:
+        return message, 1
+    reason, line = found.groups()
+    last_line = text.rstrip().count("\n") + 1
+    return reason, int(line) if line else last_line
 
 
 def read_toml(model: type[M], text: str, file: str) -> M:
@@ -99,21 +112,26 @@ def suggestion(word: str, known: Sequence[str]) -> str:
 def explain(error: Mapping[str, Any], model: type[BaseModel] | None = None) -> str:
     """One of pydantic's errors in plain words. The value is left out: it may be a secret."""
     place = error["loc"]
-    name = "".join(f"[{x}]" if isinstance(x, int) else f".{x}" for x in place).lstrip(".")[:200]
+    parts = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in place]
+    name = "".join(parts).lstrip(".")[:200]
     if error["type"] == "extra_forbidden":
         advice = suggestion(str(place[-1]), _keys_at(model, place[:-1])) if model else ""
         return f"unknown key {name!r}. {advice}".strip()
     if error["type"] == "missing":
         return f"{name} is required."
-    message = _PATTERNS.get(error.get("ctx", {}).get("pattern"), error["msg"])
-    message = message.removeprefix("Value error, ")
+    pattern = error.get("ctx", {}).get("pattern")
+    message = _PATTERN_ADVICE.get(pattern, error["msg"]).removeprefix("Value error, ")
     return f"{name}: {message}." if name else f"{message}."
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:
+    """The first model that a type annotation mentions, as `list[Rule]` mentions `Rule`."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
-    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
+    for argument in typing.get_args(annotation):
+        if model := _model_in(argument):
+            return model
+    return None
 
 
 def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
@@ -125,22 +143,26 @@ def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
 
 def line_of(text: str, place: Place) -> int:
     """The line of the key or table that shares the longest path with `place`."""
-    best, best_line = 0, 1
+    most_shared = 0
+    best_line = 1
     table: list[str | int] = []
-    seen: dict[str, int] = {}
+    last_index: dict[str, int] = {}  # of each array of tables
     for number, line in enumerate(text.split("\n"), 1):
         if header := re.match(r"\s*(\[\[?)([\w.\"' -]+)\]", line):
-            path = table = list(_dotted(header[2]))
-            if header[1] == "[[":
-                seen[header[2]] = seen.get(header[2], -1) + 1
-                table.append(seen[header[2]])
+            brackets, name = header.groups()
+            table = list(_dotted(name))
+            if brackets == "[[":
+                last_index[name] = last_index.get(name, -1) + 1
+                table.append(last_index[name])
+            path = table
         elif key := re.match(r"([\w.\"' \t-]+)=", line):
             path = [*table, *_dotted(key[1])]
         else:
             continue
         shared = min(len(path), len(place))
-        if shared > best and path[:shared] == list(place[:shared]):
-            best, best_line = shared, number
+        if shared > most_shared and path[:shared] == list(place[:shared]):
+            most_shared = shared
+            best_line = number
     return best_line
 
 

@@ -15,7 +15,8 @@ MAX_BODY = 25 << 20
 MAX_LABEL = 512
 """Characters in a type or an ID."""
 
-PLATFORM, TENANT_SOURCE = "platform", "tenant"
+PLATFORM = "platform"
+TENANT_SOURCE = "tenant"
 _CREDENTIAL = re.compile(r"auth|cookie|secret|token|passw|signature|hmac|credential|api-?_?key")
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _UNPARSED: Any = object()
@@ -23,6 +24,8 @@ _UNPARSED: Any = object()
 
 @dataclass(slots=True)
 class Event:
+    """Something that happened for a tenant, as it was sent, with its place in the store."""
+
     tenant: str
     type: str
     source: str
@@ -46,7 +49,7 @@ class Event:
     _parsed: Any = field(default=_UNPARSED, repr=False, compare=False)
 
     def parsed(self) -> Any:
-        """Raises EventError."""
+        """The parsed body, which is kept for the next call. Raises EventError."""
         if self._parsed is _UNPARSED:
             check_nesting(self.body, self.content_type)
             self._parsed = bodies.parse(self.body, self.content_type)
@@ -56,7 +59,10 @@ class Event:
         self._parsed = _UNPARSED
 
     def too_deep(self) -> str | None:
-        """All that is checked of a body before it reaches the sandbox, which parses it."""
+        """A message if the body is nested too deeply, else None.
+
+        Nothing else is checked of a body before it reaches the sandbox, which parses it.
+        """
         try:
             check_nesting(self.body, self.content_type)
         except EventError as error:
@@ -64,6 +70,7 @@ class Event:
         return None
 
     def unreadable(self) -> str | None:
+        """Why the body cannot be parsed, or None if it can."""
         try:
             self.parsed()
         except EventError as error:
@@ -71,13 +78,16 @@ class Event:
         return None
 
     def run_id(self, app: str) -> str:
-        """The same however often the event is delivered, and sorted in stored order."""
+        """The ID of the app's run for this event.
+
+        It is the same however often the event is delivered, and IDs sort in stored order.
+        """
         name = f"{self.tenant}\n{app}\n{self.id}\n{self.correlation_id}"
         tail = blake2b(name.encode("utf-8", "replace"), digest_size=5).hexdigest()
         return run_id_prefix(self.seq) + tail
 
     def meta(self, run_id: str, attempt: int) -> dict[str, Any]:
-        """`payload.meta`."""
+        """What the handler sees as `payload.meta`."""
         return {
             "event_id": self.id,
             "type": self.type,
@@ -90,6 +100,7 @@ class Event:
         }
 
     def steps_scope(self, run_id: str) -> str:
+        """What the run's finished steps are filed under. A replay names its own scope."""
         return str(self.replay["steps"]) if self.replay else run_id
 
 
@@ -98,6 +109,7 @@ def run_id_prefix(seq: int) -> str:
 
 
 def event_seq_of(run_id: str) -> int:
+    """The event's place in the store, read back from what `run_id_prefix` wrote."""
     return int(run_id[4:14], 16)
 
 

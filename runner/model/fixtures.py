@@ -23,17 +23,22 @@ def _check_base64(text: str) -> str:
     return text
 
 
+def _says_how_it_ended(ending: dict[Any, Any]) -> bool:
+    fault = ending.get("refusal") or ending.get("interruption")
+    if fault:
+        return isinstance(fault, dict) and "kind" in fault and "message" in fault
+    return "answer" in ending or "unanswered" in ending
+
+
 def _check_call(entry: dict[str, Any]) -> dict[str, Any]:
-    """People edit fixtures, so what playback reads is checked first."""
+    """Checks the parts of a recorded call that playback reads, since people edit fixtures."""
     match entry:
         case {"call": "http", "arguments": dict(), "answer": {"status": int()} as answer}:
             _check_base64(str(answer.get("body_base64", "")))
         case {"call": "http", "answer": _}:
             raise ValueError("an HTTP call needs `arguments`, and a `status` in its `answer`")
         case {"call": str(), "arguments": dict(), **ending}:
-            fault = ending.get("refusal") or ending.get("interruption")
-            named = isinstance(fault, dict) and {"kind", "message"} <= fault.keys()
-            if not (named if fault else ending.keys() & {"answer", "unanswered"}):
+            if not _says_how_it_ended(ending):
                 raise ValueError("a call needs an `answer`, or a `refusal` with kind and message")
         case _:
             raise ValueError("a call needs `call` and `arguments`")
@@ -41,6 +46,8 @@ def _check_call(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 class Fixture(Stored):
+    """One attempt with its event, iparams and recorded calls: all that playback needs."""
+
     run_id: str
     app: str
     version: int | None
@@ -63,21 +70,27 @@ class Fixture(Stored):
 
 
 class Example(Record):
+    """A run that a finding applies to."""
+
     correlation_id: str
     run_id: str
     event_type: str
 
 
 class Finding(Record):
+    """A group of runs with the same verdict and summary."""
+
     verdict: Verdict
     summary: str
     diff: str | None = None
-    """For the first of its runs."""
+    """The difference in the first of its runs."""
     count: int
     runs: list[Example]
 
 
 class Backtest(Stored):
+    """The report of playing recorded runs against new code and the live version."""
+
     id: str
     app: str
     status: Literal["running", "finished", "failed"]

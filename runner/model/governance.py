@@ -12,15 +12,19 @@ from runner.model.times import Time
 
 ApprovalStatus = Literal["pending", "approved", "denied", "expired"]
 Period = Literal["day", "month"]
-_PLACES = Decimal("1e-12")
+_DECIMAL_PLACES = 12
+_SMALLEST_UNIT = Decimal(f"1e-{_DECIMAL_PLACES}")
+_WINDOW_FORMATS = {"day": "%Y-%m-%d", "month": "%Y-%m", None: ""}
 
 
 def parse_amount(value: Any) -> Decimal:
     amount = to_amount(value)
-    if amount is None or amount > 10**15 - _PLACES:
+    if amount is None or amount > 10**15 - _SMALLEST_UNIT:
         raise ValueError("an amount is a decimal number from 0 to below 10^15")
     exponent = amount.as_tuple().exponent
-    return amount.quantize(_PLACES) if isinstance(exponent, int) and exponent < -12 else amount
+    if isinstance(exponent, int) and exponent < -_DECIMAL_PLACES:
+        return amount.quantize(_SMALLEST_UNIT)
+    return amount
 
 
 Amount = Annotated[
@@ -32,6 +36,8 @@ Amount = Annotated[
 
 
 class Approval(Stored):
+    """A request for permission to perform one action, and its decision."""
+
     id: str
     action: str
     context: dict[str, Any]
@@ -52,16 +58,18 @@ class Approval(Stored):
     decided_at: Time | None = None
     note: str = ""
     used: bool = False
-    """A caller that is not a run has had its answer. Asking again makes a new request."""
+    """Set once a caller that is not a run has had its answer. Asking again makes a new request."""
 
     def at(self, time: datetime) -> "Approval":
-        """As it stands at `time`, by when it may have expired."""
+        """The approval as it stands at `time`, by when it may have expired."""
         if self.status == "pending" and self.expires_at <= time:
             return self.model_copy(update={"status": "expired"})
         return self
 
 
 class Budget(Record):
+    """A spending limit, and how much of it is left."""
+
     id: str
     limit: Amount
     spent: Amount
@@ -74,6 +82,8 @@ class Budget(Record):
 
 
 class StoredBudget(Stored):
+    """A budget as the store keeps it."""
+
     id: str
     serial: str
     """Tells this budget's keys from those of a deleted one with the same ID."""
@@ -87,7 +97,8 @@ class StoredBudget(Stored):
     last_key: str | None = None
 
     def at(self, time: datetime) -> "StoredBudget":
-        window = time.strftime({"day": "%Y-%m-%d", "month": "%Y-%m", None: ""}[self.period])
+        """The budget as it stands at `time`: a new day or month starts with nothing spent."""
+        window = time.strftime(_WINDOW_FORMATS[self.period])
         if window <= self.window:  # a slow clock must not turn the window back
             return self
         return self.model_copy(update={"window": window, "spent": Decimal(0)})
@@ -99,6 +110,8 @@ class StoredBudget(Stored):
 
 
 class AuditEntry(Stored):
+    """One entry of the audit log: who did what, and when."""
+
     time: Time
     actor: str
     token_id: str

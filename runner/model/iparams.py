@@ -13,6 +13,8 @@ from runner.model.base import Input, Lowered
 from runner.model.documents import suggestion
 
 MAX_IPARAMS_BYTES = 256 << 10
+_EXACT_FLOATS = 2**53
+"""Below this, a float holds every integer exactly."""
 
 IparamType = Literal[
     "text", "secret", "url", "integer", "number", "boolean", "date", "choice", "choices", "json"
@@ -20,6 +22,8 @@ IparamType = Literal[
 
 
 class Iparam(Input):
+    """The declaration of one parameter that an installation supplies."""
+
     type: Annotated[IparamType, Lowered] = "text"
     label: str = ""
     description: str = ""
@@ -34,7 +38,8 @@ class Iparam(Input):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if (self.type in ("choice", "choices")) != bool(self.options):
+        needs_options = self.type in ("choice", "choices")
+        if needs_options != bool(self.options):
             raise ValueError("`options` goes with the types choice and choices, which need it")
         if self.default is not None and self.type == "secret":
             raise ValueError("a secret cannot have a default, since the manifest is not secret")
@@ -43,26 +48,31 @@ class Iparam(Input):
         return self
 
     def problem(self, value: Any) -> str | None:
+        """Why the value does not fit this iparam, or None if it does."""
         fits, wanted = _TYPES[self.type]
         if fits(value, self):
             return None
-        return f"must be {wanted}" + (f" {self.options}" if self.options else "")
+        return f"must be {wanted} {self.options}" if self.options else f"must be {wanted}"
 
     def from_text(self, text: str) -> Any:
         """A value as typed on a command line or in a form. What does not fit stays text."""
         if self.type in ("text", "secret"):
             return text
         text = text.strip()
-        options = {str(option).lower(): option for option in self.options}
-        options |= {str(option): option for option in self.options}
         if self.type == "boolean":
             return _BOOLEANS.get(text.lower(), text)
         if self.type == "choice":
-            return options.get(text, options.get(text.lower(), text))
+            return self._options_named([text])[0]
         if self.type == "choices" and not text.startswith("["):
-            parts = filter(None, map(str.strip, text.split(",")))
-            return [options.get(part, options.get(part.lower(), part)) for part in parts]
+            parts = [part.strip() for part in text.split(",")]
+            return self._options_named([part for part in parts if part])
         return text if self.type in ("url", "date") else json_or_text(text)
+
+    def _options_named(self, texts: list[str]) -> list[str | int]:
+        """Each text's option: by exact spelling, else in any letter case, else the text itself."""
+        options = {str(option).lower(): option for option in self.options}
+        options |= {str(option): option for option in self.options}
+        return [options.get(text, options.get(text.lower(), text)) for text in texts]
 
 
 def json_or_text(text: str) -> Any:
@@ -87,28 +97,31 @@ def _is_date(value: Any) -> bool:
         return False
 
 
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
 def _is_option(value: Any, spec: Iparam) -> bool:
     return type(value) in (str, int) and value in spec.options
 
 
+def _are_options(value: Any, spec: Iparam) -> bool:
+    return isinstance(value, list) and all(_is_option(item, spec) for item in value)
+
+
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
+# For each type: the test of a value, and the words for what the type wants.
 _TYPES: dict[str, tuple[Callable[[Any, Iparam], bool], str]] = {
     "text": (lambda value, _: isinstance(value, str), "text"),
     "secret": (lambda value, _: isinstance(value, str) and value != "", "text that is not empty"),
     "url": (lambda value, _: isinstance(value, str) and _is_url(value), "an http or https URL"),
     "integer": (lambda value, _: type(value) is int, "an integer"),
-    "number": (
-        lambda value, _: type(value) is int or (type(value) is float and math.isfinite(value)),
-        "a number",
-    ),
+    "number": (lambda value, _: _is_number(value), "a number"),
     "boolean": (lambda value, _: isinstance(value, bool), "true or false"),
     "date": (lambda value, _: _is_date(value), "a date such as 2026-01-31"),
     "choice": (_is_option, "one of"),
-    "choices": (
-        lambda value, spec: isinstance(value, list) and all(_is_option(x, spec) for x in value),
-        "a list drawn from",
-    ),
+    "choices": (_are_options, "a list drawn from"),
     "json": (lambda value, _: True, "JSON"),
 }
 
@@ -116,12 +129,13 @@ _TYPES: dict[str, tuple[Callable[[Any, Iparam], bool], str]] = {
 def from_texts(declared: Mapping[str, Iparam] | None, texts: Mapping[str, str]) -> dict[str, Any]:
     specs = declared or {}
     return {
-        k: specs[k].from_text(text) if k in specs else json_or_text(text)
-        for k, text in texts.items()
+        name: specs[name].from_text(text) if name in specs else json_or_text(text)
+        for name, text in texts.items()
     }
 
 
 def unknown_names(declared: Mapping[str, Iparam] | None, values: Mapping[str, Any]) -> list[str]:
+    """A fault for each value whose name the app does not declare."""
     if declared is None:
         return []
     return [
@@ -131,21 +145,27 @@ def unknown_names(declared: Mapping[str, Iparam] | None, values: Mapping[str, An
     ]
 
 
+def _is_whole_float(value: Any) -> bool:
+    return type(value) is float and abs(value) < _EXACT_FLOATS and value.is_integer()
+
+
 def resolve(
     declared: Mapping[str, Iparam] | None, values: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
-    """What the handler gets, and every fault. None declares nothing and takes anything."""
+    """The values that the handler gets, and every fault. With `declared` None, any will do."""
     if declared is None:
         return dict(values), []
-    resolved, faults = {}, []
+    resolved = {}
+    faults = []
     for name, spec in declared.items():
-        value = values.get(name)
-        if spec.type == "integer" and type(value) is float and abs(value) < 2**53:
-            value = int(value) if value.is_integer() else value  # some writers spell 12 as 12.0
-        if value is None and spec.default is not None:
-            resolved[name] = spec.default
-        elif value is None:
-            faults += [f"{name} is required."] if spec.required else []
+        value: Any = values.get(name)
+        if spec.type == "integer" and _is_whole_float(value):
+            value = int(value)  # some writers spell 12 as 12.0
+        if value is None:
+            if spec.default is not None:
+                resolved[name] = spec.default
+            elif spec.required:
+                faults.append(f"{name} is required.")
         elif problem := spec.problem(value):
             faults.append(f"{name} {problem}.")
         else:

@@ -16,6 +16,8 @@ from runner.model.network import NetworkRule
 from runner.model.units import Duration, Size
 
 MAX_DELAY = 366 * 86400
+_BACKOFF_FACTOR = 4.0
+_JITTER = (0.8, 1.2)
 
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Patterns = Annotated[list[Annotated[str, Field(max_length=512)]], OneOrMore, Field(min_length=1)]
@@ -29,18 +31,21 @@ def matches_any(text: str, patterns: list[str]) -> bool:
 
 
 def dotted(table: Any, prefix: str = "") -> Any:
-    """TOML reads an unquoted `a.b = 1` as nested tables. Both spellings mean the same path."""
+    """Flattens nested tables into dotted keys, since TOML reads an unquoted `a.b = 1` as nested."""
     if not isinstance(table, dict):
         return table
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        flat |= (
-            dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
+        if isinstance(value, dict):
+            flat |= dotted(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat
 
 
 class Subscription(Input):
+    """One [[on]] table: which events an app takes, and the function that handles them."""
+
     events: Patterns = ["*"]
     call: str = "handler:handler"
     sources: Patterns | None = None
@@ -55,7 +60,8 @@ class Subscription(Input):
         return call
 
     def takes(self, event: Event) -> bool:
-        if event.source.startswith("app:"):  # only by name: "*" does not opt in to other apps
+        if event.source.startswith("app:"):
+            # An app's events are taken only by an "app:" pattern. A plain "*" does not opt in.
             named = [each for each in self.sources or () if each.startswith("app:")]
             if not matches_any(event.source, named):
                 return False
@@ -82,12 +88,15 @@ class Subscription(Input):
 
 
 def _is_among(value: Any, allowed: list[Scalar]) -> bool:
+    # Python holds True equal to 1, and JSON does not.
     return any(
         value == each and isinstance(value, bool) == isinstance(each, bool) for each in allowed
     )
 
 
 class Limits(Input):
+    """The time and memory of one attempt, and how many runs an installation may have at once."""
+
     timeout: Duration = 20.0
     cpu: Duration | None = None
     memory: Size = 256 << 20
@@ -95,19 +104,23 @@ class Limits(Input):
 
 
 class RetryPlan(Input):
+    """How often a failed run is tried, and how long it waits in between."""
+
     attempts: int = Field(10, ge=1, le=100)
     first_delay: Duration = Field(5.0, le=MAX_DELAY)
     max_delay: Duration = Field(6 * 3600.0, le=MAX_DELAY)
 
     def delay(self, attempt: int, asked: float | None = None) -> float:
-        """Seconds from the end of `attempt` to the next. What the handler asked for is exact."""
+        """Seconds from the end of `attempt` to the next. A delay `asked` for gets no jitter."""
         if asked is not None:
             return min(asked, MAX_DELAY)
-        grown = min(self.first_delay * 4.0 ** (attempt - 1), self.max_delay)
-        return min(grown * random.uniform(0.8, 1.2), self.max_delay)
+        grown = min(self.first_delay * _BACKOFF_FACTOR ** (attempt - 1), self.max_delay)
+        return min(grown * random.uniform(*_JITTER), self.max_delay)
 
 
 class Manifest(Input):
+    """The contents of app.toml."""
+
     name: Name
     description: str = Field("", max_length=2000)
     dependencies: list[str] = Field([], max_length=50)
@@ -150,7 +163,10 @@ _EVERYTHING = [Subscription.model_construct()]
 
 
 def new_requests(old: Manifest | None, new: Manifest) -> dict[str, list[str]]:
-    """What `new` asks for beyond `old`. A first version's events are for tenants to accept."""
+    """What `new` asks for beyond `old`, by kind.
+
+    The events of a first version do not count, since tenants accept those by installing it.
+    """
     before = old or Manifest(name=new.name, on=new.on)
     asked = {
         "hosts": [
@@ -161,7 +177,7 @@ def new_requests(old: Manifest | None, new: Manifest) -> dict[str, list[str]]:
         "tools": [name for name in new.tools if name not in before.tools],
         "packages": [name for name in new.dependencies if name not in before.dependencies],
         "events": [
-            pattern + (f" from {', '.join(each.sources)}" if each.sources else "")
+            f"{pattern} from {', '.join(each.sources)}" if each.sources else pattern
             for each in new.subscriptions
             for pattern in each.events
             if not any(_covers(had, each, pattern) for had in before.subscriptions)
@@ -171,14 +187,25 @@ def new_requests(old: Manifest | None, new: Manifest) -> dict[str, list[str]]:
 
 
 def _covers(had: Subscription, wants: Subscription, pattern: str) -> bool:
-    literal = not re.search(r"[*?\[]", pattern)
-    if not ({"*", pattern} & set(had.events) or (literal and matches_any(pattern, had.events))):
-        return False
-    if had.sources is None:
-        sources = not any(source.startswith("app:") for source in wants.sources or ())
-    else:
-        sources = wants.sources is not None and set(wants.sources) <= set(had.sources)
-    return sources and all(
+    """Whether `had` already takes every event that `wants` takes by this one of its patterns."""
+    return _covers_type(had, pattern) and _covers_sources(had, wants) and _covers_match(had, wants)
+
+
+def _covers_type(had: Subscription, pattern: str) -> bool:
+    if "*" in had.events or pattern in had.events:
+        return True
+    is_literal = not re.search(r"[*?\[]", pattern)
+    return is_literal and matches_any(pattern, had.events)
+
+
+def _covers_sources(had: Subscription, wants: Subscription) -> bool:
+    if had.sources is None:  # which takes every source except apps
+        return not any(source.startswith("app:") for source in wants.sources or ())
+    return wants.sources is not None and set(wants.sources) <= set(had.sources)
+
+
+def _covers_match(had: Subscription, wants: Subscription) -> bool:
+    return all(
         path in wants.match and set(wants.match[path]) <= set(values)
         for path, values in had.match.items()
     )

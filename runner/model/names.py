@@ -42,8 +42,9 @@ def check_name(text: str, what: str) -> str:
 
 
 def new_id(prefix: str) -> str:
-    """Unique, and in order of time."""
-    return f"{prefix}_{time.time_ns() // 1_000_000:011x}{secrets.token_hex(7)}"
+    """A unique ID. IDs sort in order of time."""
+    milliseconds = time.time_ns() // 1_000_000
+    return f"{prefix}_{milliseconds:011x}{secrets.token_hex(7)}"
 
 
 def digest(*parts: object) -> str:

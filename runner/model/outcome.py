@@ -11,6 +11,8 @@ RETRIED_KINDS = frozenset({"runtime", "retry", "timeout", "internal"})
 
 
 class Fault(Record):
+    """Why some code failed."""
+
     kind: str
     message: str
     traceback: str | None = None
@@ -34,7 +36,7 @@ class Outcome:
     error: Fault | None = None
     logs: list[LogEntry] = field(default_factory=list)
     dropped: int = 0
-    """Log entries past the limits."""
+    """How many log entries were past the limits."""
     stdout: str = ""
     stderr: str = ""
     exit_code: int = 0

@@ -5,6 +5,8 @@ from typing import Any, NotRequired, TypedDict
 
 
 class Ending(TypedDict):
+    """Why a call was refused or interrupted."""
+
     kind: str
     message: str
 
@@ -21,6 +23,8 @@ class RecordedCall(TypedDict):
 
 
 class Recording(TypedDict):
+    """The calls that one attempt made, in order, and its error if it had one."""
+
     format: int
     calls: list[RecordedCall]
     cut: bool

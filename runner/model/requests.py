@@ -33,7 +33,7 @@ class Rollback(Input):
 
 class Install(Input):
     iparams: dict[str, Any] | None = None
-    """Replaces them all, except that a secret which is left out stays. Null removes one."""
+    """Replaces all the iparams, except that a secret which is left out stays. Null removes one."""
     set: dict[str, str] = {}
     """Values as a person types them, read by their declared types, on top of the rest."""
     version: Number | Literal["live"] | None = None

@@ -30,6 +30,8 @@ class SandboxPolicy(Input):
 
 
 class Template(Input):
+    """A named set of policy and packages to start a sandbox from."""
+
     policy: SandboxPolicy = Field(default_factory=SandboxPolicy)
     packages: list[str] = []
 
@@ -39,6 +41,8 @@ ACTIVE = ("initializing", "ready", "running")
 
 
 class PolicyRequest(Input):
+    """The layers that a sandbox's policy is to be built from."""
+
     policy: SandboxPolicy = Field(default_factory=SandboxPolicy)
     template: str | None = Field(None, max_length=256)
     trust_workspace_policy: bool = False
@@ -54,6 +58,8 @@ class CreateSandbox(PolicyRequest):
 
 
 class Explanation(Record):
+    """A sandbox's effective policy, and where each part came from."""
+
     policy: dict[str, Any]
     origins: dict[str, str]
     """Where each part of the policy came from."""
@@ -80,6 +86,8 @@ class SandboxView(Stored):
 
 
 class StoredSandbox(SandboxView):
+    """A sandbox as the store keeps it, with fields that the API does not show."""
+
     token_id: str
     worker: str = ""
     wheels: list[str] = []

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from runner.guest.body import no_constant
 
 
-def _simpler(value: object) -> Any:
+def _jsonable(value: object) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump()
     return pydantic_core.to_jsonable_python(value)
@@ -23,7 +23,7 @@ def dumps(value: object, *, indent: int | None = None) -> bytes:
     except (pydantic_core.PydanticSerializationError, UnicodeError):
         separators = (",", ": " if indent else ":")
         text = json.dumps(
-            value, default=_simpler, ensure_ascii=False, indent=indent, separators=separators
+            value, default=_jsonable, ensure_ascii=False, indent=indent, separators=separators
         )
         return text.encode("utf-8", "backslashreplace")
 
@@ -50,7 +50,7 @@ def printable(text: str) -> str:
 
 
 def header_text(value: str) -> str:
-    """A header comes with one character for each byte, but whoever leaves ASCII writes UTF-8."""
+    """Reads a header as UTF-8, which is what senders write, though it was decoded as Latin-1."""
     try:
         return value if value.isascii() else value.encode("latin-1").decode()
     except UnicodeError:

@@ -1,7 +1,8 @@
 """Durations and sizes, as people write them."""
 
 import re
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
@@ -10,11 +11,12 @@ _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 
 
-def _quantity(value: object, units: dict[str, Any], example: str) -> float:
+def _quantity(value: object, units: Mapping[str, float], example: str) -> float:
     found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?)\s*([a-z]*)", str(value).strip().lower())
     if not found or found[2] not in units:
         raise ValueError(f"write it like {example}")
-    return float(float(found[1]) * units[found[2]])
+    number, unit = found.groups()
+    return float(number) * units[unit]
 
 
 def parse_duration(value: object) -> float:
@@ -34,8 +36,9 @@ def show_duration(seconds: float) -> str:
 
 def show_size(size: int) -> str:
     for unit in ("GiB", "GB", "MiB", "MB", "KiB"):
-        if size and size % _BYTES[unit.lower()] == 0:
-            return f"{size // _BYTES[unit.lower()]}{unit}"
+        unit_size = _BYTES[unit.lower()]
+        if size and size % unit_size == 0:
+            return f"{size // unit_size}{unit}"
     return f"{size:,} bytes"
 
 

@@ -19,6 +19,8 @@ class Problem(Record):
 
 
 class Accepted(Record):
+    """The reply to an event that was sent."""
+
     event_id: str
     correlation_id: str
     duplicate: bool
@@ -28,12 +30,12 @@ class AppView(Record):
     name: str
     owner: str | None
     version: int | None
-    """The live one."""
+    """The live version."""
     latest: int
     installations: int
     manifest: ReleasedManifest | None
     whole_manifest: dict[str, Any] | None = None
-    """With the keys that `manifest` leaves out, since the first release's client refuses them."""
+    """All the manifest's keys. `manifest` omits those that the first release's client refuses."""
     lone_file: bool
 
 
@@ -115,6 +117,8 @@ class EventView(Record):
 
 
 class Trace(Record):
+    """Everything that happened under one correlation ID."""
+
     correlation_id: str
     events: list[EventView]
     runs: list[Result]
@@ -126,12 +130,16 @@ class Trace(Record):
 
 
 class Replayed(Record):
+    """A new run that replays an earlier one."""
+
     run_id: str
     replay_of: str
     correlation_id: str
 
 
 class Replays(Record):
+    """What came of replaying many runs."""
+
     matched: list[str]
     """Oldest first."""
     replayed: list[Replayed]
@@ -140,6 +148,8 @@ class Replays(Record):
 
 
 class Point(Record):
+    """The figures for one time step of an overview."""
+
     time: Time
     completed: int = 0
     failed: int = 0
@@ -151,6 +161,8 @@ class Point(Record):
 
 
 class FailureGroup(Record):
+    """The failed runs of one app that share a cause."""
+
     app: str
     cause: str
     count: int
