@@ -15,21 +15,26 @@ from runner.sandbox.job import Packages
 
 MAX_WHEELS = 256 << 20
 _PIP_SECONDS = 300
+_NOT_PACKAGES = {"bin", "__pycache__", "runner"}
 
 Wheels = dict[str, bytes]
 """Each file's content, by its name."""
 
 
 def check_requirements(wanted: Sequence[str], allowed: Sequence[str] | None) -> list[str]:
-    """The operator's version bounds, as constraints. With no allow-list, any package will do."""
+    """Checks `wanted` against the allow-list, and gives that list's version bounds for pip.
+
+    With no allow-list, any package will do.
+    """
     from packaging.requirements import InvalidRequirement, Requirement
     from packaging.utils import canonicalize_name
 
     try:
         requirements = [Requirement(text) for text in wanted]
-        bounds = {canonicalize_name((r := Requirement(x)).name): r.specifier for x in allowed or ()}
+        listed = [Requirement(text) for text in allowed or ()]
     except InvalidRequirement as error:
         raise InvalidInput(f'Write a dependency like "stripe>=12": {error}') from None
+    bounds = {canonicalize_name(each.name): each.specifier for each in listed}
     for requirement in requirements:
         if requirement.url or requirement.name.endswith((".whl", ".zip", ".gz", ".tar")):
             raise InvalidInput(
@@ -62,14 +67,14 @@ async def _pip(folder: str, *arguments: str) -> None:
             process.kill()
             await process.wait()
     if process.returncode:
-        # Lines with a URL are left out: an index's may hold the operator's credentials.
+        # Lines with a URL are left out: an index's URL may hold the operator's credentials.
         lines = errors.decode(errors="replace").splitlines()
-        told = [line[:300] for line in lines if line.startswith("ERROR") and "://" not in line]
-        raise InvalidInput(" ".join(["The dependencies cannot be had as wheels.", *told[-2:]]))
+        reasons = [line[:300] for line in lines if line.startswith("ERROR") and "://" not in line]
+        raise InvalidInput(" ".join(["The dependencies cannot be had as wheels.", *reasons[-2:]]))
 
 
 async def resolve(wanted: Sequence[str], allowed: Sequence[str] | None) -> Wheels:
-    """Wheels only, so that nothing of a package runs outside the sandbox."""
+    """Downloads the packages as wheels only, so that none of their code runs outside a sandbox."""
     constraints = check_requirements(wanted, allowed)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "bounds.txt").write_text("\n".join(constraints))
@@ -89,12 +94,13 @@ class PackageFolders:
         self._locks: dict[str, asyncio.Lock] = {}
 
     async def get(self, key: object, fetch: Callable[[], Awaitable[Wheels]]) -> Packages:
+        """The set of packages for `key`. `fetch` is called only if it is not on disk yet."""
         folder = self._root / digest(key, sys.implementation.cache_tag)
         async with self._locks.setdefault(folder.name, asyncio.Lock()):
             if not folder.exists():
                 await self._unpack(await fetch(), folder)
         names = (entry.name for entry in folder.iterdir() if not entry.name.endswith("-info"))
-        modules = {name.partition(".")[0] for name in names} - {"bin", "__pycache__", "runner"}
+        modules = {name.partition(".")[0] for name in names} - _NOT_PACKAGES
         return Packages(str(folder), frozenset(modules - sys.stdlib_module_names))
 
     async def _unpack(self, wheels: Wheels, folder: Path) -> None:

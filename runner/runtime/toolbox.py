@@ -41,30 +41,39 @@ class Tool:
         self.function = function
         parameters = inspect.signature(function).parameters
         hints = typing.get_type_hints(function, include_extras=True)
-        self.from_host = [name for name in parameters if name in FROM_HOST]
-        # Under aliases, since a model's field cannot be called `schema`, `json` or `_from`.
-        fields: dict[str, Any] = {
-            f"argument {name}": (
-                Annotated[hints.get(name, Any), Field(alias=name)],
-                ... if each.default is each.empty else each.default,
+        self.from_host = [each for each in parameters if each in FROM_HOST]
+        fields: dict[str, Any] = {}
+        for parameter in parameters.values():
+            is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+            if parameter.name in FROM_HOST or is_variadic:
+                continue
+            hint = hints.get(parameter.name, Any)
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # The real name is an alias, since a field cannot be called `schema`, `json` or `_from`.
+            fields[f"argument {parameter.name}"] = (
+                Annotated[hint, Field(alias=parameter.name)],
+                default,
             )
-            for name, each in parameters.items()
-            if name not in FROM_HOST and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-        }
         open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         config = ConfigDict(extra="allow" if open_ended else "forbid")
         self.arguments = create_model(name, __config__=config, **fields)
 
     def checked(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Raises ValidationError."""
+        """The validated arguments, by parameter name. Raises ValidationError."""
         model = self.arguments.model_validate(given)
-        fields = self.arguments.model_fields.items()
-        return (model.model_extra or {}) | {str(x.alias): vars(model)[key] for key, x in fields}
+        values = vars(model)
+        named = {
+            str(field.alias): values[key] for key, field in self.arguments.model_fields.items()
+        }
+        extra = model.model_extra or {}
+        return extra | named
 
 
 def collect(offered: Offered) -> dict[str, Tool]:
     if isinstance(offered, ModuleType):
-        return collect({k: v for k, v in vars(offered).items() if getattr(v, _MARK, None) is True})
+        members = vars(offered).items()
+        marked = {name: value for name, value in members if getattr(value, _MARK, None) is True}
+        return collect(marked)
     if isinstance(offered, Mapping):
         return {name: Tool(name, function) for name, function in offered.items()}
     functions = typing.cast(Iterable[Callable[..., Any]], offered)
@@ -72,10 +81,11 @@ def collect(offered: Offered) -> dict[str, Tool]:
 
 
 def _import_file(file: Path) -> ModuleType:
-    """Under a name of its own, since `platform.py` would otherwise give the standard library's."""
+    """Imports a file under a private name, so that a `platform.py` is not the standard module."""
     spec = importlib.util.spec_from_file_location("_hookrunner_tools", file)
     assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     spec.loader.exec_module(module)
     return module
 

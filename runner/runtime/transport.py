@@ -1,5 +1,6 @@
-"""Pooled outbound connections, each judged by the very address that it is about to use."""
+"""Pooled outbound connections. Each address is checked just before it is connected to."""
 
+import errno
 import socket
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,9 +16,12 @@ if TYPE_CHECKING:
     import aiohttp
 
 _BLOCKED = "is private, loopback or link-local"
+_MAX_HEADER = 64 << 10
 
 
 class PooledTransport:
+    """Sends HTTP calls to public addresses, and to the `private` ranges that it is given."""
+
     def __init__(self, private: Sequence[Network] = ()) -> None:
         self._private = private
         self._session: aiohttp.ClientSession | None = None
@@ -29,7 +33,7 @@ class PooledTransport:
         except ValueError:  # such as 0x7f.1, which the system would read as loopback
             allowed = False
         if not allowed:
-            raise PermissionError(13, f"{ip} {_BLOCKED}")
+            raise PermissionError(errno.EACCES, f"{ip} {_BLOCKED}")
         return socket.socket(family, kind, protocol)
 
     async def send(
@@ -43,7 +47,7 @@ class PooledTransport:
                 connector=aiohttp.TCPConnector(limit=0, socket_factory=self._open_socket),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 skip_auto_headers=("User-Agent", "Accept", "Content-Type"),
-                max_field_size=64 << 10,
+                max_field_size=_MAX_HEADER,
             )
         try:
             async with self._session.request(
@@ -55,20 +59,11 @@ class PooledTransport:
                 ],
                 data=body or None,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(MAX_SECONDS, timeout, timeout),
+                timeout=aiohttp.ClientTimeout(
+                    total=MAX_SECONDS, connect=timeout, sock_read=timeout
+                ),
             ) as response:
-                content = bytearray()
-                async for chunk in response.content.iter_any():
-                    content += chunk
-                    if len(content) > MAX_BODY:
-                        limit = show_size(MAX_BODY)
-                        raise Refusal(
-                            "policy", f"The reply is over the limit of {limit}, inflated."
-                        )
-                raw = [(k.decode("latin-1"), v.decode("latin-1")) for k, v in response.raw_headers]
-                return framed_reply(
-                    method, response.status, response.reason or "", raw, bytes(content)
-                )
+                return await _read_reply(method, response)
         except aiohttp.ConnectionTimeoutError:
             raise Refusal("connect_timeout", f"No connection within {timeout:g}s.") from None
         except TimeoutError:
@@ -87,8 +82,33 @@ class PooledTransport:
             await self._session.close()
 
 
+async def _read_reply(method: str, response: "aiohttp.ClientResponse") -> HttpReply:
+    content = bytearray()
+    async for chunk in response.content.iter_any():
+        content += chunk
+        if len(content) > MAX_BODY:
+            limit = show_size(MAX_BODY)
+            raise Refusal("policy", f"The reply is over the limit of {limit}, inflated.")
+    headers = [
+        (name.decode("latin-1"), value.decode("latin-1")) for name, value in response.raw_headers
+    ]
+    return framed_reply(method, response.status, response.reason or "", headers, bytes(content))
+
+
+def _all_blocked(cause: str) -> bool:
+    """Whether every address of a host failed because `_open_socket` refused it.
+
+    aiohttp joins the errors of several addresses into one text, which is all there is to go by.
+    """
+    failures = cause.count("[Errno")
+    if cause.startswith("[Errno 13] Mul"):  # the heading "Multiple exceptions" is not a failure
+        failures -= 1
+    blocked = cause.count(_BLOCKED)
+    return blocked > 0 and blocked >= failures
+
+
 def _not_connected(host: str, port: int | None, cause: str) -> Refusal:
-    if cause.count(_BLOCKED) >= max(1, cause.count("[Errno") - cause.startswith("[Errno 13] Mul")):
+    if _all_blocked(cause):
         return Refusal(
             "security",
             f"The address of {host} {_BLOCKED}, so it is refused. The operator can open its range "

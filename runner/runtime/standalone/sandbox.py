@@ -53,7 +53,8 @@ class Sandbox:
     async def __aexit__(self, *_: object) -> None:
         await self._executor.snapshots.close()
         while self._transports:
-            await self._transports.popitem()[1].close()
+            _, transport = self._transports.popitem()
+            await transport.close()
         if self._scratch is not None:
             shutil.rmtree(self._scratch, ignore_errors=True)
             self._scratch = None
@@ -80,8 +81,18 @@ class Sandbox:
     ) -> Outcome:
         policy = self.policy
         secrets = [secrets] if isinstance(secrets, str) else list(secrets)
-        with correlation(current_correlation.get()) as id, self._folder(policy) as files:
-            event = Event("local", "test", PLATFORM, new_id("evt"), id, body)
+        with (
+            correlation(current_correlation.get()) as correlation_id,
+            self._folder(policy) as files,
+        ):
+            event = Event(
+                tenant="local",
+                type="test",
+                source=PLATFORM,
+                id=new_id("evt"),
+                correlation_id=correlation_id,
+                body=body,
+            )
             if event.unreadable():
                 event.content_type = "application/octet-stream"
             snippet = Snippet(code, call, event, iparams, secrets, files)
@@ -92,6 +103,7 @@ class Sandbox:
 
     @contextmanager
     def _folder(self, policy: Policy) -> Iterator[Files | None]:
+        """A temporary working folder with the mounts and `output/`, if the policy has either."""
         mounts = dict(policy.mounts)
         if policy.input_folder:
             mounts["input"] = policy.input_folder
@@ -99,7 +111,8 @@ class Sandbox:
             yield None
             return
         for name, path in mounts.items():
-            if not path.exists() or (name == "output" and policy.output_folder):
+            name_is_taken = name == "output" and policy.output_folder
+            if not path.exists() or name_is_taken:
                 raise InvalidInput(
                     f"The mount {name!r} needs a path that exists, and its own name."
                 )
@@ -113,7 +126,8 @@ class Sandbox:
                 output = os.path.join(folder, "output")
                 os.mkdir(output)
                 grants += ((output, "write"),)
-            yield Files(folder, grants, ((self._scratch, "write"), *reads), policy.output_size)
+            shared = ((self._scratch, "write"), *reads)
+            yield Files(folder, grants, shared, policy.output_size)
 
     def _services_for(self, policy: Policy) -> Services:
         private = policy.allow_private_networks
@@ -129,9 +143,11 @@ def _as_json(value: object, name: str) -> bytes:
 
 
 def _read_files(folder: str, limit: int) -> dict[str, bytes]:
+    """The folder's files by relative path, for as long as their total size is within `limit`."""
     files = {}
+    total = 0
     for name, status in folders.regular_files(folder).items():
-        limit -= status.st_size
-        if limit >= 0:
+        total += status.st_size
+        if total <= limit:
             files[name] = Path(folder, name).read_bytes()
     return files

@@ -61,7 +61,7 @@ class Snippets:
         self._programs: dict[Any, Program] = {}
 
     async def run(self, snippet: Snippet, policy: Policy, services: Services) -> Outcome:
-        """The snippet may call every tool of `services`."""
+        """Runs the snippet once. It may call every tool of `services`."""
         manifest = _manifest(snippet.call, policy, list(services.tools))
         parts = Parts(
             code=Code(manifest, partial(self._program, snippet, policy), is_snippet=True),
@@ -75,7 +75,8 @@ class Snippets:
         )
         with span("execute") as execution:
             outcome = await make_attempt(parts, self._executor.run)
-            if (error := outcome.error) is not None:
+            error = outcome.error
+            if error is not None:
                 execution.fail(error.kind, error.message)
                 if snippet.call == SCRIPT and not error.message.startswith("SystemExit"):
                     outcome.stderr += error.traceback or f"{error.message}\n"
@@ -88,7 +89,8 @@ class Snippets:
         if key not in self._programs:
             program = await self._compile(snippet, policy)
             if len(self._programs) >= _PROGRAMS_KEPT:
-                del self._programs[next(iter(self._programs))]
+                oldest = next(iter(self._programs))
+                del self._programs[oldest]
             self._programs[key] = program
         return self._programs[key]
 
