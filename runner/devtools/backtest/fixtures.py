@@ -11,6 +11,7 @@ from runner.model.events import Event, is_credential
 from runner.model.fixtures import Fixture
 from runner.model.masking import SHORTEST, Masker, texts_in
 from runner.model.names import digest
+from runner.model.nesting import check_nesting
 from runner.model.recordings import Recording, body_fields, body_of
 from runner.model.runs import Result
 from runner.model.text import dumps
@@ -20,6 +21,7 @@ from runner.store.results import Notes
 STAND_IN_HOST = "stand-in.invalid"
 _SHORTEST_GUESS = 12
 """Text that is only guessed to be secret stays in an event if it is shorter: it may be a word."""
+_MAX_READABLE = 1 << 20
 
 
 def _stand_in(name: str, value: Any) -> Any:
@@ -39,19 +41,24 @@ def _swaps(
 ) -> Iterator[tuple[str, str]]:
     """Each secret that an event must not show, with its stand-in."""
     for name, stand_in in stand_ins.items():
-        shortest = _SHORTEST_GUESS if name in hidden and not is_credential(name) else SHORTEST
-        pairs = zip(texts_in(stored[name]), texts_in(stand_in), strict=True)
-        yield from (pair for pair in pairs if len(pair[0]) >= shortest)
+        is_guess = name in hidden and not is_credential(name)
+        shortest = _SHORTEST_GUESS if is_guess else SHORTEST
+        for secret, replacement in zip(texts_in(stored[name]), texts_in(stand_in), strict=True):
+            if len(secret) >= shortest:
+                yield secret, replacement
 
 
 def _swapped(text: str, swaps: dict[str, str]) -> str:
-    """A handler that compares a secret with its event must still find them equal."""
+    """The text with each secret replaced by its stand-in.
+
+    A mask would not do: a handler that compares a secret with its event must still find them equal.
+    """
     for secret in sorted(swaps, key=len, reverse=True):
         text = text.replace(secret, swaps[secret])
     return text
 
 
-def _state_of(result: Result, notes: Notes, recording: Recording | None) -> str:
+def _recording_state(result: Result, notes: Notes, recording: Recording | None) -> str:
     if recording is not None:
         return "cut" if recording["cut"] else "complete"
     lost = "seed" not in notes and result.error is not None and result.error.kind == "internal"
@@ -82,29 +89,37 @@ def make_fixture(
     private: set[str],
     hash_seed: int,
 ) -> Fixture:
-    """`stored` is the installation's iparams, and `private` names those that are never shown."""
+    """The fixture of a stored attempt, with its secrets replaced or masked.
+
+    `stored` is the installation's iparams, and `private` names those that are never shown.
+    """
     stand_ins = {name: _stand_in(name, stored[name]) for name in stored if name in private}
-    swaps = dict(_swaps(stored, stand_ins, {*installation.hidden}))
+    swaps = dict(_swaps(stored, stand_ins, set(installation.hidden)))
     meta = event.meta(result.run_id, result.attempt)
     headers = {name: _swapped(value, swaps) for name, value in meta["headers"].items()}
     text = _swapped(event.body.decode("utf-8", "surrogateescape"), swaps)
     # The event is stored as it came, so it may hold a secret that has since been changed.
     found = dict.fromkeys(credentials_in(text))
-    guessed = [x for x in found if len(x) >= _SHORTEST_GUESS and x not in swaps.values()]
+    guessed = [
+        each for each in found if len(each) >= _SHORTEST_GUESS and each not in swaps.values()
+    ]
     secrets = [*swaps, *guessed[:MAX_LEARNED]]
     masker = Masker(secrets)
     body = masker.text(text).encode("utf-8", "surrogateescape")
     error = _error_of(result, recording, installation)
+    if error:
+        private_values = [stored[name] for name in stand_ins]
+        error = _masked_error(error, [*secrets, *texts_in(private_values)])
     return Fixture.model_validate(
         {
             **result.model_dump(include={"run_id", "app", "version", "status", "started_at"}),
-            "error": error and _masked(error, [secrets, *(stored[name] for name in stand_ins)]),
+            "error": error,
             "seed": notes.get("seed", "0"),
             "hash_seed": hash_seed,
             "meta": meta | {"headers": masker.value(headers)},
             "iparams": {name: masker.value(value) for name, value in stored.items()} | stand_ins,
             "stand_ins": [text for text in texts_in(stand_ins) if text],
-            "recording": _state_of(result, notes, recording),
+            "recording": _recording_state(result, notes, recording),
             "calls": [masked(call, masker) for call in recording["calls"]] if recording else [],
             "content_type": event.content_type,
             "event": _readable(body, event.content_type),
@@ -113,16 +128,18 @@ def make_fixture(
     )
 
 
-def _masked(error: dict[str, Any], private: list[Any]) -> dict[str, Any]:
-    masker = Masker(texts_in(private))
+def _masked_error(error: dict[str, Any], secrets: list[str]) -> dict[str, Any]:
+    masker = Masker(secrets)
     return error | {name: masker.value(error.get(name)) for name in ("message", "traceback")}
 
 
 def _readable(body: bytes, content_type: str) -> Any:
-    if len(body) > 1 << 20 or not bodies.is_json(content_type):
+    """The parsed body, for people to read and edit. None if it is large or is not JSON."""
+    if len(body) > _MAX_READABLE or not bodies.is_json(content_type):
         return None
     try:
-        return Event("", "", "", "", "", body, content_type).parsed()
+        check_nesting(body, content_type)
+        return bodies.parse(body, content_type)
     except EventError:
         return None
 
@@ -131,7 +148,7 @@ def event_of(fixture: Fixture) -> Event:
     meta = fixture.meta
     body = body_of(fixture.model_dump(include={"body", "body_base64"}, exclude_none=True))
     if fixture.event is not None and fixture.event != _readable(body, fixture.content_type):
-        body = dumps(fixture.event)
+        body = dumps(fixture.event)  # someone has edited `event`
     return Event(
         tenant=meta.get("tenant", "local"),
         type=meta.get("type", ""),

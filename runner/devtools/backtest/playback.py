@@ -45,7 +45,7 @@ class PlaybackHost:
     async def answer(self, call: str, arguments: dict[str, Any], attachment: bytes) -> Any:
         capability = capability_for(self._context, call)
         request = capability.parse(arguments)
-        # By the manifest that is played, so that a version which drops a host is seen to fail.
+        # Check against the played manifest, so that a version which drops a host is seen to fail.
         capability.check_declared(self._context, request)
         made = self._as_recorded(RecordedCall(call=call, arguments=arguments), attachment)
         self._made.append(made)
@@ -74,11 +74,12 @@ async def play_back(
 ) -> tuple[Outcome, list[RecordedCall]]:
     """The outcome of running some code against a fixture, and the calls that it made."""
     made: list[RecordedCall] = []
+    iparams = fit_iparams(fixture.iparams, bundle.declared)
     parts = Parts(
         code=Code(bundle.manifest, load_program),
         event=event_of(fixture),
-        iparams=replace(fit_iparams(fixture.iparams, bundle.declared), secrets=fixture.stand_ins),
-        services=in_memory(PooledTransport(), {}),  # its host performs no call, so none is used
+        iparams=replace(iparams, secrets=fixture.stand_ins),
+        services=in_memory(PooledTransport(), {}),  # unused, since PlaybackHost performs no call
         run_id=fixture.run_id,
         make_host=lambda context: PlaybackHost(context, fixture, made),
         background=background,

@@ -10,10 +10,11 @@ from runner.devtools.backtest.playback import play_back
 from runner.devtools.local import files
 from runner.devtools.local.debug import run_unconfined
 from runner.errors import InvalidInput
-from runner.model import iparams as declared
 from runner.model.bundles import Bundle
 from runner.model.events import PLATFORM, Event, value_at
 from runner.model.fixtures import Fixture
+from runner.model.iparams import from_texts, unknown_names
+from runner.model.iparams import resolve as resolve_iparams
 from runner.model.manifest import Manifest, matches_any
 from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
@@ -41,13 +42,18 @@ def local_executor(settings: Settings) -> Executor:
 
 
 def _why_not_taken(manifest: Manifest, event: Event) -> str:
+    """Which part of the app's subscriptions turns the event away: type, `match` or `sources`."""
     of_type = [each for each in manifest.subscriptions if matches_any(event.type, each.events)]
     if not of_type:
         patterns = ", ".join(pattern for each in manifest.on for pattern in each.events)
         return f"Give its type with --type. It takes: {patterns}."
-    for each in (x for x in of_type if x.model_copy(update={"match": {}}).takes(event)):
-        for path, allowed in each.match.items():
-            if not each.model_copy(update={"match": {path: allowed}}).takes(event):
+    for subscription in of_type:
+        without_match = subscription.model_copy(update={"match": {}})
+        if not without_match.takes(event):
+            continue
+        for path, allowed in subscription.match.items():
+            with_one_match = subscription.model_copy(update={"match": {path: allowed}})
+            if not with_one_match.takes(event):
                 found = repr(value_at(event.parsed(), path))[:80]
                 return f"`match` wants {path} to be one of {allowed}, and it is {found}."
     return f"Its source, {event.source}, is not among `sources`."
@@ -55,6 +61,8 @@ def _why_not_taken(manifest: Manifest, event: Event) -> str:
 
 @dataclass
 class LocalApp:
+    """An app that was read from disk, and is compiled when it is first needed."""
+
     path: Path
     bundle: Bundle
     executor: Executor
@@ -72,12 +80,11 @@ class LocalApp:
             return None
         allowed = load_settings().allow_packages or None  # a developer need not have the list
         bounds = check_requirements(wanted, allowed)
-        return await PackageFolders(cache_folder() / "packages").get(
-            (wanted, bounds), lambda: resolve(wanted, allowed)
-        )
+        folders = PackageFolders(cache_folder() / "packages")
+        return await folders.get((wanted, bounds), lambda: resolve(wanted, allowed))
 
     async def program(self) -> Program:
-        """Raises CodeRefused."""
+        """The compiled app. Raises CodeRefused."""
         if self._program is None:
             self._program = await self.executor.compile(
                 self.bundle.modules, self.bundle.calls, await self._packages()
@@ -87,48 +94,64 @@ class LocalApp:
     def event(
         self, type: str, body: bytes, content_type: str = "", source: str | None = None
     ) -> Event:
-        """With no `source`, it comes from one that the app takes."""
-        wanted = [
-            x.replace("*", "local") for each in self.bundle.manifest.on for x in each.sources or ()
-        ]
+        """A new event. With no `source`, it comes from one that the app takes."""
+        manifest = self.bundle.manifest
+        if source:
+            sources = [source]
+        else:
+            patterns = [pattern for each in manifest.on for pattern in each.sources or ()]
+            sources = [PLATFORM, *(pattern.replace("*", "local") for pattern in patterns)]
         events = [
             Event(
-                "local",
-                type,
-                each,
-                new_id("evt"),
-                secrets.token_hex(16),
-                body,
-                content_type,
+                tenant="local",
+                type=type,
+                source=each,
+                id=new_id("evt"),
+                correlation_id=secrets.token_hex(16),
+                body=body,
+                content_type=content_type,
                 trace_id=secrets.token_hex(16),
             )
-            for each in ([source] if source else [PLATFORM, *wanted])
+            for each in sources
         ]
-        return next(filter(self.bundle.manifest.subscription_for, events), events[0])
+        for event in events:
+            if manifest.subscription_for(event) is not None:
+                return event
+        return events[0]
 
     def type_of(self, file: Path, body: bytes, content_type: str) -> str:
-        """The file's name, else what the body calls itself, else the only type of the app."""
-        manifest, guesses = self.bundle.manifest, [file.stem]
+        """Guesses the type of the event in a file.
+
+        It tries the file's name, then what the body calls itself, then the app's only type.
+        """
+        manifest = self.bundle.manifest
+        guesses = [file.stem]
         patterns = [pattern for each in manifest.subscriptions for pattern in each.events]
         event = self.event("", body, content_type)
         if content_type == "application/json" and manifest.on and not event.unreadable():
             guesses += [value_at(event.parsed(), name) for name in ("event_type", "type")]
         if len(patterns) == 1 and file.parent.name != "events":
             guesses += patterns
-        taken = (x for x in guesses if isinstance(x, str) and matches_any(x, patterns))
-        return next(taken, file.stem)
+        for guess in guesses:
+            if isinstance(guess, str) and matches_any(guess, patterns):
+                return guess
+        return file.stem
 
     def iparams(
         self, given: dict[str, Any] | None, texts: dict[str, str] | None = None
     ) -> dict[str, Any]:
-        """With none given, the app's own iparams.json is used if there is one."""
+        """The checked iparams: those `given`, with the typed `texts` on top.
+
+        With none given, the app's own iparams.json is used if there is one.
+        """
         if given is None:
             file = files.named(self.path, "iparams.json")
             given = files.read_iparams(file) if file else {}
         specs = self.bundle.declared
-        given = given | declared.from_texts(specs, texts or {})
-        values, faults = declared.resolve(specs, given)
-        if faults := declared.unknown_names(specs, given) + faults:
+        given = given | from_texts(specs, texts or {})
+        values, faults = resolve_iparams(specs, given)
+        faults = unknown_names(specs, given) + faults
+        if faults:
             raise InvalidInput.listing(
                 "The iparams do not fit the app (give them with --iparams):", faults
             )
@@ -166,9 +189,8 @@ class LocalApp:
         """Run against a recording: no network, and the recorded clock and seeds."""
         outcome, _ = await play_back(fixture, self.bundle, self.program, self._execute)
         attempt = fixture.meta.get("attempt", 1)
-        return self._result(
-            event_of(fixture), fixture.run_id, attempt, outcome, fixture.started_at.timestamp()
-        )
+        started = fixture.started_at.timestamp()
+        return self._result(event_of(fixture), fixture.run_id, attempt, outcome, started)
 
     async def _execute(self, job: Job, host: Host, transcript: Transcript) -> Outcome:
         if self.debug:
@@ -178,10 +200,6 @@ class LocalApp:
     def _result(
         self, event: Event, run_id: str, attempt: int, outcome: Outcome, started: float
     ) -> LocalResult:
-        fields = outcome_fields(outcome, started) | {
-            "logs": outcome.logs,
-            "dropped": outcome.dropped,
-        }
         status = status_after(outcome, attempts_left=False)
         return LocalResult.of(
             event,
@@ -190,5 +208,7 @@ class LocalApp:
             status,
             version=None,
             attempt=attempt,
-            **fields,
+            logs=outcome.logs,
+            dropped=outcome.dropped,
+            **outcome_fields(outcome, started),
         )

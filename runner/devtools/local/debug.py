@@ -16,12 +16,14 @@ from runner.sandbox.supervisor import Supervisor
 from runner.sandbox.transcript import Transcript
 
 _BOOT = "import sys; from runner.guest.debugger import main; main(int(sys.argv[1]))"
+_TIMEOUT = 86400
+"""A day, so that the attempt does not time out while someone is in pdb."""
 
 
 async def run_unconfined(
     job: Job, host: Host, transcript: Transcript, path: Path, bundle: Bundle
 ) -> Outcome:
-    """Its calls still come to `host`, so a fixture still answers them."""
+    """Runs the job in a new interpreter. Its calls still go to `host`, so fixtures still work."""
     folder = path.resolve().parent if bundle.lone_file else path.resolve()
     modules = {name: (str(folder / file), text) for name, (file, text) in bundle.modules.items()}
     ours, theirs = socket.socketpair()
@@ -33,7 +35,7 @@ async def run_unconfined(
             stdout=sys.stderr,  # standard output is for the result
         )
     try:
-        supervisor = Supervisor(replace(job, timeout=86400, cpu=None), host, transcript)
+        supervisor = Supervisor(replace(job, timeout=_TIMEOUT, cpu=None), host, transcript)
         extra = {"modules": modules, "packages": job.program.recipe.packages}
         return await supervisor.run(Fork(ours, lambda _: None), extra)
     finally:

@@ -22,6 +22,8 @@ UNSET: Any = object()
 
 @dataclass(frozen=True)
 class HttpCall:
+    """A request that the handler made."""
+
     method: str
     url: str
     headers: dict[str, str]
@@ -34,7 +36,10 @@ class HttpCall:
 
 
 class FakeHttp:
-    """Replies for one method and URL are given in order, and the last one repeats."""
+    """A network that records each call, and answers as the test has set up.
+
+    Replies for one method and URL are given in order, and the last one repeats.
+    """
 
     def __init__(self) -> None:
         self.calls: list[HttpCall] = []
@@ -51,45 +56,48 @@ class FakeHttp:
         text: str = "",
         headers: dict[str, str] | None = None,
     ) -> None:
-        """`url` may be a shell-style pattern, and may leave out the query."""
-        body, kind = (
-            (text.encode(), "text/plain; charset=utf-8")
-            if json is UNSET
-            else (dumps(json), "application/json")
-        )
-        given = {"content-type": kind} | {
-            name.lower(): value for name, value in (headers or {}).items()
-        }
-        self._add(method, url, framed_reply(method.upper(), status, "", list(given.items()), body))
+        """Adds a reply. `url` may be a shell-style pattern, and may leave out the query."""
+        if json is UNSET:
+            body = text.encode()
+            content_type = "text/plain; charset=utf-8"
+        else:
+            body = dumps(json)
+            content_type = "application/json"
+        given = {name.lower(): value for name, value in (headers or {}).items()}
+        all_headers = {"content-type": content_type} | given
+        reply = framed_reply(method.upper(), status, "", list(all_headers.items()), body)
+        self._add(method, url, reply)
 
     def fail(self, method: str, url: str, *, timeout: bool = False) -> None:
         """The call meets a refused connection, or a timeout."""
-        self._add(
-            method,
-            url,
-            Refusal("read_timeout" if timeout else "connect", "The fake network failed."),
-        )
+        kind = "read_timeout" if timeout else "connect"
+        self._add(method, url, Refusal(kind, "The fake network failed."))
 
-    def _add(self, method: str, url: str, reply: Any) -> None:
+    def _add(self, method: str, url: str, reply: HttpReply | Refusal) -> None:
         route = (method.upper(), url)
-        if route in self._repeating:  # it has had its turn
+        if route in self._repeating:  # its last reply has been given, so the new one replaces it
             self._repeating.remove(route)
             del self._replies[route]
         self._replies.setdefault(route, []).append(reply)
 
+    def _next_reply(self, route: tuple[str, str]) -> HttpReply | Refusal:
+        replies = self._replies[route]
+        if len(replies) > 1:
+            return replies.pop(0)
+        self._repeating.add(route)
+        return replies[0]
+
     async def send(
         self, method: str, url: str, headers: list[tuple[str, str]], body: bytes, timeout: float
     ) -> HttpReply:
-        self.calls.append(
-            HttpCall(method, url, {name.lower(): value for name, value in headers}, body)
-        )
-        for route, replies in reversed(self._replies.items()):
-            if route[0] == method and any(
-                matches_any(x, [route[1]]) for x in (url, url.partition("?")[0])
-            ):
-                if len(replies) == 1:
-                    self._repeating.add(route)
-                reply = replies.pop(0) if len(replies) > 1 else replies[0]
+        lowered = {name.lower(): value for name, value in headers}
+        self.calls.append(HttpCall(method, url, lowered, body))
+        without_query = url.partition("?")[0]
+        for route in reversed(self._replies):
+            route_method, pattern = route
+            fits_url = matches_any(url, [pattern]) or matches_any(without_query, [pattern])
+            if route_method == method and fits_url:
+                reply = self._next_reply(route)
                 if isinstance(reply, Refusal):
                     raise reply
                 return reply.copy()

@@ -33,11 +33,11 @@ SAMPLE_ENDINGS = (".json", *_CONTENT_TYPES)
 
 
 def read_bytes(path: Path) -> bytes:
-    """ "-" is standard input."""
+    """Reads a file, or standard input if the path is "-"."""
+    is_stdin = str(path) == "-"
     try:
-        with open(
-            sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-"
-        ) as file:
+        source = sys.stdin.fileno() if is_stdin else path
+        with open(source, "rb", closefd=not is_stdin) as file:
             data = file.read(MAX_BODY + 1)
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
@@ -48,11 +48,14 @@ def read_bytes(path: Path) -> bytes:
 
 def named(folder: Path, name: str) -> Path | None:
     """The entry with this name, in any letter case."""
-    if (folder / name).exists() or not folder.is_dir():
-        return folder / name if (folder / name).exists() else None
-    return next(
-        (each for each in sorted(folder.iterdir()) if each.name.lower() == name.lower()), None
-    )
+    if (folder / name).exists():
+        return folder / name
+    if not folder.is_dir():
+        return None
+    for entry in sorted(folder.iterdir()):
+        if entry.name.lower() == name.lower():
+            return entry
+    return None
 
 
 def app_root(path: Path) -> Path:
@@ -64,19 +67,21 @@ def read_app(path: Path) -> dict[str, str]:
     path = app_root(path)
     if not path.is_dir():
         return {path.name: read_text(read_bytes(path), path.name)}
-    if (manifest := named(path, MANIFEST)) is None:
+    manifest = named(path, MANIFEST)
+    if manifest is None:
         raise InvalidInput(
             f"{path} has no {MANIFEST}. Give a .py file, or make an app with `hookrunner init`."
         )
     files = {MANIFEST: read_text(read_bytes(manifest), MANIFEST)}
     for folder, subfolders, names in os.walk(path):
-        subfolders[:] = sorted(x for x in subfolders if _may_hold_modules(Path(folder, x), path))
-        for file in sorted(names):
-            name = Path(folder, file).relative_to(path).as_posix()
-            name = "handler.py" if name.lower() == "handler.py" else name[:-3] + name[-3:].lower()
-            is_test = file.startswith("test_") or file.endswith("_test.py") or file == "conftest.py"
-            if is_module_file(name) and not is_test:
-                files[name] = read_text(read_bytes(Path(folder, file)), name)
+        subfolders[:] = sorted(
+            name for name in subfolders if _may_hold_modules(Path(folder, name), path)
+        )
+        for file_name in sorted(names):
+            file = Path(folder, file_name)
+            name = _name_in_bundle(file, path)
+            if is_module_file(name) and not _is_test(file_name):
+                files[name] = read_text(read_bytes(file), name)
         if len(files) > MAX_FILES:
             raise InvalidInput(
                 f"{path} has more than {MAX_FILES} modules. Is it the app's own folder?"
@@ -84,10 +89,29 @@ def read_app(path: Path) -> dict[str, str]:
     return files
 
 
+def _name_in_bundle(file: Path, root: Path) -> str:
+    """The file's relative path, with "handler.py" and the ending ".py" put in lower case."""
+    name = file.relative_to(root).as_posix()
+    if name.lower() == "handler.py":
+        return "handler.py"
+    if name.lower().endswith(".py"):
+        return name[: -len(".py")] + ".py"
+    return name
+
+
+def _is_test(file_name: str) -> bool:
+    return (
+        file_name.startswith("test_")
+        or file_name.endswith("_test.py")
+        or file_name == "conftest.py"
+    )
+
+
 def _may_hold_modules(folder: Path, root: Path) -> bool:
     if not folder.name.isidentifier() or (folder / "pyvenv.cfg").exists():
         return False
-    if folder.name.lower() == "events" or folder.parent != root:  # it may be a package as well
+    # `events` holds samples but may be a package too, and so may any folder below the top level.
+    if folder.name.lower() == "events" or folder.parent != root:
         return folder.name != "__pycache__"
     return folder.name.lower() not in _NOT_THE_APP
 
@@ -95,7 +119,9 @@ def _may_hold_modules(folder: Path, root: Path) -> bool:
 def samples(path: Path) -> dict[str, Path]:
     """An app's sample events, by type."""
     folder = named(app_root(path), "events")
-    files = sorted(folder.iterdir()) if folder is not None and folder.is_dir() else []
+    if folder is None or not folder.is_dir():
+        return {}
+    files = sorted(folder.iterdir())
     return {file.stem: file for file in files if file.suffix.lower() in SAMPLE_ENDINGS}
 
 

@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Emitted:
+    """An event that the handler emitted."""
+
     type: str
     data: Any
     delay: float
@@ -70,7 +72,8 @@ class App:
 
     def sample(self, type: str) -> Any:
         """The parsed `events/<type>.json`, to change and pass to `run`."""
-        return self._loaded().event(type, *self._sample(type)).parsed()
+        body, content_type = self._sample(type)
+        return self._loaded().event(type, body, content_type).parsed()
 
     def _sample(self, type: str) -> tuple[bytes, str]:
         found = files.samples(self._loaded().path)
@@ -89,12 +92,14 @@ class App:
     ) -> LocalResult:
         """One attempt. The defaults are `events/<type>.json` and `iparams.json`."""
         app = self._loaded()
-        body = (
-            (event if isinstance(event, bytes) else dumps(event), content_type)
-            if event is not UNSET
-            else self._sample(type)
-        )
-        return self._attempt(app.event(type, *body, source), app.iparams(iparams), None, 1)
+        if event is UNSET:
+            body, content_type = self._sample(type)
+        elif isinstance(event, bytes):
+            body = event
+        else:
+            body = dumps(event)
+        sent = app.event(type, body, content_type, source)
+        return self._attempt(sent, app.iparams(iparams), run_id=None, attempt=1)
 
     def retry(self) -> LocalResult:
         """The last run's next attempt, which keeps its finished steps."""
@@ -143,5 +148,7 @@ class Harness:
         return LocalApp.read(path, self._executor)
 
     def app_near(self, test: Path) -> App:
-        root = next((folder for folder in test.parents if files.named(folder, MANIFEST)), None)
-        return App(self, test.parent, self.load(root) if root else None)
+        for folder in test.parents:
+            if files.named(folder, MANIFEST):
+                return App(self, test.parent, self.load(folder))
+        return App(self, test.parent, None)

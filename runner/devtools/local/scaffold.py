@@ -6,6 +6,7 @@ from pathlib import Path
 from runner.errors import InvalidInput
 from runner.model.names import check_name
 
+_LONGEST_NAME = 63
 _FILES = {
     "app.toml": """\
 name = "{name}"
@@ -67,10 +68,9 @@ def test_fails_while_the_chat_is_down(app):
 
 
 def scaffold(folder: Path) -> tuple[str, list[str]]:
-    """Gives the app's name and its files. Nothing that exists is overwritten."""
-    name = check_name(
-        re.sub(r"[^a-z0-9_-]+", "-", folder.resolve().name.lower()).strip("-_")[:63], "app"
-    )
+    """Writes a new app, and gives its name and its files. Nothing that exists is overwritten."""
+    slug = re.sub(r"[^a-z0-9_-]+", "-", folder.resolve().name.lower()).strip("-_")
+    name = check_name(slug[:_LONGEST_NAME], "app")
     # pytest cannot take two test files of one name, so each app's has its own.
     files = {file.format(module=name.replace("-", "_")): text for file, text in _FILES.items()}
     if taken := [file for file in files if (folder / file).exists()]:

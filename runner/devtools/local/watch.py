@@ -11,36 +11,45 @@ from runner.errors import InvalidInput
 from runner.tasks import cancel
 
 _ENDINGS = (".py", ".toml", *SAMPLE_ENDINGS)
+_TIMEOUT_MS = 200
 
 
 def folders_to_watch(paths: list[Path]) -> dict[Path, bool]:
-    """Each with whether its subfolders count. A file may lie in a home folder, so its do not.
+    """The folders to watch, each with whether its subfolders are watched too.
 
-    A file is watched by its folder, since editors save by replacing it.
+    A file is watched through its folder, since editors save by replacing the file. The subfolders
+    are then left out, since that folder may be a whole home folder.
     """
-    whole = [each for each in paths if each.is_dir()]
-    outside = [each for each in paths if not any(map(each.is_relative_to, whole))]
-    return dict.fromkeys((each.parent for each in outside), False) | dict.fromkeys(whole, True)
+    trees = [path for path in paths if path.is_dir()]
+    lone_files = [path for path in paths if not _is_under(path, trees)]
+    parents = [file.parent for file in lone_files]
+    return dict.fromkeys(parents, False) | dict.fromkeys(trees, True)
+
+
+def _is_under(path: Path, roots: list[Path]) -> bool:
+    return any(path.is_relative_to(root) for root in roots)
 
 
 async def saves(paths: list[Path]) -> AsyncIterator[None]:
     """Yields once the watch has begun, and again after each save."""
-    paths, usual = [each.resolve() for each in paths], DefaultFilter()
+    paths = [each.resolve() for each in paths]
+    default_filter = DefaultFilter()
     folders = folders_to_watch(paths)
     if missing := [each for each in folders if not each.exists()]:
         raise InvalidInput(f"{missing[0]} does not exist.")
-    saved, unready = asyncio.Event(), set(folders)
+    saved = asyncio.Event()
+    unready = set(folders)
 
     def wanted(change: Change, changed: str) -> bool:
-        inside = any(map(Path(changed).is_relative_to, paths))
-        is_source = usual(change, changed) and changed.lower().endswith(_ENDINGS)
+        inside = _is_under(Path(changed), paths)
+        is_source = default_filter(change, changed) and changed.lower().endswith(_ENDINGS)
         return Path(changed) in paths or (inside and is_source)
 
     async def watch(folder: Path) -> None:
         async for changes in awatch(
             folder,
             watch_filter=wanted,
-            rust_timeout=200,
+            rust_timeout=_TIMEOUT_MS,
             yield_on_timeout=True,  # the first timeout shows that the watch has begun
             recursive=folders[folder],
             ignore_permission_denied=True,
@@ -55,8 +64,9 @@ async def saves(paths: list[Path]) -> AsyncIterator[None]:
         task.add_done_callback(lambda _: saved.set())
     try:
         while await saved.wait():
-            for task in filter(asyncio.Task.done, tasks):
-                task.result()
+            for task in tasks:
+                if task.done():
+                    task.result()  # raises the error of a watch that failed
             saved.clear()
             yield
     finally:
