@@ -2,6 +2,8 @@ import pytest
 
 from runner.clock import Clock
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("now", "period", "ends"),

@@ -17,6 +17,7 @@ from runner.errors import (
     Unauthorized,
     Unavailable,
 )
+from runner.model.runs import Logs, Result
 
 __all__ = [
     "ApprovalRequired",
@@ -29,10 +30,12 @@ __all__ = [
     "HookrunnerError",
     "InvalidInput",
     "LimitReached",
+    "Logs",
     "NotFound",
     "PolicyDenied",
     "Publisher",
     "RemoteSandbox",
+    "Result",
     "TooLarge",
     "Unauthorized",
     "Unavailable",

@@ -1,4 +1,4 @@
-"""Listens for HTTP."""
+"""Listens for HTTP. Two subclasses reach past Uvicorn's public API, so its version is bounded."""
 
 import asyncio
 import socket

@@ -10,6 +10,8 @@ from runner.guest.exceptions import EventError
 from runner.model.events import Event, event_seq_of, valid_traceparent, without_credentials
 from runner.model.nesting import check_nesting
 
+pytestmark = pytest.mark.quick
+
 tricky = st.text('[]{}"\\%5B≛', max_size=6)
 values = st.recursive(tricky, lambda x: st.lists(x) | st.dictionaries(tricky, x), max_leaves=12)
 

@@ -4,6 +4,8 @@ from runner.errors import InvalidInput
 from runner.model.documents import validated
 from runner.model.iparams import Iparam, resolve
 
+pytestmark = pytest.mark.quick
+
 
 def spec(type, **more):
     return Iparam(type=type, options=["Red", 2] if type.startswith("choice") else [], **more)

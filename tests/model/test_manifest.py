@@ -5,6 +5,8 @@ from runner.model.documents import read_toml
 from runner.model.events import Event
 from runner.model.manifest import Manifest, RetryPlan, new_requests
 
+pytestmark = pytest.mark.quick
+
 
 def manifest(text=""):
     return read_toml(Manifest, f'name = "app"\n{text}', "app.toml")

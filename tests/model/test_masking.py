@@ -8,6 +8,8 @@ import pytest
 
 from runner.model.masking import Masker, texts_in
 
+pytestmark = pytest.mark.quick
+
 SECRET = 'sk/9f+Q "é"\\ &?>~~~'
 DATA = SECRET.encode()
 

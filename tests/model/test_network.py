@@ -5,6 +5,8 @@ from pydantic import ValidationError
 
 from runner.model.network import NetworkRule, address_allowed, call_refusal
 
+pytestmark = pytest.mark.quick
+
 NOT_PUBLIC = """
 127.0.0.1 127.9.9.9 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 100.64.0.1 100.100.100.200
 169.254.169.254 168.63.129.16 192.0.0.192 198.18.0.1 224.0.0.1 240.0.0.1 255.255.255.255

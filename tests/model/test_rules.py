@@ -8,6 +8,8 @@ from runner.errors import InvalidInput
 from runner.model.governance import StoredBudget, parse_amount
 from runner.model.rules import decide, read_rules
 
+pytestmark = pytest.mark.quick
+
 
 def rule(action, effect, conditions="", name="the rule"):
     head = f'[[rule]]\nname = "{name}"\naction = "{action}"\neffect = "{effect}"\n'

@@ -1,6 +1,7 @@
 """Writes a small data folder with one of everything. `python -m tests.promises.stored` saves it.
 
-Run this once for each new format version, and never again for an old one.
+It also writes one with work that waits. Run this once for each new format version, and never again
+for an old one.
 """
 
 import tarfile
@@ -74,11 +75,49 @@ def fill(server):
     eventually(lambda: server.runs_of("behind"))
 
 
-if __name__ == "__main__":
+WAITING_HANDLER = """
+from runner.sdk import Retry, emit, policy, step
+
+def handler(payload):
+    kind = payload.meta.type
+    first = step("first", lambda: payload.meta.attempt)
+    if kind == "retry" and payload.meta.attempt == 1:
+        raise Retry(after=30)
+    if kind == "refund":
+        policy.check_and_enforce("billing", amount=500)
+    if kind == "remind":
+        emit("reminder", "from before", delay=30)
+    return [first, payload.event]
+"""
+
+
+def fill_with_waiting_work(server):
+    """The retry and the delayed emit are due long before any test opens the folder."""
+    client = server.client
+    manifest = '[[on]]\norder_by = "key"\n[[on]]\nsources = ["app:waits"]'
+    server.deploy("waits", WAITING_HANDLER, manifest)
+    client.install("acme", "waits")
+    client.put_rules(RULES)
+    for kind, status in (
+        ("retry", "retrying"),
+        ("refund", "awaiting_approval"),
+        ("remind", "completed"),
+    ):
+        client.send("acme", kind, {"key": kind}, correlation_id=kind)
+        server.wait(kind, [status])
+    client.send("acme", "behind", {"key": "retry"}, correlation_id="behind")
+    server.wait("behind", ["queued"])
+
+
+def save(name, fill):
     with tempfile.TemporaryDirectory() as folder:
         with Server(folder, **SETTINGS) as server:
             fill(server)
-        FOLDER.mkdir(exist_ok=True)
-        with tarfile.open(FOLDER / f"format-{FORMAT}.tar.gz", "x:gz") as archive:
-            for name in ("keys", "nats/jetstream"):
-                archive.add(server.data / name, name)
+        with tarfile.open(FOLDER / f"{name}.tar.gz", "x:gz") as archive:
+            for member in ("keys", "nats/jetstream"):
+                archive.add(server.data / member, member)
+
+
+if __name__ == "__main__":
+    save(f"format-{FORMAT}", fill)
+    save(f"format-{FORMAT}-waiting", fill_with_waiting_work)

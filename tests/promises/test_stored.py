@@ -7,16 +7,36 @@ from runner.model.base import FORMAT
 from tests.harness import Server
 from tests.promises import stored
 
+FORMATS = range(1, FORMAT + 1)
 
-@pytest.fixture(scope="module", params=range(1, FORMAT + 1))
-def kept(request, tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("kept"), **stored.SETTINGS)
-    with tarfile.open(stored.FOLDER / f"format-{request.param}.tar.gz") as archive:
+
+def unpacked(name, folder):
+    server = Server(folder, **stored.SETTINGS)
+    with tarfile.open(stored.FOLDER / f"{name}.tar.gz") as archive:
         for member in filter(tarfile.TarInfo.isfile, archive):
             (server.data / member.name).parent.mkdir(parents=True, exist_ok=True)
             (server.data / member.name).write_bytes(archive.extractfile(member).read())
-    with server:
+    return server
+
+
+@pytest.fixture(scope="module", params=FORMATS)
+def kept(request, tmp_path_factory):
+    with unpacked(f"format-{request.param}", tmp_path_factory.mktemp("kept")) as server:
         yield server
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_waiting_retry_an_approval_and_a_delayed_emit_carry_on(format, tmp_path):
+    with unpacked(f"format-{format}-waiting", tmp_path) as server:
+        [retried], [behind] = (server.wait(each).runs for each in ("retry", "behind"))
+        assert (retried.attempt, retried.result) == (2, [1, {"key": "retry"}])
+        assert (behind.success, behind.started_at > retried.started_at) == (True, True)
+        assert server.wait("remind", count=2).runs[1].result == [1, "from before"]
+        assert server.runs_of("refund")[0].status == "awaiting_approval"
+        [approval] = server.client.approvals(status="pending").items
+        server.client.approve(approval.id)
+        [refund] = server.wait("refund").runs
+        assert (refund.status, refund.attempt) == ("completed", 1)
 
 
 def test_its_apps_installations_and_tokens_are_there(kept):

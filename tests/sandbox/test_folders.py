@@ -1,6 +1,10 @@
 import os
 
+import pytest
+
 from runner.sandbox import folders
+
+pytestmark = pytest.mark.quick
 
 
 def test_usage_counts_the_bytes_and_entries_beneath_a_folder(tmp_path):

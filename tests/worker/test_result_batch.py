@@ -1,6 +1,10 @@
 import asyncio
 
+import pytest
+
 from runner.worker.result_batch import ResultBatch
+
+pytestmark = pytest.mark.quick
 
 
 async def test_a_release_passes_over_a_member_that_was_cancelled():

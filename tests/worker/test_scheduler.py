@@ -13,6 +13,8 @@ from runner.worker import admission
 from runner.worker.scheduler import Scheduler
 from runner.worker.slot import Slot
 
+pytestmark = pytest.mark.quick
+
 
 class Bench:
     def __init__(self, slots, cores=100, clock=SYSTEM_CLOCK):

@@ -147,6 +147,10 @@ class World:
     def do(self, work):
         return self._loop.run_until_complete(work)
 
+    def begin(self, work):
+        """In the background."""
+        self._background = self._loop.create_task(work)
+
     async def _set_up(self):
         self.jetstream = JetStream(self.clock)
         self.jetstream.on_store = self._note_stored

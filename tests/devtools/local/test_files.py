@@ -4,6 +4,8 @@ from runner.devtools.local import files
 from runner.errors import InvalidInput
 from runner.model.bundles import Bundle
 
+pytestmark = pytest.mark.quick
+
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16"]
 
 

@@ -14,6 +14,8 @@ from runner.sandbox.transcript import Transcript
 from runner.store.collections import STATE
 from runner.store.table import MemoryTable
 
+pytestmark = pytest.mark.quick
+
 
 class LeaseLost(Exception):
     pass

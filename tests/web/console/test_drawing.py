@@ -16,6 +16,8 @@ from runner.web.console.highlight import PREVIEW_BYTES, code_lines, preview
 from runner.web.console.timescale import Timescale
 from runner.web.console.waterfall import Waterfall
 
+pytestmark = pytest.mark.quick
+
 START = datetime(2026, 1, 1, tzinfo=UTC)
 VALUES = st.recursive(
     st.none() | st.integers() | st.text(),
