@@ -15,7 +15,7 @@ from runner.model.outcome import Outcome
 from runner.model.units import show_size
 from runner.sandbox.allowlist import DEFAULT_MODULES, preloaded
 from runner.sandbox.job import Host, Job, Packages, Program
-from runner.sandbox.pool import Snapshots
+from runner.sandbox.pool import SnapshotPool
 from runner.sandbox.recipe import Recipe
 from runner.sandbox.supervisor import Supervisor
 from runner.sandbox.transcript import Transcript
@@ -37,7 +37,7 @@ class Executor:
     ) -> None:
         self.allowed = allowed
         self.hash_seed = secrets.randbelow(2**32 - 1) + 1 if hash_seed is None else hash_seed
-        self.snapshots = Snapshots(idle_seconds)
+        self.snapshots = SnapshotPool(idle_seconds)
         self._guarded = guarded
         self._compiler = Recipe(
             frozenset({_COMPILER}), frozenset({"RestrictedPython"}), frozenset(), self.hash_seed

@@ -42,7 +42,7 @@ def _bound_names(tree: ast.AST) -> set[str]:
     return names
 
 
-class Policy(RestrictingNodeTransformer):
+class LanguageGuard(RestrictingNodeTransformer):
     """A kind of node that is not listed is refused, so new syntax is never let in unseen."""
 
     def __init__(self, tree: ast.AST, allowed: frozenset[str], own: frozenset[str]) -> None:
@@ -154,8 +154,8 @@ class Policy(RestrictingNodeTransformer):
 
 
 for _name in {*(f"visit_{kind}" for kind in _ORDINARY), *vars(RestrictingNodeTransformer)}:
-    if _name.startswith("visit_") and _name not in vars(Policy):
-        setattr(Policy, _name, Policy._descend)
+    if _name.startswith("visit_") and _name not in vars(LanguageGuard):
+        setattr(LanguageGuard, _name, LanguageGuard._descend)
 
 
 def compile_app(
@@ -175,8 +175,8 @@ def compile_app(
             defined = _bound_names(tree)
             if any(isinstance(node, ast.AsyncFunctionDef) for node in ast.walk(tree)):
                 imports.add("asyncio")
-            policy = Policy(tree, allowed, own)
-            checked = ast.fix_missing_locations(policy.visit(tree))
+            guard = LanguageGuard(tree, allowed, own)
+            checked = ast.fix_missing_locations(guard.visit(tree))
             code = compile(checked if guarded else text, file, "exec", dont_inherit=True)
         except SyntaxError as error:
             line = error.lineno or text.count("\n", 0, max(text.find("\0"), 0)) + 1
@@ -186,9 +186,9 @@ def compile_app(
             advice = "Split up the deepest expression." if type(error) is not ValueError else error
             faults.append(("syntax", file, 1, f"This code cannot be compiled. {advice}"))
             continue
-        imports |= policy.imports
+        imports |= guard.imports
         if guarded:
-            faults += [("security", file, line, message) for line, message in policy.faults]
+            faults += [("security", file, line, message) for line, message in guard.faults]
         for function in (call.partition(":")[2] for call in calls if call.startswith(f"{name}:")):
             if not defined & {function, "*"}:
                 faults.append(("syntax", file, 1, f"Define the function {function}(payload)."))

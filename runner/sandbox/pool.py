@@ -1,6 +1,6 @@
 """Shares snapshots by their recipes, and closes those that are not used.
 
-`Snapshots.fork(recipe)` is the whole of "restore a snapshot": a faster way replaces only this.
+`SnapshotPool.fork(recipe)` is the whole of "restore a snapshot": a faster way replaces only this.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from runner.sandbox.snapshot import Snapshot
 MAX_SNAPSHOTS = 24
 
 
-class Snapshots:
+class SnapshotPool:
     def __init__(self, idle_seconds: float) -> None:
         self._idle_seconds = idle_seconds
         self._snapshots: dict[Recipe, Snapshot] = {}

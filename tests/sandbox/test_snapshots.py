@@ -13,7 +13,7 @@ import pytest
 
 from runner.errors import SetupError
 from runner.guest.channel import FORKS_IN_AN_ORDER
-from runner.sandbox import pool as snapshots
+from runner.sandbox import pool
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Job, Packages
 from tests.sandbox.bench import CALL, Paused, gone, handler, job_for
@@ -93,7 +93,7 @@ async def test_an_idle_snapshot_is_evicted_and_a_busy_one_is_not():
 
 
 async def test_more_recipes_at_once_than_there_is_room_for_all_run(executor, monkeypatch):
-    monkeypatch.setattr(snapshots, "MAX_SNAPSHOTS", 2)
+    monkeypatch.setattr(pool, "MAX_SNAPSHOTS", 2)
     job = await job_for(executor, PARENT)
 
     async def run(seed):
