@@ -18,12 +18,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from runner.guest.messages import ErrorReport, ErrorSummary, JobMessage, SnapshotConfig
+
 _MAX_TRACEBACK = 96 << 10
 _RESERVE = 4 << 20
 """Memory past the limit, in which a run that has used all of its own can still say so."""
 
 
-def perform(job: dict[str, Any], reserve: tuple[int, int] | None) -> None:
+def perform(job: JobMessage, reserve: tuple[int, int] | None) -> None:
     try:
         if "task" in job:  # the host's own work on untrusted input, such as compiling
             module, function = job["task"]
@@ -42,7 +44,7 @@ def perform(job: dict[str, Any], reserve: tuple[int, int] | None) -> None:
     channel.send(ending, attachment)
 
 
-def confine(job: dict[str, Any], snapshot: dict[str, Any]) -> tuple[int, int] | None:
+def confine(job: JobMessage, snapshot: SnapshotConfig) -> tuple[int, int] | None:
     """Gives the limit that opens the reserve, made now since there may be no room later."""
     if job["background"]:
         setpriority(PRIO_PROCESS, 0, job["background"])
@@ -60,7 +62,7 @@ def confine(job: dict[str, Any], snapshot: dict[str, Any]) -> tuple[int, int] | 
     return most, most
 
 
-def execute(job: dict[str, Any]) -> Any:
+def execute(job: JobMessage) -> Any:
     modules, current.sources, current.own, guarded = marshal.loads(job["code"])
     app = AppModules(modules, guards.GUARDED if guarded else guards.UNGUARDED)
     sys.meta_path.insert(0, app)
@@ -114,9 +116,9 @@ def _deciding(error: BaseException) -> BaseException:
     return error
 
 
-def describe(raised: BaseException) -> dict[str, Any]:
+def describe(raised: BaseException) -> ErrorReport:
     error = _deciding(raised)
-    described: dict[str, Any] = {"kind": "runtime", "message": tracebacks.summary(error)}
+    described: ErrorSummary = {"kind": "runtime", "message": tracebacks.summary(error)}
     if isinstance(error, Ending):
         described = {"kind": error.kind, "message": tracebacks.text_of(error) or error.kind}
     elif isinstance(error, MemoryError):

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+    from runner.guest.messages import Answer, Frame
+
 MAX_JSON = 1 << 20
 MAX_ATTACHMENT = 32 << 20
 MAX_RESULT_BYTES = 512 << 10
@@ -31,7 +33,7 @@ CLOSED = -1
 
 fd = CLOSED
 _calls = 0
-_waiting: dict[int, Future[Any]] = {}
+_waiting: dict[int, Future[Answer]] = {}
 
 
 def _unknown(value: object) -> object:
@@ -45,8 +47,8 @@ def encode(value: object) -> bytes:
     return "".join(write(value, 0)).encode("utf-8", "backslashreplace")
 
 
-def send(message: list[Any], attachment: bytes = b"") -> None:
-    text = encode(message)
+def send(frame: Frame, attachment: bytes = b"") -> None:
+    text = encode(frame)
     if len(text) > MAX_JSON or len(attachment) > MAX_ATTACHMENT:
         size, limit = max((len(text), MAX_JSON), (len(attachment), MAX_ATTACHMENT), key=_excess)
         raise PolicyError(f"A call to the host of {size:,} bytes is over the limit of {limit:,}.")
@@ -82,7 +84,7 @@ def _ask(name: str, arguments: Mapping[str, object], attachment: bytes) -> int:
     return _calls
 
 
-def _value(answer: dict[str, Any]) -> Any:
+def _value(answer: Answer) -> Any:
     refusal = answer.get("refusal")
     if refusal is None:
         return answer["value"]
@@ -91,7 +93,7 @@ def _value(answer: dict[str, Any]) -> Any:
     raise NetworkFault(refusal["message"], refusal["kind"])
 
 
-def _deliver(number: int, answer: dict[str, Any]) -> None:
+def _deliver(number: int, answer: Answer) -> None:
     future = _waiting.get(number)
     if future is not None and not future.done():
         future.set_result(answer)

@@ -11,11 +11,15 @@ from runner.guest import attempt, channel, current
 from runner.guest.adapters import Adapters
 from runner.guest.plain import plain
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from runner.guest.messages import DebugJobMessage
+
 
 def main(fd: int) -> None:
     channel.fd = fd
     os.write(fd, os.getpid().to_bytes(4))
-    job = channel.receive()
+    job: DebugJobMessage = channel.receive()
     if job["packages"]:
         sys.path.insert(0, job["packages"])
     Adapters().install()

@@ -5,31 +5,160 @@ The guest imports these for type checking only, since `typing` would slow every 
 
 from typing import Any, NotRequired, TypedDict
 
+Frame = list[Any]
+"""What a guest sends: a JSON list, with bytes attached where needed.
+
+A snapshot sends one of these, once:
+
+    ["ready"]
+    ["broken", message]
+
+A fork first writes its process ID in four bytes, and then sends any number of these:
+
+    ["print", "stdout" or "stderr", text]
+    ["log", level, message, fields]
+    ["dropped", dropped]
+    ["call", number, name, arguments]   An HTTP request's body is attached. See `Answer`.
+
+It ends with one of these:
+
+    ["done", dropped, None]             The result is attached, as JSON.
+    ["done", dropped, size]             The result was too large to send.
+    ["done", dropped, CompileReport]    With no faults, the compiled code is attached.
+    ["error", dropped, ErrorReport]
+
+`dropped` counts the log entries that the fork has left out so far.
+"""
+
+
+class SnapshotConfig(TypedDict):
+    """The first message to a snapshot: what it loads, and how it confines itself."""
+
+    path: list[str]
+    """Its `sys.path`."""
+    granted: dict[str, frozenset[str]]
+    """Each folder of the host's packages, with the names that may be imported from it."""
+    modules: list[str]
+    """Loaded in advance."""
+    allowed: frozenset[str]
+    """The allow-list of modules, as `rules.may_import` reads it."""
+    libraries: list[tuple[str, str]]
+    """The grants that every run keeps, so that it can import."""
+    grants: list[tuple[str, str]]
+    """All else that any of its runs may be granted."""
+    user: int | None
+    """The user to become, if any."""
+    bare_fork: bool
+    """Whether to fork without Python's after-fork work."""
+    landlock: bool
+    filter: bytes
+    """The snapshot's seccomp filter. Empty where there is no seccomp."""
+    run_filter: bytes
+    """The seccomp filter that each fork adds."""
+    size: NotRequired[int]
+    """Not sent: the snapshot adds the bytes of its address space once loaded, or 0 if unknown."""
+
+
+class CompileArguments(TypedDict):
+    """The arguments of `language.compile_app`."""
+
+    modules: dict[str, tuple[str, str]]
+    """Each module's file name and text."""
+    calls: list[str]
+    allowed: frozenset[str]
+    guarded: bool
+
+
+class CompileTask(TypedDict):
+    """The keys that make a job compile an app, in place of running a handler."""
+
+    task: tuple[str, str]
+    """The module and the function to call."""
+    arguments: CompileArguments
+
+
+class CompileReport(TypedDict):
+    """What the compiler found in an app."""
+
+    faults: list[tuple[str, str, int, str]]
+    """Each one's kind ("syntax" or "security"), file, line and message."""
+    imports: list[str]
+    """The modules that the app imports from outside itself."""
+
 
 class JobMessage(TypedDict):
     """What a fork is to run, and its limits."""
 
     code: bytes
+    """Marshalled: the modules, their sources, the top-level names, and whether it is guarded."""
     call: str
     body: bytes
     content_type: str
     iparams: dict[str, Any]
     meta: dict[str, Any]
     seed: str
-    memory: int
-    cpu: int
-    background: int
-    """The niceness to run at, or 0."""
     parse_first: NotRequired[bool]
     clock: NotRequired[float]
     env: NotRequired[dict[str, str]]
+
+    # Every job has these but a rehearsal, which sets no limits.
+    memory: NotRequired[int]
+    cpu: NotRequired[int]
+    background: NotRequired[int]
+    """The niceness to run at, or 0."""
+
+    # A run with files has these.
     folder: NotRequired[str]
     grants: NotRequired[list[tuple[str, str]]]
     file_bytes: NotRequired[int]
 
+    # A `CompileTask` adds these.
+    task: NotRequired[tuple[str, str]]
+    arguments: NotRequired[CompileArguments]
+
+
+class DebugJobMessage(JobMessage):
+    """A job for the debugger, which compiles the app again without the language layer."""
+
+    modules: dict[str, tuple[str, str]]
+    """Each module's path and text."""
+    packages: str | None
+    """The folder of the app's dependencies."""
+
+
+class ErrorSummary(TypedDict):
+    """How an exception ends an attempt."""
+
+    kind: str
+    message: str
+    exit_code: NotRequired[int]
+    """For a SystemExit."""
+    after: NotRequired[float | None]
+    """For a Retry: the seconds to wait."""
+
+
+class ErrorReport(ErrorSummary):
+    """What an "error" frame holds."""
+
+    traceback: str
+
+
+class RefusalReport(TypedDict):
+    """Why the host refused a call. `kind` picks the exception that the handler sees."""
+
+    kind: str
+    message: str
+
+
+class Answer(TypedDict, total=False):
+    """The host's answer to a call, sent as `(number, answer)`. It has one of the two keys."""
+
+    value: Any
+    refusal: RefusalReport
+
 
 class HttpRequest(TypedDict):
-    """Its body is sent as the frame's attachment."""
+    """A request for the host to make. Its body is sent as the frame's attachment."""
 
     method: str
     url: str
@@ -38,6 +167,8 @@ class HttpRequest(TypedDict):
 
 
 class HttpReply(TypedDict):
+    """The response to an `HttpRequest`, with its whole body."""
+
     status: int
     reason: str
     headers: list[list[str]]
@@ -45,18 +176,22 @@ class HttpReply(TypedDict):
 
 
 class StateValue(TypedDict):
-    """Wrapped, so that a stored None differs from no value."""
+    """A value from the state. It is wrapped, so that a stored None differs from no value."""
 
     value: Any
 
 
 class StepValue(TypedDict):
+    """What a finished step returned."""
+
     value: Any
     awaited: bool
     """Whether the step's function was async."""
 
 
 class Decision(TypedDict):
+    """What the operator's rules say about an action."""
+
     allowed: bool
     reason: str
     requires_approval: bool

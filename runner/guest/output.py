@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from runner.guest.messages import Frame
+
 MAX_TEXT = 128 << 10
 
 entries_left = channel.MAX_LOG_ENTRIES
@@ -19,7 +21,7 @@ bytes_left = channel.MAX_LOG_BYTES
 dropped = 0
 
 
-def _send(message: list[Any], size: int, ends_entry: bool) -> None:
+def _send(frame: Frame, size: int, ends_entry: bool) -> None:
     """The host enforces the limits. Stopping here too spares it the flood."""
     global entries_left, bytes_left, dropped
     if channel.fd == channel.CLOSED:
@@ -27,7 +29,7 @@ def _send(message: list[Any], size: int, ends_entry: bool) -> None:
     if entries_left > 0 and bytes_left > 0:
         entries_left -= ends_entry
         bytes_left -= size
-        channel.send(message)
+        channel.send(frame)
     elif ends_entry:
         dropped += 1
         if dropped < 100 or dropped % 10 ** (len(str(dropped)) - 2) == 0:

@@ -8,6 +8,10 @@ import sys
 
 from runner.guest import attempt, channel
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from runner.guest.messages import JobMessage
+
 _HANDLER = """
 def handler(payload):
     items = payload.event["items"]
@@ -19,7 +23,7 @@ _fillers: list[bytes] = []
 
 def _message() -> bytes:
     modules = {"_": ("_", compile(_HANDLER, "_", "exec"), False)}
-    job = {
+    job: JobMessage = {
         "code": marshal.dumps((modules, {}, frozenset(), True)),
         "call": "_:handler",
         "body": b'{"items": [{"n": 1}]}',
@@ -29,7 +33,7 @@ def _message() -> bytes:
         "seed": "",
         "parse_first": True,
     }
-    data = marshal.dumps(job, 2)
+    data = marshal.dumps(job, 2)  # type: ignore[arg-type]
     return len(data).to_bytes(4) + data
 
 

@@ -25,12 +25,14 @@ from runner.guest.rehearsal import fill_gaps, rehearse
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, NoReturn
+    from typing import NoReturn
+
+    from runner.guest.messages import JobMessage, SnapshotConfig
 
 _MAX_DESCRIPTORS = 64
 
 
-def _prepare(config: dict[str, Any]) -> None:
+def _prepare(config: SnapshotConfig) -> None:
     os.environ.clear()
     give_a_home()
     sys.path[:] = config["path"]
@@ -67,7 +69,7 @@ def _prepare(config: dict[str, Any]) -> None:
 
 
 def _be_attempt(
-    own: int, sockets: list[int], seal: Callable[[], None], config: Any, spare: bool
+    own: int, sockets: list[int], seal: Callable[[], None], config: SnapshotConfig, spare: bool
 ) -> NoReturn:
     """`own` takes the place of the snapshot's socket. `sockets` are those of the whole order."""
     try:
@@ -78,7 +80,7 @@ def _be_attempt(
         write(channel.fd, getpid().to_bytes(4))
         if spare:
             rehearse(1)
-        job = receive()
+        job: JobMessage = receive()
         perform(job, confine(job, config))
     finally:
         _exit(0)
@@ -110,7 +112,7 @@ def main(inherited: int) -> None:
     """
     channel.fd = fd = os.dup(inherited)  # a fork can reuse only a number that is under its limit
     close(inherited)
-    config = receive()
+    config: SnapshotConfig = receive()
     try:
         channel.fd = channel.CLOSED
         _prepare(config)

@@ -5,10 +5,10 @@ import secrets
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from runner import __version__
 from runner.errors import CodeRefused, SetupError
+from runner.guest.messages import CompileArguments, CompileReport, CompileTask
 from runner.model.masking import Masker
 from runner.model.names import digest
 from runner.model.outcome import Outcome
@@ -87,24 +87,25 @@ class Executor:
             message = f"The code is over the limit of {show_size(MAX_SOURCE)}."
             raise CodeRefused(message, kind="syntax", faults=[message])
         job = Job(Program(b"", (), self._compiler), "", timeout=30, memory=1 << 30)
-        arguments = {
+        arguments: CompileArguments = {
             "modules": dict(modules),
             "calls": list(calls),
             "allowed": self.allowed | (packages.modules if packages else frozenset()),
             "guarded": self._guarded,
         }
-        task = {"task": (_COMPILER, "compile_app"), "arguments": arguments}
+        task: CompileTask = {"task": (_COMPILER, "compile_app"), "arguments": arguments}
         supervisor, outcome = await self._run(job, None, Transcript(Masker()), None, task)
         if outcome.error is not None and not supervisor.began:
             raise SetupError("The compiler's sandbox did not start. Run `hookrunner doctor`.")
         if outcome.error is not None:
             message = f"The code could not be compiled. {outcome.error.message}"
             raise CodeRefused(message, kind="syntax", faults=[message])
-        if found := outcome.result["faults"]:
+        report: CompileReport = outcome.result
+        if found := report["faults"]:
             faults = [f"{file}, line {line}: {message}" for _, file, line, message in found]
             kind = "syntax" if any(each[0] == "syntax" for each in found) else "security"
             raise CodeRefused("\n".join(faults), kind=kind, faults=faults)
-        return self.program(supervisor.attachment, outcome.result["imports"], packages)
+        return self.program(supervisor.attachment, report["imports"], packages)
 
     async def run(
         self,
@@ -125,7 +126,7 @@ class Executor:
         host: Host | None,
         transcript: Transcript,
         on_start: Callable[[Supervisor], None] | None,
-        task: dict[str, Any] | None = None,
+        task: CompileTask | None = None,
     ) -> tuple[Supervisor, Outcome]:
         recipe = job.program.recipe
         if job.files is not None:

@@ -16,6 +16,7 @@ from typing import Any
 from RestrictedPython.transformer import RestrictingNodeTransformer
 
 from runner.guest import rules
+from runner.guest.messages import CompileReport
 
 _CATCHES_IMPORT_ERROR = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _NOT_AT_RUN_TIME = {"TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'"}
@@ -160,7 +161,7 @@ for _name in {*(f"visit_{kind}" for kind in _ORDINARY), *vars(RestrictingNodeTra
 
 def compile_app(
     modules: dict[str, tuple[str, str]], calls: list[str], allowed: frozenset[str], guarded: bool
-) -> tuple[dict[str, Any], bytes]:
+) -> tuple[CompileReport, bytes]:
     """Takes each module's file name and text. Gives a report and, with no fault, the code."""
     sys.setrecursionlimit(4000)
     warnings.simplefilter("ignore")
@@ -201,6 +202,6 @@ def compile_app(
         if name.partition(".")[0] in libraries:
             faults.append(("syntax", file, 1, "A library has this module's name. Rename it."))
     outside = sorted(name for name in imports if name.partition(".")[0] not in own)
-    report = {"faults": faults[:100], "imports": outside}
+    report: CompileReport = {"faults": faults[:100], "imports": outside}
     bundle = (compiled, dict(modules.values()), own, guarded)
     return report, b"" if faults else marshal.dumps(bundle)

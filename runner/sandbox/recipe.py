@@ -1,8 +1,8 @@
 """What a snapshot is made of, and the confinement that follows from it."""
 
 from dataclasses import dataclass
-from typing import Any
 
+from runner.guest.messages import SnapshotConfig
 from runner.sandbox import libraries, seccomp
 from runner.sandbox.layers import missing_layers, sandbox_user
 from runner.sandbox.libraries import Grant
@@ -26,7 +26,7 @@ class Recipe:
     """All that any of its runs may be granted. Each run narrows this to its own."""
 
 
-def config_of(recipe: Recipe) -> dict[str, Any]:
+def config_of(recipe: Recipe) -> SnapshotConfig:
     granted, grants = libraries.package_grants(recipe.installed | {"tzdata"})
     folders = list(granted)
     if recipe.packages:

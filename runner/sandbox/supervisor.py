@@ -4,10 +4,12 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from runner.guest.channel import MAX_RESULT_BYTES
 from runner.guest.exceptions import Ending
+from runner.guest.messages import Answer, ErrorReport, JobMessage
 from runner.model.outcome import Fault, Outcome
 from runner.model.text import dumps, loads
 from runner.model.units import show_duration, show_size
@@ -30,9 +32,9 @@ _GARBLED = "The sandbox sent something that is not a valid frame, and was stoppe
 _CRASHED = "The sandbox's process ended without a result. It crashed, or the system killed it."
 
 
-def describe(job: Job) -> dict[str, Any]:
+def describe(job: Job) -> JobMessage:
     """The job as the guest reads it."""
-    message = {
+    message: JobMessage = {
         "code": job.program.code,
         "call": job.call,
         "body": job.body,
@@ -51,8 +53,9 @@ def describe(job: Job) -> dict[str, Any]:
     if job.env is not None:
         message["env"] = job.env
     if job.files is not None:
-        files = job.files
-        message |= {"folder": files.folder, "grants": list(files.grants), "file_bytes": files.limit}
+        message["folder"] = job.files.folder
+        message["grants"] = list(job.files.grants)
+        message["file_bytes"] = job.files.limit
     return message
 
 
@@ -77,12 +80,18 @@ class Supervisor:
     def wants_cpu(self) -> bool:
         return not self._calls and (self._fork is None or self._fork.wants_cpu())
 
-    async def run(self, fork: Fork, task: dict[str, Any] | None = None) -> Outcome:
-        self._fork, self._is_task = fork, "task" in (task or ())
+    async def run(self, fork: Fork, extra: Mapping[str, object] | None = None) -> Outcome:
+        """Give `fork` the job, and wait for its outcome.
+
+        `extra` adds keys to the job's message: a `CompileTask`, or those of a `DebugJobMessage`.
+        """
+        extra = extra or {}
+        self._fork = fork
+        self._is_task = "task" in extra
         self._started = time.monotonic()
         self._timer = self._loop.call_later(min(_PROMPT_SECONDS, self._job.timeout), self._check)
         try:
-            fork.start(describe(self._job) | (task or {}), self)
+            fork.start({**describe(self._job), **extra}, self)
             outcome = await self._ended
             outcome.duration_ms = round((time.monotonic() - self._started) * 1000, 3)
             outcome.cpu_ms = round(fork.cpu_seconds() * 1000, 3)
@@ -193,7 +202,7 @@ class Supervisor:
         else:
             self._end(Outcome(result=result))
 
-    def _report(self, kind: str, error: dict[str, Any]) -> None:
+    def _report(self, kind: str, error: ErrorReport) -> None:
         message, exit_code = error["message"], int(error.get("exit_code", 1)) & 255
         if exit_code == 0 and ":" not in self._job.call:
             self._end(Outcome())
@@ -203,7 +212,9 @@ class Supervisor:
             message = (
                 f"The run went over its memory limit of {limit} ({self._job.limits_at}memory)."
             )
-        after = None if error.get("after") is None else max(0.0, float(error["after"]))
+        after = error.get("after")
+        if after is not None:
+            after = max(0.0, float(after))
         if after == math.inf:
             raise ValueError("an endless delay")
         self._fail(kind, message, error["traceback"], exit_code=exit_code or 1, retry_after=after)
@@ -228,10 +239,11 @@ class Supervisor:
                 if self._fork.unsent > _MAX_UNREAD_BYTES:
                     raise Interruption("memory", "The run does not read the answers to its calls.")
                 value = await self._host.answer(call, arguments, body)
-            self._fork.send((number, {"value": value}))
+            answer: Answer = {"value": value}
+            self._fork.send((number, answer))
         except Refusal as refusal:
-            answer = {"kind": refusal.kind, "message": refusal.message}
-            self._fork.send((number, {"refusal": answer}))
+            answer = {"refusal": {"kind": refusal.kind, "message": refusal.message}}
+            self._fork.send((number, answer))
         except Interruption as stop:
             self._fail(stop.fault.kind, stop.fault.message, wait=stop.wait)
         except Exception as error:
