@@ -40,14 +40,18 @@ __all__ = [
 
 _steps_seen: set[str] = set()
 _current_step: ContextVar[str] = ContextVar("step", default="")
-_positions: dict[tuple[str, str], int] = {}
+_call_counts: dict[tuple[str, str], int] = {}
 
 
-def _position(what: str) -> str:
-    """A default key. Each step counts by itself, so skipping one shifts no other key."""
-    place = (_current_step.get(), what)
-    _positions[place] = _positions.get(place, 0) + 1
-    return f"{place[0]}/{what}/{_positions[place]}"
+def _default_key(action: str) -> str:
+    """The key of an emit or a spend that was given none: its step, and its number in that step.
+
+    Each step counts by itself, so a retry that skips a finished step shifts no other key.
+    """
+    step_name = _current_step.get()
+    count = _call_counts.get((step_name, action), 0) + 1
+    _call_counts[step_name, action] = count
+    return f"{step_name}/{action}/{count}"
 
 
 class _State:
@@ -90,14 +94,17 @@ def step(name: str, fn: Callable[[], T]) -> T:
     stored = _calls.step_get(name)
     value: Any
     if stored is not None:
-        value = _ready(stored["value"]) if stored["awaited"] else stored["value"]
+        value = _as_awaitable(stored["value"]) if stored["awaited"] else stored["value"]
     else:
         token = _current_step.set(name)
         try:
             value = fn()
         finally:
             _current_step.reset(token)
-        value = _finish(name, value) if hasattr(value, "__await__") else _save(name, value, False)
+        if hasattr(value, "__await__"):
+            value = _await_and_save(name, value)
+        else:
+            value = _save(name, value, awaited=False)
     return value  # type: ignore[no-any-return]
 
 
@@ -107,14 +114,14 @@ def _save(name: str, value: object, awaited: bool) -> Any:
     return value
 
 
-async def _ready(value: object) -> object:
+async def _as_awaitable(value: object) -> object:
     return value
 
 
-async def _finish(name: str, pending: Awaitable[object]) -> Any:
+async def _await_and_save(name: str, pending: Awaitable[object]) -> Any:
     token = _current_step.set(name)
     try:
-        return _save(name, await pending, True)
+        return _save(name, await pending, awaited=True)
     finally:
         _current_step.reset(token)
 
@@ -123,7 +130,8 @@ def emit(
     type: str, data: Any = None, *, delay: float | timedelta | None = None, key: str | None = None
 ) -> str:
     """Send an event to this tenant's apps, once per key in this run. Returns the event's ID."""
-    key = _position(f"emit {type}") if key is None else key
+    if key is None:
+        key = _default_key(f"emit {type}")
     return _calls.emit(type, data, _seconds(delay, "delay"), key)
 
 
@@ -162,7 +170,7 @@ class _Budget:
 
     def spend(self, amount: Decimal | float | str, *, key: str | None = None) -> None:
         """Spend once per key in this run, or raise BudgetError."""
-        _calls.budget_spend(str(amount), _position("spend") if key is None else key)
+        _calls.budget_spend(str(amount), _default_key("spend") if key is None else key)
 
     def remaining(self) -> Decimal | None:
         """What the tightest budget has left; None with no budget."""
@@ -172,8 +180,10 @@ class _Budget:
         return None if left is None else Decimal(left)
 
     def can_spend(self, amount: Decimal | float | str) -> bool:
+        from decimal import Decimal
+
         left = self.remaining()
-        return left is None or left >= type(left)(str(amount))
+        return left is None or left >= Decimal(str(amount))
 
 
 state = _State()

@@ -14,14 +14,18 @@ if TYPE_CHECKING:
 
 
 def give_a_home() -> None:
-    """API clients look for their settings under `~`. They cope with an empty home, not none."""
+    """Make `~` expand to a folder that does not exist.
+
+    API clients look for their settings there. They cope with an empty home, but not with none.
+    """
     path: Any = os.path
     expand = path.expanduser
 
     def expanduser(name: Any) -> Any:
         name = expand(name)
-        is_own = isinstance(name, str) and name.partition("/")[0] == "~"
-        return "/nonexistent" + name[1:] if is_own else name
+        if isinstance(name, str) and name.partition("/")[0] == "~":
+            return "/nonexistent" + name[1:]
+        return name
 
     path.expanduser = expanduser
 
@@ -41,13 +45,16 @@ def _run_inline(asyncio: Any) -> None:
 
 
 def _no_system_types(mimetypes: Any) -> None:
-    mimetypes.knownfiles.clear()  # they can be seen but not read, which it does not expect
+    """A sandbox can see the system's type files but not read them, which `mimetypes` trips on."""
+    mimetypes.knownfiles.clear()
 
 
 def _warm_pydantic(pydantic: Any) -> None:
     """pydantic loads most of itself, and searches for plugins, when the first model is made."""
-    vars(__import__("pydantic.plugin._loader", fromlist=["_plugins"]))["_plugins"] = {}
-    pydantic.create_model("Warm", name=(str, pydantic.Field("")))().model_dump(mode="json")
+    plugin_loader = __import__("pydantic.plugin._loader", fromlist=["_plugins"])
+    vars(plugin_loader)["_plugins"] = {}
+    model = pydantic.create_model("Warm", name=(str, pydantic.Field("")))
+    model().model_dump(mode="json")
 
 
 _ADAPTERS: dict[str, Callable[[Any], None]] = {
@@ -73,17 +80,25 @@ class Adapters:
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        for name in [name for name in self._adapters if name in sys.modules]:
-            self._adapters.pop(name)(sys.modules[name])
+        already_loaded = [name for name in self._adapters if name in sys.modules]
+        for name in already_loaded:
+            adapt = self._adapters.pop(name)
+            adapt(sys.modules[name])
+
+    def _find_elsewhere(self, name: str, path: Any, target: Any) -> Any:
+        for finder in sys.meta_path:
+            if finder is self:
+                continue
+            spec = finder.find_spec(name, path, target)
+            if spec is not None:
+                return spec
+        return None
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         adapt = self._adapters.get(name)
         if adapt is None:
             return None
-        found = (
-            finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self
-        )
-        spec: Any = next((spec for spec in found if spec is not None), None)
+        spec = self._find_elsewhere(name, path, target)
         if spec is not None:
             execute = spec.loader.exec_module
 

@@ -22,30 +22,39 @@ if TYPE_CHECKING:
 
 _MAX_TRACEBACK = 96 << 10
 _RESERVE = 4 << 20
-"""Memory past the limit, in which a run that has used all of its own can still say so."""
+"""Memory past the limit. It is opened after an error, so that a run with none left can report."""
+_REFUSAL_KINDS = ("security", "policy", "budget")
 
 
 def perform(job: JobMessage, reserve: tuple[int, int] | None) -> None:
+    """Run the job, and send its last frame. `reserve` is what `confine` returned."""
     try:
         if "task" in job:  # the host's own work on untrusted input, such as compiling
             module, function = job["task"]
-            result, attachment = getattr(sys.modules[module], function)(**job["arguments"])
+            report, attachment = getattr(sys.modules[module], function)(**job["arguments"])
         else:
-            result, attachment = None, channel.encode(plain(execute(job), "result"))
-            if len(attachment) > channel.MAX_RESULT_BYTES:
-                result, attachment = len(attachment), b""
-        ending = ["done", output.dropped, result]
+            report = None
+            attachment = channel.encode(plain(execute(job), "result"))
+            if len(attachment) > channel.MAX_RESULT_BYTES:  # the host needs only its size
+                report = len(attachment)
+                attachment = b""
+        ending = ["done", output.dropped, report]
     except BaseException as error:
         if reserve:
             setrlimit(RLIMIT_AS, reserve)
-        ending, attachment = ["error", output.dropped, describe(error)], b""
+        ending = ["error", output.dropped, describe(error)]
+        attachment = b""
     if "folder" in job:
         _flush_files()
     channel.send(ending, attachment)
 
 
 def confine(job: JobMessage, snapshot: SnapshotConfig) -> tuple[int, int] | None:
-    """Gives the limit that opens the reserve, made now since there may be no room later."""
+    """Apply the job's priority, folder and limits to this fork.
+
+    Returns the memory limit that opens the reserve. That tuple is made now, since a run that has
+    used all of its memory could not make it.
+    """
     if job["background"]:
         setpriority(PRIO_PROCESS, 0, job["background"])
     if "folder" in job:
@@ -57,12 +66,13 @@ def confine(job: JobMessage, snapshot: SnapshotConfig) -> tuple[int, int] | None
     setrlimit(RLIMIT_CPU, (job["cpu"], job["cpu"]))
     if not snapshot["size"]:
         return None
-    most = snapshot["size"] + job["memory"] + _RESERVE
-    setrlimit(RLIMIT_AS, (most - _RESERVE, most))
-    return most, most
+    hard_limit = snapshot["size"] + job["memory"] + _RESERVE
+    setrlimit(RLIMIT_AS, (hard_limit - _RESERVE, hard_limit))
+    return hard_limit, hard_limit
 
 
 def execute(job: JobMessage) -> Any:
+    """Load the app's code, and return what its handler returns. A script returns None."""
     modules, current.sources, current.own, guarded = marshal.loads(job["code"])
     app = AppModules(modules, guards.GUARDED if guarded else guards.UNGUARDED)
     sys.meta_path.insert(0, app)
@@ -92,32 +102,38 @@ async def _awaited(awaitable: Any) -> Any:
 
 
 def _flush_files() -> None:
-    """A file that was never closed is still written when an interpreter exits."""
+    """Flush the files that the app left open. A fork ends with `os._exit`, which does not."""
     import gc
     import io
 
     for kind in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-        for each in gc.get_objects():
-            if type(each) is kind:
+        for candidate in gc.get_objects():
+            if type(candidate) is kind:
                 try:
-                    each.flush()
+                    candidate.flush()
                 except (OSError, ValueError):
                     pass
 
 
-def _deciding(error: BaseException) -> BaseException:
-    """A task group wraps a Fail, and an SDK may wrap a refusal: both still decide the kind."""
+def _unwrap(error: BaseException) -> BaseException:
+    """The exception that decides the error's kind.
+
+    A task group wraps a Fail, and a vendor's SDK may wrap a refusal. Both count as if unwrapped.
+    """
     if isinstance(error, BaseExceptionGroup):
-        members = [_deciding(member) for member in error.exceptions]
-        return next((each for each in members if isinstance(each, Ending | MemoryError)), error)
+        members = [_unwrap(member) for member in error.exceptions]
+        for member in members:
+            if isinstance(member, Ending | MemoryError):
+                return member
+        return error
     cause = error.__cause__
-    if isinstance(cause, Ending) and cause.kind in ("security", "policy", "budget"):
+    if isinstance(cause, Ending) and cause.kind in _REFUSAL_KINDS:
         return error if isinstance(error, Ending) else cause
     return error
 
 
 def describe(raised: BaseException) -> ErrorReport:
-    error = _deciding(raised)
+    error = _unwrap(raised)
     described: ErrorSummary = {"kind": "runtime", "message": tracebacks.summary(error)}
     if isinstance(error, Ending):
         described = {"kind": error.kind, "message": tracebacks.text_of(error) or error.kind}
@@ -125,7 +141,7 @@ def describe(raised: BaseException) -> ErrorReport:
         described["kind"] = "memory"
     elif isinstance(error, SystemExit):
         code = error.code or 0
-        described["exit_code"] = code & 255 if isinstance(code, int) else 1
+        described["exit_code"] = (code & 0xFF) if isinstance(code, int) else 1
     if isinstance(error, Retry):
         try:
             described["after"] = seconds(vars(error).get("after"), "after")

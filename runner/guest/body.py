@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 FORM = "application/x-www-form-urlencoded"
 _JSON = "application/json"
 MAX_FORM_FIELDS = 100_000
-_MARKS = ((b"\xef\xbb\xbf", "utf-8-sig"), (b"\xff\xfe", "utf-16"), (b"\xfe\xff", "utf-16"))
+_BYTE_ORDER_MARKS = (
+    (b"\xef\xbb\xbf", "utf-8-sig"),
+    (b"\xff\xfe", "utf-16"),
+    (b"\xfe\xff", "utf-16"),
+)
 
 
 def no_constant(name: str) -> None:
@@ -21,6 +25,8 @@ def no_constant(name: str) -> None:
 
 
 class _Grammar:
+    """The settings that the C scanner reads, in place of a `json.JSONDecoder`."""
+
     strict = True
     object_hook = object_pairs_hook = None
     parse_float = float
@@ -41,13 +47,14 @@ def is_json(content_type: str) -> bool:
 
 
 def _charset(content_type: str) -> str:
-    """The stated one if it is known, else UTF-8."""
+    """The charset that `content_type` states, if Python knows it, else UTF-8."""
     for parameter in content_type.lower().split(";")[1:]:
         name, _, value = parameter.partition("=")
         # Punycode and IDNA are not charsets, and take quadratic time.
         if name.strip() == "charset" and "puny" not in value and "idna" not in value:
+            charset = value.strip(" \t\"'")
             try:
-                "".encode(charset := value.strip(" \t\"'"))
+                "".encode(charset)
             except (LookupError, ValueError):
                 break
             return charset
@@ -56,7 +63,7 @@ def _charset(content_type: str) -> str:
 
 def decode(body: bytes, content_type: str = "") -> str:
     """The body as text: by its byte order mark, else its stated charset, else UTF-8."""
-    for mark, encoding in _MARKS:
+    for mark, encoding in _BYTE_ORDER_MARKS:
         if body.startswith(mark):
             return body.decode(encoding)
     return body.decode(_charset(content_type))
@@ -90,17 +97,19 @@ def _parse_form(body: bytes, content_type: str) -> Any:
     values: dict[str, list[str]] = {}
     for name, value in form_fields(body, content_type):
         values.setdefault(name, []).append(value)
-    if list(values) == ["payload"] and values["payload"][0].lstrip()[:1] in ("{", "["):
-        return parse_json(values["payload"][0])
+    if list(values) == ["payload"]:  # some senders wrap their JSON in a form with this one field
+        payload = values["payload"][0]
+        if payload.lstrip().startswith(("{", "[")):
+            return parse_json(payload)
     return {name: found[0] if len(found) == 1 else found for name, found in values.items()}
 
 
 def parse(body: bytes, content_type: str) -> Any:
     """JSON values, a dict for a form, else text or bytes. An empty JSON body is None."""
-    usual = content_type in ("", _JSON) and body[:2] == b'{"'
-    kind = _JSON if usual else media_type(content_type)
+    is_json_object = content_type in ("", _JSON) and body[:2] == b'{"'
+    kind = _JSON if is_json_object else media_type(content_type)
     try:
-        if usual:  # the general way would have a fork copy a dozen more pages
+        if is_json_object:  # a short cut: the general way has a fork copy a dozen more pages
             return parse_json(body.decode())
         if is_json(kind):
             text = decode(body, content_type)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _call(call: str, /, **arguments: object) -> Any:
-    """An error about a value that JSON cannot hold names its argument."""
+    """Call the host. Each argument is made plain by itself, so that an error can name it."""
     return channel.call(call, {name: plain(value, name) for name, value in arguments.items()})
 
 
@@ -52,7 +52,7 @@ def step_get(name: str) -> StepValue | None:
 
 
 def step_save(name: str, value: object, awaited: bool) -> None:
-    """`value` must be plain already."""
+    """Store a finished step's value, which must be plain already."""
     channel.call("step.save", {"name": name, "value": value, "awaited": awaited})
 
 

@@ -12,6 +12,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_READS_BEFORE_TICKING = 10_000
+"""A stopped clock that is read more often starts to move, so that a loop waiting on it ends."""
+_TICK_SECONDS = 0.001
+
 _draws: dict[str, int] = {}
 
 
@@ -21,11 +25,13 @@ def seed_random(random: Any) -> None:
 
 
 def _draw(purpose: str, size: int) -> bytes:
+    """The next bytes that the seed gives. Each purpose has a sequence of its own."""
     from _blake2 import blake2b
 
     data = b""
     while len(data) < size:
-        _draws[purpose] = count = _draws.get(purpose, 0) + 1
+        count = _draws.get(purpose, 0) + 1
+        _draws[purpose] = count
         data += blake2b(f"{current.seed}/{purpose}/{count}".encode()).digest()
     return data[:size]
 
@@ -46,13 +52,14 @@ def pin(start: float) -> None:
     import gc
     import random
 
-    now, reads = start, 0
+    now = start
+    reads = 0
 
     def clock() -> float:
         nonlocal now, reads
         reads += 1
-        if reads > 10_000:  # a loop that waits for the time to pass must end
-            now += 0.001
+        if reads > _READS_BEFORE_TICKING:
+            now += _TICK_SECONDS
         return now
 
     def sleep(seconds: float) -> None:
@@ -62,7 +69,8 @@ def pin(start: float) -> None:
     def at_clock(function: Any) -> Any:
         return lambda seconds=None: function(clock() if seconds is None else seconds)
 
-    strftime, asctime = time.strftime, time.asctime
+    strftime = time.strftime
+    asctime = time.asctime
     stopped: dict[str, Any] = {
         "time": clock,
         "time_ns": lambda: int(clock() * 1e9),
@@ -75,8 +83,10 @@ def pin(start: float) -> None:
     }
     vars(time).update({name: stand_in(name, function) for name, function in stopped.items()})
     vars(os)["urandom"] = vars(random)["_urandom"] = lambda size: _draw("urandom", size)
-    # A subclass would change reprs and validation, so the class itself is changed.
-    gc.get_referents(vars(datetime.datetime))[0].update(
+    # A subclass would change reprs and validation, so the class itself is changed, through the
+    # dict behind its read-only `vars`.
+    namespace = gc.get_referents(vars(datetime.datetime))[0]
+    namespace.update(
         now=classmethod(lambda cls, tz=None: cls.fromtimestamp(clock(), tz)),
         utcnow=classmethod(lambda cls: cls.now(datetime.UTC).replace(tzinfo=None)),
     )

@@ -1,7 +1,8 @@
-"""The socket to the host: a snapshot's for its orders, and an attempt's for all else.
+"""The socket to the host. A snapshot gets its orders on one, and each fork has one of its own.
 
 The host sends marshalled values. The guest is not trusted, so it sends only JSON, with raw
-bytes attached where needed. Both directions put lengths first.
+bytes attached where needed. Both directions put lengths first, in four bytes each.
+`messages.py` has the types of what is sent.
 """
 
 from __future__ import annotations
@@ -26,24 +27,36 @@ MAX_RESULT_BYTES = 512 << 10
 MAX_LOG_ENTRIES = 1000
 MAX_LOG_BYTES = 256 << 10
 FORKS_IN_AN_ORDER = 16
+"""An order is one message to a snapshot: the forks to make, and those to reap."""
 SPARE = -1
-"""In an order to a snapshot: its last fork has no job yet."""
+"""Marks an order whose last fork is a spare: one made ahead of time, with no job yet."""
 CLOSED = -1
-"""No socket, as while a snapshot imports: a package's log goes nowhere, and its calls fail."""
+"""`fd` with no socket, as while a snapshot imports. Logs then go nowhere, and calls fail."""
 
 fd = CLOSED
 _calls = 0
 _waiting: dict[int, Future[Answer]] = {}
+"""The async calls that have no answer yet, by their numbers."""
 
 
-def _unknown(value: object) -> object:
+def _not_plain(value: object) -> object:
     raise TypeError(type(value).__name__)
 
 
 def encode(value: object) -> bytes:
     """Plain values as JSON. A lone surrogate becomes its escape."""
     make_encoder: Any = _json.make_encoder
-    write = make_encoder({}, _unknown, _json.encode_basestring, None, ":", ",", False, False, False)
+    write = make_encoder(
+        {},  # markers, for finding cycles
+        _not_plain,  # default
+        _json.encode_basestring,
+        None,  # indent
+        ":",
+        ",",
+        False,  # sort_keys
+        False,  # skipkeys
+        False,  # allow_nan
+    )
     return "".join(write(value, 0)).encode("utf-8", "backslashreplace")
 
 
@@ -66,7 +79,7 @@ def _read(size: int) -> bytes:
     parts = []
     while size:
         part = os.read(fd, min(size, 1 << 20))
-        if not part:
+        if not part:  # the host has closed the socket
             os._exit(1)
         parts.append(part)
         size -= len(part)
@@ -78,13 +91,14 @@ def receive() -> Any:
 
 
 def _ask(name: str, arguments: Mapping[str, object], attachment: bytes) -> int:
+    """Send a call, and return the number that its answer will carry."""
     global _calls
     _calls += 1
     send(["call", _calls, name, arguments], attachment)
     return _calls
 
 
-def _value(answer: Answer) -> Any:
+def _value_or_raise(answer: Answer) -> Any:
     refusal = answer.get("refusal")
     if refusal is None:
         return answer["value"]
@@ -105,7 +119,7 @@ def call(name: str, arguments: Mapping[str, object], attachment: bytes = b"") ->
     while True:
         number, answer = receive()
         if number == mine:
-            return _value(answer)
+            return _value_or_raise(answer)
         _deliver(number, answer)
 
 
@@ -126,7 +140,7 @@ async def call_async(name: str, arguments: Mapping[str, object], attachment: byt
     future = _waiting[mine] = loop.create_future()
     loop.add_reader(fd, _on_readable)
     try:
-        return _value(await future)
+        return _value_or_raise(await future)
     finally:
         del _waiting[mine]
         if not _waiting:

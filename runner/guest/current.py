@@ -1,4 +1,4 @@
-"""What this fork's attempt is. A snapshot has none of it.
+"""Facts about the attempt that this fork runs. In a snapshot they are empty.
 
 These share one module because a fork copies several pages for each module that it writes to.
 """

@@ -13,6 +13,8 @@ from runner.guest.plain import plain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import TracebackType
+
     from runner.guest.messages import DebugJobMessage
 
 
@@ -23,25 +25,38 @@ def main(fd: int) -> None:
     if job["packages"]:
         sys.path.insert(0, job["packages"])
     Adapters().install()
-    modules = {
-        name: (file, compile(text, file, "exec", dont_inherit=True), file.endswith("__init__.py"))
-        for name, (file, text) in job["modules"].items()
-    }
-    # What the sandbox's compiler added is the folders that have no __init__.py.
-    modules = marshal.loads(job["code"])[0] | modules
-    job["code"] = marshal.dumps((modules, dict(job["modules"].values()), frozenset(), False))
+    job["code"] = _compile_unguarded(job)
     try:
-        channel.send(["done", 0, None], channel.encode(plain(attempt.execute(job), "result")))
+        result = plain(attempt.execute(job), "result")
+        channel.send(["done", 0, None], channel.encode(result))
     except BaseException as error:
         described = attempt.describe(error)
         print(described["traceback"], end="")
-        step = error.__traceback__
-        while step is not None and step.tb_next is not None:  # stop in the author's own frame
-            rest = step.tb_next
-            while rest is not None and rest.tb_frame.f_code.co_filename not in current.sources:
-                rest = rest.tb_next  # type: ignore[assignment]
-            if rest is None:
-                step.tb_next = None
-            step = rest
+        _end_at_app_frame(error.__traceback__)
         pdb.post_mortem(error.__traceback__)
         channel.send(["error", 0, described])
+
+
+def _compile_unguarded(job: DebugJobMessage) -> bytes:
+    """The job's code again, with no language layer and with real paths that pdb can list."""
+    # Starting from the sandbox's modules keeps its packages for folders with no __init__.py.
+    modules = marshal.loads(job["code"])[0]
+    sources = {}
+    for name, (file, text) in job["modules"].items():
+        code = compile(text, file, "exec", dont_inherit=True)
+        modules[name] = (file, code, file.endswith("__init__.py"))
+        sources[file] = text
+    return marshal.dumps((modules, sources, frozenset(), False))
+
+
+def _end_at_app_frame(traceback: TracebackType | None) -> None:
+    """Cut off the frames after the app's last one, so that pdb opens in the author's own code."""
+    if traceback is None:
+        return
+    last = traceback
+    step = traceback.tb_next
+    while step is not None:
+        if step.tb_frame.f_code.co_filename in current.sources:
+            last = step
+        step = step.tb_next
+    last.tb_next = None

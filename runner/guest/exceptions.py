@@ -22,7 +22,7 @@ def seconds(span: float | timedelta | None, name: str) -> float | None:
 
 
 class Ending(Exception):
-    """Uncaught, it ends the attempt with its own kind."""
+    """An exception that, if it is not caught, ends the attempt with its own kind of error."""
 
     kind = "runtime"
 
@@ -50,7 +50,7 @@ class SecurityError(Ending):
 
 
 class RefusedImport(SecurityError, ImportError):
-    """Also an ImportError, so that code with an optional import takes its fallback."""
+    """A module is not allowed. It is an ImportError too, so an optional import falls back."""
 
 
 class PolicyError(Ending):
@@ -76,10 +76,14 @@ class HostError(Ending):
 
 
 class OutputError(Ending):
+    """The handler handed over a value that JSON cannot hold."""
+
     kind = "output"
 
 
 class EventError(Ending):
+    """The event's body cannot be read."""
+
     kind = "event"
 
 
@@ -99,3 +103,4 @@ BY_KIND: dict[str, type[Exception]] = {
     "tool": ToolError,
     "value": ValueError,
 }
+"""What a handler sees for each kind of refusal from the host. Any other is a NetworkFault."""

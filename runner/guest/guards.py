@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 Module: Any = type(sys)
-_HEAP_TYPE = 1 << 9
+_HEAP_TYPE = 1 << 9  # in `__flags__`: the class was made at run time, and is not built in
 _SYS_NAMES = frozenset(
     {"stdout", "stderr", "exit", "exc_info", "exception", "version", "version_info", "platform"}
     | {"maxsize", "maxunicode", "float_info", "byteorder", "getsizeof", "intern"}
@@ -30,7 +30,7 @@ allowed: frozenset[str] = frozenset()
 
 
 def refuse(message: str, kind: type[SecurityError] = SecurityError) -> NoReturn:
-    """Log first: the handler may catch what is raised."""
+    """Raise a refusal that names the app's line. It is logged too, since the app may catch it."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename not in current.sources:
         frame = frame.f_back
@@ -40,21 +40,23 @@ def refuse(message: str, kind: type[SecurityError] = SecurityError) -> NoReturn:
     raise kind(message)
 
 
-def _reachable(name: str) -> bool:
+def _may_import(name: str) -> bool:
     return name.partition(".")[0] in current.own or rules.may_import(name, allowed)
 
 
-def _hidden(value: Any) -> bool:
+def _is_hidden_module(value: Any) -> bool:
+    """Whether this is the real `sys`, or a loaded module that the app may not import."""
     if not issubclass(type(value), Module):
         return False
     name = value.__name__
     if value is sys:
         return True
-    return sys.modules.get(name) is value and not _reachable(name)
+    return sys.modules.get(name) is value and not _may_import(name)
 
 
 def check_value(value: Any) -> Any:
-    if issubclass(type(value), Module) and _hidden(value):
+    """Pass a value through, unless it is a hidden module. The app's attribute reads call this."""
+    if issubclass(type(value), Module) and _is_hidden_module(value):  # most values skip the call
         if value is sys:
             refuse("The module 'sys' is not allowed through another module. Use `import sys`.")
         refuse(rules.module_refusal(value.__name__))
@@ -67,13 +69,15 @@ def _check_name(name: object) -> None:
 
 
 def _check_template(template: Any) -> None:
+    """Check the attributes that a format string reads, as in "{0.name}"."""
     if not issubclass(type(template), str) or "." not in template:
         return
     import _string
 
     try:
         for _, field, spec, _ in _string.formatter_parser(template):
-            for is_attribute, name in _string.formatter_field_name_split(field or "")[1]:
+            _, lookups = _string.formatter_field_name_split(field or "")
+            for is_attribute, name in lookups:
                 if is_attribute:
                     _check_name(name)
             _check_template(spec)
@@ -82,14 +86,16 @@ def _check_template(template: Any) -> None:
 
 
 def _check_namespace(owner: Any) -> None:
+    """Refuse the `__dict__` of a library's module, or of a built-in class."""
     kind = type(owner)  # `isinstance` would read `__class__`, which the object can notice
-    library = issubclass(kind, Module) and owner.__name__.partition(".")[0] not in current.own
-    if library or (issubclass(kind, type) and not owner.__flags__ & _HEAP_TYPE):
+    is_library = issubclass(kind, Module) and owner.__name__.partition(".")[0] not in current.own
+    is_builtin_class = issubclass(kind, type) and not owner.__flags__ & _HEAP_TYPE
+    if is_library or is_builtin_class:
         refuse(f"The namespace of {owner.__name__!r} is not allowed. Use its attributes by name.")
 
 
 def check_attribute(owner: Any, name: str, /, *default: Any) -> Any:
-    """`getattr`."""
+    """`getattr`, with checks on the name, the value, and what the value could read by name."""
     _check_name(name)
     if name == "__dict__":
         _check_namespace(owner)
@@ -161,17 +167,19 @@ def _import(
         # C code, such as strptime, loading what it needs. It looks the module up by itself.
         __import__(name)
         return None
-    if not level and not _reachable(name):
+    if not level and not _may_import(name):
         refuse(rules.module_refusal(name), RefusedImport)
     if name == "sys" and not level:
         return _SYS
     module = __import__(name, scope, local, names, level)
-    for each in names or ():
-        _check_name(each)
-        check_value(vars(module).get(each))
+    for imported in names or ():
+        _check_name(imported)
+        check_value(vars(module).get(imported))
     if names == ("*",) and not hasattr(module, "__all__"):
         public = Module(module.__name__)
-        vars(public).update({k: v for k, v in vars(module).items() if not _hidden(v)})
+        for key, value in vars(module).items():
+            if not _is_hidden_module(value):
+                vars(public)[key] = value
         return public
     return module
 
@@ -185,14 +193,16 @@ def _exit(code: object = None) -> NoReturn:
 
 
 def guard_operator(operator: Any) -> None:
-    """`attrgetter` and `methodcaller` read attributes by name."""
+    """Check the names given to `attrgetter` and `methodcaller`, which read attributes by name."""
     real = {"attrgetter": operator.attrgetter, "methodcaller": operator.methodcaller}
 
     class Checked(type):  # the real classes cannot be subclassed
         def __call__(cls, /, *arguments: Any, **named: Any) -> Any:
-            for path in arguments if cls.__name__ == "attrgetter" else arguments[:1]:
-                for name in path.split(".") if isinstance(path, str) else ():
-                    _check_name(name)
+            paths = arguments if cls.__name__ == "attrgetter" else arguments[:1]
+            for path in paths:
+                if isinstance(path, str):
+                    for name in path.split("."):
+                        _check_name(name)
             return real[cls.__name__](*arguments, **named)
 
         def __instancecheck__(cls, value: object) -> bool:
@@ -207,7 +217,7 @@ UNGUARDED: dict[str, Any] = {
     "exit": stand_in("exit", _exit),
 }
 GUARDED: dict[str, Any] = {
-    **{k: v for k, v in UNGUARDED.items() if k not in ("__loader__", "__spec__")},
+    **{name: value for name, value in UNGUARDED.items() if name not in ("__loader__", "__spec__")},
     **{name: _refusing(name) for name in rules.BUILTINS},
     "__import__": _import,
     "getattr": stand_in("getattr", check_attribute),

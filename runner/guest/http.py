@@ -27,11 +27,39 @@ def _request(method: str, url: str, headers: Any, timeout: object) -> HttpReques
 
 
 def _unchunk(data: bytes) -> bytes:
-    stream, parts = io.BytesIO(data), []
-    while size := int(stream.readline().partition(b";")[0].strip() or b"0", 16):
-        parts.append(stream.read(size))
+    stream = io.BytesIO(data)
+    chunks: list[bytes] = []
+    while True:
+        size_in_hex = stream.readline().partition(b";")[0].strip()
+        size = int(size_in_hex or b"0", 16)
+        if not size:
+            return b"".join(chunks)
+        chunks.append(stream.read(size))
         stream.readline()
-    return b"".join(parts)
+
+
+def _parse_head(head: bytes) -> tuple[str, str, list[tuple[str, str]]]:
+    """The method, target and headers of a request that `http.client` wrote."""
+    request_line, *header_lines = head.decode("latin-1").split("\r\n")
+    method, target, _version = request_line.split(" ")
+    headers = []
+    for line in header_lines:
+        name, _colon, value = line.partition(":")
+        headers.append((name, value.strip()))
+    return method, target, headers
+
+
+def _is_chunked(headers: list[tuple[str, str]]) -> bool:
+    lowered = [(name.lower(), value.lower()) for name, value in headers]
+    return ("transfer-encoding", "chunked") in lowered
+
+
+def _format_response(reply: HttpReply) -> bytes:
+    head = f"HTTP/1.1 {reply['status']} {reply['reason']}\r\n"
+    for name, value in reply["headers"]:
+        if name.lower() != "transfer-encoding":  # the body is whole, however it came to the host
+            head += f"{name}: {value}\r\n"
+    return head.encode("latin-1", "replace") + b"\r\n" + reply["body"]
 
 
 class _Socket:
@@ -41,8 +69,9 @@ class _Socket:
         self, connection: Any, scheme: str, translate: Callable[[NetworkFault], Exception]
     ) -> None:
         host = f"[{connection.host}]" if ":" in connection.host else connection.host
-        usual = connection.port == (443 if scheme == "https" else 80)
-        self._origin = f"{scheme}://{host}" + ("" if usual else f":{connection.port}")
+        default_port = 443 if scheme == "https" else 80
+        port = "" if connection.port == default_port else f":{connection.port}"
+        self._origin = f"{scheme}://{host}{port}"
         self._timeout = connection.timeout
         self._translate = translate
         self._written = bytearray()
@@ -57,27 +86,22 @@ class _Socket:
         self._written.clear()
 
     def makefile(self, *_: object, **__: object) -> io.BytesIO:
+        """Make the call. `http.client` asks for this file once it wants the response."""
         head, _separator, body = bytes(self._written).partition(b"\r\n\r\n")
         self._written.clear()
-        first, *lines = head.decode("latin-1").split("\r\n")
-        method, target, _version = first.split(" ")
-        headers = [(name, value.strip()) for name, _s, value in (x.partition(":") for x in lines)]
-        if any((k.lower(), v.lower()) == ("transfer-encoding", "chunked") for k, v in headers):
+        method, target, headers = _parse_head(head)
+        if _is_chunked(headers):
             body = _unchunk(body)
         request = _request(method, self._origin + target, headers, self._timeout)
         try:
             reply = calls.http(request, body)
         except NetworkFault as fault:
             raise self._translate(fault) from None
-        lines = [f"HTTP/1.1 {reply['status']} {reply['reason']}"]
-        lines += [  # the body is whole, however it came to the host
-            f"{name}: {value}"
-            for name, value in reply["headers"]
-            if name.lower() != "transfer-encoding"
-        ]
-        return io.BytesIO(
-            "\r\n".join([*lines, "", ""]).encode("latin-1", "replace") + reply["body"]
-        )
+        return io.BytesIO(_format_response(reply))
+
+
+def _scheme(connection: Any) -> str:
+    return "https" if connection.default_port == 443 else "http"
 
 
 def _os_error(fault: NetworkFault) -> Exception:
@@ -92,9 +116,8 @@ def _os_error(fault: NetworkFault) -> Exception:
 
 
 def adapt_http_client(client: Any) -> None:
-
     def connect(self: Any) -> None:
-        self.sock = _Socket(self, "https" if self.default_port == 443 else "http", _os_error)
+        self.sock = _Socket(self, _scheme(self), _os_error)
 
     client.HTTPConnection.connect = client.HTTPSConnection.connect = connect
 
@@ -123,7 +146,7 @@ def adapt_urllib3(urllib3: Any) -> None:
                 return urllib3.exceptions.ConnectTimeoutError(self, str(fault))
             return _os_error(fault)
 
-        self.sock = _Socket(self, "https" if self.default_port == 443 else "http", translate)
+        self.sock = _Socket(self, _scheme(self), translate)
         self.is_verified = True  # the host always verifies
 
     for kind in (urllib3.connection.HTTPConnection, urllib3.connection.HTTPSConnection):
@@ -140,30 +163,40 @@ def adapt_httpx(httpx: Any) -> None:
     }
 
     def describe(request: Any) -> HttpRequest:
-        headers = ((k.decode("latin-1"), v.decode("latin-1")) for k, v in request.headers.raw)
+        headers = [
+            (name.decode("latin-1"), value.decode("latin-1")) for name, value in request.headers.raw
+        ]
         timeout = request.extensions.get("timeout", {}).get("read")
         return _request(request.method, str(request.url), headers, timeout)
 
     def respond(reply: HttpReply) -> Any:
+        headers = [
+            (name.encode("latin-1", "replace"), value.encode("latin-1", "replace"))
+            for name, value in reply["headers"]
+        ]
         return httpx.Response(
             reply["status"],
-            headers=[[x.encode("latin-1", "replace") for x in pair] for pair in reply["headers"]],
+            headers=headers,
             stream=httpx.ByteStream(reply["body"]),
             extensions={"reason_phrase": reply["reason"].encode("ascii", "replace")},
         )
+
+    def translate(fault: NetworkFault) -> Any:
+        kind = errors.get(fault.reason, httpx.ReadError)
+        return kind(str(fault))
 
     def handle(self: Any, request: Any) -> Any:
         try:
             return respond(calls.http(describe(request), request.read()))
         except NetworkFault as fault:
-            raise errors.get(fault.reason, httpx.ReadError)(str(fault)) from None
+            raise translate(fault) from None
 
     async def handle_async(self: Any, request: Any) -> Any:
         body = await request.aread()
         try:
             return respond(await calls.http_async(describe(request), body))
         except NetworkFault as fault:
-            raise errors.get(fault.reason, httpx.ReadError)(str(fault)) from None
+            raise translate(fault) from None
 
     for kind, base, names in (
         (httpx.HTTPTransport, httpx.BaseTransport, ("__enter__", "__exit__", "close")),

@@ -12,13 +12,39 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
-_SIGKILL = 9
 _LINUX = sys.platform == "linux"
 
-_READ_FILE, _READ_DIR, _WRITE_FILE, _TRUNCATE = 1 << 2, 1 << 3, 1 << 1, 1 << 14
-_REMOVE_DIR, _REMOVE_FILE, _MAKE_DIR, _MAKE_FILE, _REFER = 1 << 4, 1 << 5, 1 << 7, 1 << 8, 1 << 13
+_PR_SET_PDEATHSIG = 1
+_PR_SET_DUMPABLE = 4
+_PR_SET_SECCOMP = 22
+_PR_SET_NO_NEW_PRIVS = 38
+_SIGKILL = 9
+_SECCOMP_MODE_FILTER = 2
+_BPF_INSTRUCTION_BYTES = 8
+_CAPABILITY_VERSION_3 = 0x20080522
+_NO_CAPABILITIES = bytes(24)
+
+# Landlock's system calls, whose numbers are the same on every architecture, and their options.
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
+_ASK_FOR_VERSION = 1
+_RULE_PATH_BENEATH = 1
+_TCP_BIND_AND_CONNECT = 0b11
+_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
+
+# Landlock's rights on files, a bit each. Later versions know more of them.
+_RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15}
+_RIGHTS_SINCE_VERSION_5 = 16
+_WRITE_FILE = 1 << 1
+_READ_FILE = 1 << 2
+_READ_DIR = 1 << 3
+_REMOVE_DIR = 1 << 4
+_REMOVE_FILE = 1 << 5
+_MAKE_DIR = 1 << 7
+_MAKE_FILE = 1 << 8
+_REFER = 1 << 13
+_TRUNCATE = 1 << 14
 _KEEP = _READ_FILE | _READ_DIR | _WRITE_FILE | _TRUNCATE | _MAKE_DIR | _MAKE_FILE
 _ACCESS = {
     "list": _READ_DIR,
@@ -40,17 +66,21 @@ class _Text(_c._SimpleCData):  # type: ignore[misc]
 
 
 class _Function(_c.CFuncPtr):  # type: ignore[misc]
+    """A C function that returns an int."""
+
     _flags_ = _c.FUNCFLAG_CDECL | _c.FUNCFLAG_USE_ERRNO | _c.FUNCFLAG_PYTHONAPI  # keep the GIL
     _restype_ = _c._SimpleCData.__class__("_Int", (_c._SimpleCData,), {"_type_": "i"})
 
 
 class _WideFunction(_c.CFuncPtr):  # type: ignore[misc]
+    """A C function that returns an address."""
+
     _flags_ = _Function._flags_
     _restype_ = _Long
 
 
 class _LeanFunction(_c.CFuncPtr):  # type: ignore[misc]
-    """It does not save `errno`, which would write to several pages on both sides of a fork."""
+    """A C function that does not save `errno`. Saving writes to pages on both sides of a fork."""
 
     _flags_ = _c.FUNCFLAG_CDECL | _c.FUNCFLAG_PYTHONAPI
     _restype_ = _Function._restype_
@@ -58,20 +88,22 @@ class _LeanFunction(_c.CFuncPtr):  # type: ignore[misc]
 
 if _LINUX:
     _libc = _c.dlopen(None, 0)
-    _prctl, _syscall, _capset = (
-        _Function(_c.dlsym(_libc, name)) for name in ("prctl", "syscall", "capset")
-    )
+    _prctl = _Function(_c.dlsym(_libc, "prctl"))
+    _syscall = _Function(_c.dlsym(_libc, "syscall"))
+    _capset = _Function(_c.dlsym(_libc, "capset"))
     _lean_prctl = _LeanFunction(_c.dlsym(_libc, "prctl"))
     bare_fork = _LeanFunction(_c.dlsym(_libc, "fork"))
-    """Gives -1 if it fails. It skips Python's after-fork work, which copies up to a hundred pages.
+    """libc's `fork`, which returns -1 if it fails.
 
-    That work mends what other threads leave behind, and a confined snapshot has none. It also
-    reseeds `random`, which each attempt does itself.
+    It skips Python's after-fork work, which copies up to a hundred pages. That work mends what
+    other threads leave behind, and a confined snapshot has none. It also reseeds `random`, which
+    each attempt does itself.
     """
 
 
 def _call(function: Any, *arguments: int | bytes | None) -> int:
-    result: int = function(*[_Long(x) if isinstance(x, int) else x for x in arguments])
+    widened = [_Long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = function(*widened)
     if result < 0:
         raise OSError(_c.get_errno(), os.strerror(_c.get_errno()))
     return result
@@ -82,8 +114,9 @@ def address_of(symbol: str) -> int:
 
 
 def call_libc(name: str, *arguments: int, gives_address: bool = False) -> int:
-    """Raises OSError if it gives -1."""
-    return _call((_WideFunction if gives_address else _Function)(address_of(name)), *arguments)
+    """Call a function of libc by its name. Raises OSError if it returns -1."""
+    kind = _WideFunction if gives_address else _Function
+    return _call(kind(address_of(name)), *arguments)
 
 
 def _word(value: int, size: int = 8) -> bytes:
@@ -91,9 +124,11 @@ def _word(value: int, size: int = 8) -> bytes:
 
 
 def landlock_version() -> int:
-    """0 where there is no Landlock."""
+    """The version of the kernel's Landlock, or 0 where there is none."""
+    if not _LINUX:
+        return 0
     try:
-        return _call(_syscall, _CREATE_RULESET, None, 0, 1) if _LINUX else 0
+        return _call(_syscall, _CREATE_RULESET, None, 0, _ASK_FOR_VERSION)
     except OSError:
         return 0
 
@@ -101,7 +136,7 @@ def landlock_version() -> int:
 def die_with_parent(parent: int) -> None:
     if _LINUX:
         _lean_prctl(_PR_SET_PDEATHSIG, _SIGKILL)
-    if getppid() != parent:
+    if getppid() != parent:  # the parent died before the signal was asked for
         os._exit(1)
 
 
@@ -110,7 +145,8 @@ def drop_privileges(user: int | None) -> None:
         os.setgroups([])
         os.setgid(user)
         os.setuid(user)
-    _call(_capset, _word(0x20080522, 4) + _word(0, 4), bytes(24))
+    header = _word(_CAPABILITY_VERSION_3, 4) + _word(0, 4)  # process 0 is this one
+    _call(_capset, header, _NO_CAPABILITIES)
     _call(_prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _call(_prctl, _PR_SET_DUMPABLE, 0, 0, 0, 0)
 
@@ -118,19 +154,23 @@ def drop_privileges(user: int | None) -> None:
 def restrict_files(grants: list[tuple[str, str]]) -> None:
     """Deny every path but `grants`: pairs of a path and list, read, keep or write."""
     version = landlock_version()
-    handled = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(version, 16)) - 1
-    tcp, scopes = (3 if version >= 4 else 0), (3 if version >= 6 else 0)
-    ruleset = _call(_syscall, _CREATE_RULESET, _word(handled) + _word(tcp) + _word(scopes), 24, 0)
+    right_count = _RIGHTS_BY_VERSION.get(version, _RIGHTS_SINCE_VERSION_5)
+    all_rights = (1 << right_count) - 1
+    tcp = _TCP_BIND_AND_CONNECT if version >= 4 else 0
+    scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if version >= 6 else 0
+    denied = _word(all_rights) + _word(tcp) + _word(scopes)
+    ruleset = _call(_syscall, _CREATE_RULESET, denied, len(denied), 0)
     for path, mode in grants:
         try:
             fd = os.open(path, os.O_PATH)
         except OSError:
             continue
-        access = _ACCESS[mode] & handled
+        access = _ACCESS[mode] & all_rights
         if not os.path.isdir(path):
             access &= _READ_FILE | _WRITE_FILE | _TRUNCATE
         if access:
-            _call(_syscall, _ADD_RULE, ruleset, 1, _word(access) + _word(fd, 4), 0)
+            rule = _word(access) + _word(fd, 4)
+            _call(_syscall, _ADD_RULE, ruleset, _RULE_PATH_BENEATH, rule, 0)
         os.close(fd)
     _call(_syscall, _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
@@ -138,20 +178,27 @@ def restrict_files(grants: list[tuple[str, str]]) -> None:
 
 def _program(compiled: bytes) -> bytes:
     """A `sock_fprog`. It points into `compiled`, which must outlive it."""
-    return _word(len(compiled) // 8, 2) + bytes(6) + bytes(memoryview(_Text(compiled)))
+    length = _word(len(compiled) // _BPF_INSTRUCTION_BYTES, 2)
+    padding = bytes(6)
+    pointer = bytes(memoryview(_Text(compiled)))
+    return length + padding + pointer
 
 
 def load_filter(compiled: bytes) -> None:
-    _call(_prctl, _PR_SET_SECCOMP, 2, _program(compiled))
+    _call(_prctl, _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, _program(compiled))
 
 
 def sealer(compiled: bytes) -> Callable[[], None]:
-    """What a fork of this process calls first, to die with it and to load a filter of its own."""
-    parent, program = os.getpid(), _program(compiled)
+    """Make the function that each fork of this process calls first.
+
+    It has the fork die with this process, and loads `compiled` as the fork's own seccomp filter.
+    """
+    parent = os.getpid()
+    program = _program(compiled)
 
     def seal() -> None:
         die_with_parent(parent)
-        if compiled and _lean_prctl(_PR_SET_SECCOMP, 2, program):
+        if compiled and _lean_prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program):
             raise OSError("the seccomp filter was not loaded")
 
     return seal

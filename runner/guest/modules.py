@@ -16,18 +16,22 @@ Module = type(sys)
 
 
 class _StandIn(staticmethod):  # type: ignore[type-arg]
+    # Like a builtin, and unlike a function, it does not become a method when kept on a class.
     def __get__(self, instance: object, owner: type | None = None, /) -> Any:
         return self
 
 
 def stand_in(name: str, function: Any) -> Any:
-    """Makes a function fit to replace a builtin, which is no method when kept on a class."""
+    """Wrap a function so that it can replace the builtin called `name`."""
     function.__name__ = function.__qualname__ = name
     return _StandIn(function)
 
 
 class AppModules:
-    """Finder and loader. A module is its file name, its code, and whether it is a package."""
+    """Finds and loads an app's modules.
+
+    `modules` has each one's file name, its code, and whether it is a package.
+    """
 
     def __init__(
         self, modules: dict[str, tuple[str, CodeType, bool]], builtins: dict[str, Any]
@@ -38,7 +42,8 @@ class AppModules:
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         if name not in self._modules:
             return None
-        return ModuleSpec(name, self, is_package=self._modules[name][2])  # type: ignore[arg-type]
+        is_package = self._modules[name][2]
+        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
 
     def create_module(self, spec: object) -> None:
         return None
@@ -49,7 +54,10 @@ class AppModules:
         exec(code, module.__dict__)
 
     def get_source(self, name: str) -> str | None:
-        return current.sources.get(self._modules[name][0]) if name in self._modules else None
+        if name not in self._modules:
+            return None
+        file = self._modules[name][0]
+        return current.sources.get(file)
 
     def load(self, name: str, *, as_main: bool = False) -> ModuleType:
         if "." in name:
@@ -57,9 +65,12 @@ class AppModules:
             return sys.modules[name]
         module: ModuleType = Module(name)  # as importlib would make it, with fewer pages touched
         spec = module.__spec__ = self.find_spec(name)
-        module.__loader__, module.__package__ = spec.loader, ""
-        if self._modules[name][2]:
-            module.__path__, module.__package__ = spec.submodule_search_locations, name
+        module.__loader__ = spec.loader
+        module.__package__ = ""
+        is_package = self._modules[name][2]
+        if is_package:
+            module.__path__ = spec.submodule_search_locations
+            module.__package__ = name
         if as_main:
             module.__name__ = "__main__"
             self._modules["__main__"] = self._modules[name]

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from runner.guest.messages import Frame
 
 MAX_TEXT = 128 << 10
+_MAX_FIELDS_BYTES = MAX_TEXT // 2
+_NOTICE_BYTES = 64  # roughly, of the notice that replaces fields over their limit
 
 entries_left = channel.MAX_LOG_ENTRIES
 bytes_left = channel.MAX_LOG_BYTES
@@ -22,29 +24,41 @@ dropped = 0
 
 
 def _send(frame: Frame, size: int, ends_entry: bool) -> None:
-    """The host enforces the limits. Stopping here too spares it the flood."""
+    """Send output until the limits are reached, and after that only count it.
+
+    The host enforces the limits itself. Stopping here too spares it the flood.
+    """
     global entries_left, bytes_left, dropped
     if channel.fd == channel.CLOSED:
         return
     if entries_left > 0 and bytes_left > 0:
-        entries_left -= ends_entry
+        if ends_entry:
+            entries_left -= 1
         bytes_left -= size
         channel.send(frame)
     elif ends_entry:
         dropped += 1
-        if dropped < 100 or dropped % 10 ** (len(str(dropped)) - 2) == 0:
+        if _is_round(dropped):  # so a killed run has a near count, at the cost of few frames
             channel.send(["dropped", dropped])
+
+
+def _is_round(count: int) -> bool:
+    """Whether only its first two digits may be other than zero: 99, 100, 110, 1,200."""
+    return not str(count)[2:].strip("0")
 
 
 def log(level: str, message: str, fields: dict[str, Any]) -> None:
     size = len(channel.encode(fields))
-    if size > MAX_TEXT // 2:
-        fields, size = {"fields": f"{size:,} bytes, over the limit of {MAX_TEXT // 2:,}"}, 64
+    if size > _MAX_FIELDS_BYTES:
+        fields = {"fields": f"{size:,} bytes, over the limit of {_MAX_FIELDS_BYTES:,}"}
+        size = _NOTICE_BYTES
     message = tracebacks.cut(message, MAX_TEXT)
-    _send(["log", level, message, fields], len(message) + size, True)
+    _send(["log", level, message, fields], len(message) + size, ends_entry=True)
 
 
 class Stream(io.TextIOBase):
+    """The sandbox's `sys.stdout` or `sys.stderr`."""
+
     encoding = "utf-8"
 
     def __init__(self, name: str) -> None:
@@ -61,13 +75,19 @@ class Stream(io.TextIOBase):
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
         if text:
-            ends = text[-1] == "\n"
-            kept = text if len(text) <= MAX_TEXT else tracebacks.cut(text, MAX_TEXT) + "\n" * ends
-            _send(["print", self.name, kept], len(kept), ends)
+            ends_line = text[-1] == "\n"
+            kept = text
+            if len(text) > MAX_TEXT:
+                kept = tracebacks.cut(text, MAX_TEXT)
+                if ends_line:
+                    kept += "\n"
+            _send(["print", self.name, kept], len(kept), ends_line)
         return len(text)
 
 
 class _Bytes(io.RawIOBase):
+    """A stream's `buffer`, for code that writes bytes."""
+
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
 
@@ -91,7 +111,7 @@ def print_once(*values: object, file: Any = None, **options: Any) -> None:
 
 
 def _field(value: object) -> Any:
-    """Logging never raises for a value that it cannot show."""
+    """A log field as a JSON value, or else as text, since logging must never raise."""
     try:
         return plain(value, FIELD)
     except Exception:
@@ -106,7 +126,9 @@ def capture_logging(logging: Any) -> None:
     standard = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
     def emit(record: Any) -> None:
-        fields = {str(k): _field(v) for k, v in vars(record).items() if k not in standard}
+        fields = {
+            str(name): _field(value) for name, value in vars(record).items() if name not in standard
+        }
         if record.exc_info and record.exc_info[1] is not None:
             fields["traceback"] = tracebacks.render(record.exc_info[1])
         try:

@@ -13,17 +13,21 @@ if TYPE_CHECKING:
 MAX_DEPTH = 128
 FIELD = "field"
 """The name for a log field. Logging must not use up an iterator, so none is read there."""
-_LONGEST_INTEGER = 13_000  # bits: just under the 4,300 digits that Python reads back
+_MAX_INTEGER_BITS = 13_000  # just under the 4,300 digits that Python reads back
+_STEPS_SHOWN = 11
 
 
 def plain(value: object, name: str) -> Any:
-    """`name` is what an error calls the value, such as "result"."""
+    """`value` as JSON values, or an OutputError that calls it `name`, such as "result"."""
     return _convert(value, [name], set())
 
 
 def _refuse(path: list[Any], problem: str) -> OutputError:
-    steps = "".join(f"[{step!r}]" for step in path[1:12]) + ("..." if len(path) > 12 else "")
-    return OutputError(f"{path[0]}{steps} {problem}")
+    name, *steps = path
+    place = "".join(f"[{step!r}]" for step in steps[:_STEPS_SHOWN])
+    if len(steps) > _STEPS_SHOWN:
+        place += "..."
+    return OutputError(f"{name}{place} {problem}")
 
 
 def _is(value: object, module: str, name: str) -> bool:
@@ -32,15 +36,16 @@ def _is(value: object, module: str, name: str) -> bool:
 
 
 def _convert(value: Any, path: list[Any], parents: set[int]) -> Any:
+    """`path` is the name and the keys that lead to `value`. `parents` has its containers' IDs."""
     kind = type(value)
     if kind is str or kind is bool or value is None:
         return value
     if kind is int:
-        if value.bit_length() > _LONGEST_INTEGER:
+        if value.bit_length() > _MAX_INTEGER_BITS:
             raise _refuse(path, "is an integer of over 3,900 digits. Use text.")
         return value
     if kind is float:
-        if value - value != 0:
+        if value - value != 0:  # NaN or an infinity
             raise _refuse(path, f"is {value}, which JSON cannot hold. Use None or text.")
         return value
     if id(value) in parents:
@@ -101,7 +106,9 @@ def _simpler(value: Any, path: list[Any]) -> Any:
         return _duration(value)
     if _is(value, "datetime", "date") or _is(value, "datetime", "time"):
         text = value.isoformat()
-        return text.removesuffix("+00:00") + "Z" if text.endswith("+00:00") else text
+        if text.endswith("+00:00"):
+            return text.removesuffix("+00:00") + "Z"
+        return text
     if _is(value, "decimal", "Decimal") and not value.is_finite():
         return float("nan")
     if _is(value, "pydantic.main", "BaseModel"):
@@ -111,7 +118,7 @@ def _simpler(value: Any, path: list[Any]) -> Any:
             raise _refuse(path, f"cannot be converted: {error}") from None
     if _is(value, "re", "Pattern"):
         return value.pattern
-    if any(_is(value, *each) for each in _AS_TEXT):
+    if any(_is(value, module, name) for module, name in _AS_TEXT):
         return str(value)
     if hasattr(type(value), "__dataclass_fields__"):
         fields = sys.modules["dataclasses"].fields(value)
@@ -141,7 +148,7 @@ _AS_TEXT = (
 def _with_sorted_sets(dumped: Any, native: Any) -> Any:
     """pydantic's JSON form of a model, with the lists that were sets put in order."""
     if dumped is None and isinstance(native, float) and native - native != 0:
-        return native  # to be refused, as anywhere else
+        return native  # pydantic made None of a NaN or an infinity, which must be refused
     if isinstance(dumped, list) and isinstance(native, set | frozenset):
         return _sorted(dumped)
     if isinstance(dumped, dict) and isinstance(native, dict) and len(dumped) == len(native):
@@ -153,14 +160,19 @@ def _with_sorted_sets(dumped: Any, native: Any) -> Any:
 
 
 def _duration(span: Any) -> str:
-    """ISO 8601."""
+    """A timedelta in the form of ISO 8601, such as "P1DT2H"."""
     size = abs(span)
     years, days = divmod(size.days, 365)
     hours, rest = divmod(size.seconds, 3600)
     minutes, whole = divmod(rest, 60)
     seconds = f"{whole}.{size.microseconds:06}".rstrip("0").rstrip(".")
-    date = "".join(f"{n}{unit}" for n, unit in ((years, "Y"), (days, "D")) if n)
-    time = "".join(f"{n}{unit}" for n, unit in ((hours, "H"), (minutes, "M")) if n)
+    date = _part(years, "Y") + _part(days, "D")
+    time = _part(hours, "H") + _part(minutes, "M")
     if seconds != "0" or not (date or time):
         time += f"{seconds}S"
-    return ("-" if span.days < 0 else "") + "P" + date + (f"T{time}" if time else "")
+    sign = "-" if span.days < 0 else ""
+    return f"{sign}P{date}T{time}" if time else f"{sign}P{date}"
+
+
+def _part(count: int, unit: str) -> str:
+    return f"{count}{unit}" if count else ""

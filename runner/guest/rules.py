@@ -64,7 +64,11 @@ _OFF_THE_LIST = (
 
 
 def may_import(name: str, allowed: frozenset[str]) -> bool:
-    """An entry covers its submodules, and the nearest entry wins. "-name" takes one away."""
+    """Whether the allow-list lets an app import this module.
+
+    An entry covers its submodules, "-name" takes one away, and the nearest entry wins. A package
+    that no entry covers may still be imported on the way to a submodule that has one.
+    """
     part = name
     while part:
         if "-" + part in allowed:

@@ -30,15 +30,21 @@ if TYPE_CHECKING:
     from runner.guest.messages import JobMessage, SnapshotConfig
 
 _MAX_DESCRIPTORS = 64
+_REHEARSALS = 12  # the interpreter specialises code after eight calls
+_MAX_ORDER_BYTES = 4096
+_REAP_AGAIN_SECONDS = 0.02
+_LAST_REAP_TRIES = 20
 
 
 def _prepare(config: SnapshotConfig) -> None:
+    """Confine this process, load its modules, and ready its memory for forking."""
     os.environ.clear()
     give_a_home()
     sys.path[:] = config["path"]
     for folder, names in config["granted"].items():
         sys.path_importer_cache[folder] = Granted(folder, names)
     sys.argv[:] = ["handler"]
+    # Opened now, since Landlock will deny it by the time that the size is known.
     statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_NOFILE, (_MAX_DESCRIPTORS, _MAX_DESCRIPTORS))
@@ -54,14 +60,17 @@ def _prepare(config: SnapshotConfig) -> None:
         try:
             __import__(name)
         except Exception:
+            # A library that failed here fails again in the fork, on the author's own line.
             if name.startswith("runner."):
-                raise  # any other fails again in the fork, on the author's own line
-    rehearse(12)  # the interpreter specialises code after eight calls
+                raise
+    rehearse(_REHEARSALS)
     guards.allowed = config["allowed"]
-    sys.stdout, sys.stderr = output.Stream("stdout"), output.Stream("stderr")
+    sys.stdout = output.Stream("stdout")
+    sys.stderr = output.Stream("stderr")
     config["size"] = 0
     if statm is not None:
-        config["size"] = int(os.read(statm, 64).split()[0]) * resource.getpagesize()
+        pages = int(os.read(statm, 64).split()[0])
+        config["size"] = pages * resource.getpagesize()
         os.close(statm)
     gc.collect()
     fill_gaps()
@@ -69,16 +78,19 @@ def _prepare(config: SnapshotConfig) -> None:
 
 
 def _be_attempt(
-    own: int, sockets: list[int], seal: Callable[[], None], config: SnapshotConfig, spare: bool
+    own: int, sockets: list[int], seal: Callable[[], None], config: SnapshotConfig, is_spare: bool
 ) -> NoReturn:
-    """`own` takes the place of the snapshot's socket. `sockets` are those of the whole order."""
+    """The whole life of a fork: it seals itself, tells the host its ID, runs one job, and exits.
+
+    Its `own` socket takes the place of the snapshot's. `sockets` are those of the whole order.
+    """
     try:
         dup2(own, channel.fd)
         for socket in sockets:
             close(socket)
         seal()
         write(channel.fd, getpid().to_bytes(4))
-        if spare:
+        if is_spare:
             rehearse(1)
         job: JobMessage = receive()
         perform(job, confine(job, config))
@@ -87,6 +99,7 @@ def _be_attempt(
 
 
 def _reap(pid: int) -> bool:
+    """Reap a fork if it has ended, and return whether it is gone."""
     try:
         return os.waitpid(pid, os.WNOHANG)[0] != 0
     except ChildProcessError:
@@ -94,8 +107,11 @@ def _reap(pid: int) -> bool:
 
 
 def _reap_all() -> NoReturn:
-    """Leave no zombie to a parent that may never reap it. Forks still running die with us."""
-    for _ in range(20):
+    """Reap the forks that have ended, and exit. Forks that still run die with the snapshot.
+
+    A zombie that was left behind would pass to a parent that may never reap it.
+    """
+    for _ in range(_LAST_REAP_TRIES):
         try:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -106,11 +122,15 @@ def _reap_all() -> NoReturn:
 
 
 def main(inherited: int) -> None:
-    """An order lists forks to reap, in four bytes each. Each socket sent with it means "fork".
+    """Get ready, and then carry out the host's orders until it closes the socket `inherited`.
+
+    An order lists the IDs of forks to reap, in four bytes each, and ends with SPARE or 0. Each
+    socket that is sent with it asks for one fork, which gets that socket.
 
     A fork is reaped only on the host's word, so its ID stays safe for the host to signal.
     """
-    channel.fd = fd = os.dup(inherited)  # a fork can reuse only a number that is under its limit
+    # A fork puts its own socket at this number, which must be under its limit on descriptors.
+    channel.fd = fd = os.dup(inherited)
     close(inherited)
     config: SnapshotConfig = receive()
     try:
@@ -125,29 +145,34 @@ def main(inherited: int) -> None:
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
     channel.send(["ready"])
-    space = _socket.CMSG_SPACE(4 * FORKS_IN_AN_ORDER)
+    room_for_sockets = _socket.CMSG_SPACE(4 * FORKS_IN_AN_ORDER)
     fork = kernel.bare_fork if config["bare_fork"] else os.fork
     dying: list[int] = []
     while True:
         try:
-            order, attached, _, _ = control.recvmsg(4096, space)
-        except TimeoutError:
-            order, attached = bytes(4), []
+            order, attached, _, _ = control.recvmsg(_MAX_ORDER_BYTES, room_for_sockets)
+        except TimeoutError:  # go on with an empty order, to try again to reap the dying
+            order = bytes(4)
+            attached = []
         if not order:
             _reap_all()
         sockets = memoryview(attached[0][2]).cast("i").tolist() if attached else []
         listed = memoryview(order).cast("i")
-        spare = sockets[-1] if SPARE in listed else None
+        spare_socket = sockets[-1] if SPARE in listed else None
         try:
-            # After each fork the snapshot copies whatever it writes to, so no Python runs between
-            # them. The list ends early only in a fork, at that fork's place in the order.
+            # This calls `fork` once for each socket, in a loop that runs wholly in C: after each
+            # fork the snapshot copies every page that it writes to, and Python code writes to
+            # many. `fork` returns 0 in the new process, which ends the list early there. So
+            # `place` is a fork's place in the order, and in the snapshot it is `len(sockets)`.
             place = len([*takewhile(bool, starmap(fork, repeat((), len(sockets))))])
             if place < len(sockets):
-                _be_attempt(sockets[place], sockets, seal, config, sockets[place] == spare)
+                _be_attempt(sockets[place], sockets, seal, config, sockets[place] == spare_socket)
         except OSError:
-            pass  # the host sees a socket that has no fork close, and retries its run
+            pass  # a socket that got no fork is closed below, and the host then retries its run
         for socket in sockets:
             close(socket)
         dying = [pid for pid in (*dying, *listed) if pid > 0 and not _reap(pid)]
-        if (control.timeout is not None) != bool(dying):
-            control.settimeout(0.02 if dying else None)
+        # The wait for an order has a timeout only while there are forks left to reap.
+        has_timeout = control.timeout is not None
+        if has_timeout != bool(dying):
+            control.settimeout(_REAP_AGAIN_SECONDS if dying else None)

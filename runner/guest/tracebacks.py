@@ -8,6 +8,10 @@ MAX_MESSAGE = 32 << 10
 CUT = "… [cut]"
 """Marks where a text was cut, so that the host can mask a secret that was cut in two."""
 _FRAMES_AT_EACH_END = 15
+_MAX_LINE = 500
+_MAX_DEPTH = 3
+_MAX_NOTES = 10
+_MAX_GROUP_MEMBERS = 3
 _CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
 _CONTEXT = "\nDuring handling of the above exception, another exception occurred:\n\n"
 
@@ -46,15 +50,19 @@ def _frames(error: BaseException) -> list[str]:
 
 
 def _frame(file: str, line: int, function: str) -> str:
-    text = "".join(current.sources[file].split("\n")[line - 1 : line]).strip()[:500]
+    lines = current.sources[file].split("\n")
+    found = lines[line - 1 : line]  # empty if the file has no such line
+    text = "".join(found).strip()[:_MAX_LINE]
     return f'  File "{file}", line {line}, in {function}\n    {text}\n'
 
 
 def render(error: BaseException, depth: int = 0) -> str:
+    """The traceback as text. `depth` counts the causes that were followed to reach `error`."""
+    may_go_deeper = depth < _MAX_DEPTH
     before = ""
-    if depth < 3 and error.__cause__ is not None:
+    if may_go_deeper and error.__cause__ is not None:
         before = render(error.__cause__, depth + 1) + _CAUSE
-    elif depth < 3 and error.__context__ is not None and not error.__suppress_context__:
+    elif may_go_deeper and error.__context__ is not None and not error.__suppress_context__:
         before = render(error.__context__, depth + 1) + _CONTEXT
     frames = _frames(error)
     if depth and not frames:
@@ -62,8 +70,8 @@ def render(error: BaseException, depth: int = 0) -> str:
     lines = [before, "Traceback (most recent call last):\n", *frames, summary(error), "\n"]
     notes = vars(error).get("__notes__")  # not getattr: an exception may answer to any name
     if isinstance(notes, list):
-        lines += [f"{note}\n" for note in notes[:10]]
-    if isinstance(error, BaseExceptionGroup) and depth < 3:
-        for member in error.exceptions[:3]:
-            lines += [f"  | {line}\n" for line in render(member, 3).splitlines()]
+        lines += [f"{note}\n" for note in notes[:_MAX_NOTES]]
+    if isinstance(error, BaseExceptionGroup) and may_go_deeper:
+        for member in error.exceptions[:_MAX_GROUP_MEMBERS]:
+            lines += [f"  | {line}\n" for line in render(member, _MAX_DEPTH).splitlines()]
     return "".join(lines)

@@ -16,7 +16,7 @@ def test_a_seed_repeats_random_and_uuid4_but_not_secrets(box):
 
 
 def test_playback_repeats_even_secrets(box):
-    first, again, other = (box.result(DRAW, seed=x, clock=NOON) for x in ("ab", "ab", "cd"))
+    first, again, other = (box.result(DRAW, seed=seed, clock=NOON) for seed in ("ab", "ab", "cd"))
     assert first == again
     assert not set(first) & set(other)
 

@@ -48,12 +48,14 @@ def reply(status=200, body=b"ok", headers=()):
 
 class Host:
     def __init__(self, *replies):
-        self.replies, self.requests = list(replies), []
+        self.replies = list(replies)
+        self.requests = []
 
     async def answer(self, call, arguments, attachment):
         headers = {name.lower(): value for name, value in arguments["headers"]}
         self.requests.append({**arguments, "call": call, "headers": headers, "body": attachment})
-        if isinstance(answer := self.replies.pop(0), Exception):
+        answer = self.replies.pop(0)
+        if isinstance(answer, Exception):
             raise answer
         return answer
 

@@ -23,7 +23,8 @@ def test_the_shared_handlers_return_their_expected_values(box):
         "body": (SHARED / "event.json").read_bytes(),
         "iparams": json.loads((SHARED / "iparams.json").read_bytes()),
     }
-    outcomes = {x.name: box.run(x.read_text("utf-8"), **inputs) for x in SHARED.glob("*.py")}
+    files = SHARED.glob("*.py")
+    outcomes = {file.name: box.run(file.read_text("utf-8"), **inputs) for file in files}
     assert len(outcomes) >= 40
     assert {name: x.error or x.result for name, x in outcomes.items()} == expected
 

@@ -81,7 +81,7 @@ def test_odd_text_and_long_integers_pass_through_event_log_result_and_error(box)
     code = "import logging\ne = payload.event\nprint(e['text'])\nlogging.info(e['n'], extra=e)\n"
     returned = box.call(code + "return e", body=body)
     assert returned.result == {"text": ODD, "n": BIG}
-    assert [(x.message, x.fields) for x in returned.logs] == [
+    assert [(entry.message, entry.fields) for entry in returned.logs] == [
         (ODD, {}),
         (str(BIG), {"text": ODD, "n": BIG}),
     ]
