@@ -20,12 +20,16 @@ DEFAULT_MODULES = frozenset({
 
 # Every loaded module slows every fork, yet a snapshot per set of imports would mean thousands.
 # So modules load in groups: importing one of a group gets them all. Any other loads in the fork.
-_GROUPS = (
-    ("json", "re", "collections", "collections.abc", "enum", "functools", "operator", "typing",
-     "contextlib", "string", "copy", "base64", "textwrap"),
-    ("datetime", "decimal", "_strptime", "zoneinfo", "calendar"),
-    ("logging", "dataclasses", "traceback", "hashlib", "hmac", "uuid", "random", "secrets", "csv",
-     "urllib.parse", "html", "ipaddress", "fractions", "statistics", "pathlib"),
+_BASICS = (
+    "json", "re", "collections", "collections.abc", "enum", "functools", "operator", "typing",
+    "contextlib", "string", "copy", "base64", "textwrap",
+)
+_DATES_AND_DECIMALS = ("datetime", "decimal", "_strptime", "zoneinfo", "calendar")
+_EVERYDAY = (
+    "logging", "dataclasses", "traceback", "hashlib", "hmac", "uuid", "random", "secrets", "csv",
+    "urllib.parse", "html", "ipaddress", "fractions", "statistics", "pathlib",
+)
+_HEAVY_GROUPS = (
     ("asyncio",),
     ("pydantic",),
     ("httpx", "encodings.idna"),
@@ -36,16 +40,27 @@ _GROUPS = (
 
 
 def allowed_modules(allow: Iterable[str] = (), deny: Iterable[str] = ()) -> frozenset[str]:
-    added, removed = set(allow), set(deny)
-    kept = {name for name in DEFAULT_MODULES | added if name not in removed}
-    return frozenset(kept - {f"-{name}" for name in added} | {f"-{name}" for name in removed})
+    """The default allow-list with these changes. An entry "-name" excludes that module."""
+    added = set(allow)
+    removed = set(deny)
+    entries = (DEFAULT_MODULES | added) - removed
+    entries -= {f"-{name}" for name in added}
+    entries |= {f"-{name}" for name in removed}
+    return entries
 
 
 def preloaded(imports: Iterable[str]) -> frozenset[str]:
+    """The modules that a snapshot loads in advance, for an app with these imports."""
     wanted = {*imports, *(name.partition(".")[0] for name in imports)}
-    groups = [group for group in _GROUPS if wanted.intersection(group)]
-    if any(group is not _GROUPS[0] and group is not _GROUPS[1] for group in groups):
-        groups.append(_GROUPS[0])  # the heavier groups load most of it anyway
-    if len(groups) > 1 and any(group in _GROUPS[3:] for group in groups):
-        groups += _GROUPS[1:3]
-    return frozenset(name for group in groups for name in group)
+    modules: set[str] = set()
+    if wanted.intersection(_BASICS):
+        modules.update(_BASICS)
+    if wanted.intersection(_DATES_AND_DECIMALS):
+        modules.update(_DATES_AND_DECIMALS)
+    # The heavier groups load most of the basics anyway.
+    if wanted.intersection(_EVERYDAY):
+        modules.update(_EVERYDAY, _BASICS)
+    for group in _HEAVY_GROUPS:
+        if wanted.intersection(group):
+            modules.update(group, _EVERYDAY, _DATES_AND_DECIMALS, _BASICS)
+    return frozenset(modules)

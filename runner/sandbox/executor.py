@@ -22,10 +22,18 @@ from runner.sandbox.transcript import Transcript
 
 MAX_SOURCE = 4 << 20
 _COMPILER = "runner.sandbox.language"
+_COMPILE_SECONDS = 30
+_COMPILE_MEMORY = 1 << 30
+_MAX_HASH_SEED = 2**32 - 1
+_FORK_TRIES = 3
+"""A snapshot that has just died gives a fork that never begins, so another is tried."""
 
 
 class Executor:
-    """With `guarded` off there is no language layer, which is how the kernel layer is tested."""
+    """Compiles apps and runs their jobs, each in a fresh fork of a snapshot.
+
+    With `guarded` off there is no language layer, which is how the kernel layer is tested.
+    """
 
     def __init__(
         self,
@@ -36,11 +44,16 @@ class Executor:
         guarded: bool = True,
     ) -> None:
         self.allowed = allowed
-        self.hash_seed = secrets.randbelow(2**32 - 1) + 1 if hash_seed is None else hash_seed
+        if hash_seed is None:
+            hash_seed = 1 + secrets.randbelow(_MAX_HASH_SEED)  # 0 would turn randomisation off
+        self.hash_seed = hash_seed
         self.snapshots = SnapshotPool(idle_seconds)
         self._guarded = guarded
         self._compiler = Recipe(
-            frozenset({_COMPILER}), frozenset({"RestrictedPython"}), frozenset(), self.hash_seed
+            modules=frozenset({_COMPILER}),
+            installed=frozenset({"RestrictedPython"}),
+            allowed=frozenset(),
+            hash_seed=self.hash_seed,
         )
 
     async def __aenter__(self) -> "Executor":
@@ -61,18 +74,20 @@ class Executor:
         return digest(__version__, sys.version, sorted(self.allowed), self._guarded)
 
     def program(self, code: bytes, imports: Iterable[str], packages: Packages | None) -> Program:
+        """Pair compiled code with the recipe of the snapshot that its imports call for."""
         imports = tuple(imports)
         bundled = packages.modules if packages else frozenset()
-        tops = {name.partition(".")[0] for name in imports}
-        outside = tops - sys.stdlib_module_names - {"runner"}
-        modules = preloaded(imports) | outside
-        installed = (outside | (modules & {"pydantic", "httpx", "requests"})) - bundled
+        top_level = {name.partition(".")[0] for name in imports}
+        third_party = top_level - sys.stdlib_module_names - {"runner"}
+        modules = preloaded(imports) | third_party
+        preloaded_packages = modules & {"pydantic", "httpx", "requests"}
+        installed = (third_party | preloaded_packages) - bundled
         recipe = Recipe(
-            modules,
-            frozenset(installed),
-            self.allowed | bundled,
-            self.hash_seed,
-            packages.folder if packages else None,
+            modules=modules,
+            installed=frozenset(installed),
+            allowed=self.allowed | bundled,
+            hash_seed=self.hash_seed,
+            packages=packages.folder if packages else None,
         )
         return Program(code, imports, recipe)
 
@@ -82,15 +97,17 @@ class Executor:
         calls: Iterable[str] = (),
         packages: Packages | None = None,
     ) -> Program:
-        """Raises CodeRefused, naming each fault's file and line."""
+        """Compile an app in a sandbox. Raises CodeRefused, naming each fault's file and line."""
         if sum(len(text) for _, text in modules.values()) > MAX_SOURCE:
             message = f"The code is over the limit of {show_size(MAX_SOURCE)}."
             raise CodeRefused(message, kind="syntax", faults=[message])
-        job = Job(Program(b"", (), self._compiler), "", timeout=30, memory=1 << 30)
+        compiler = Program(code=b"", imports=(), recipe=self._compiler)
+        job = Job(compiler, call="", timeout=_COMPILE_SECONDS, memory=_COMPILE_MEMORY)
+        bundled = packages.modules if packages else frozenset()
         arguments: CompileArguments = {
             "modules": dict(modules),
             "calls": list(calls),
-            "allowed": self.allowed | (packages.modules if packages else frozenset()),
+            "allowed": self.allowed | bundled,
             "guarded": self._guarded,
         }
         task: CompileTask = {"task": (_COMPILER, "compile_app"), "arguments": arguments}
@@ -101,10 +118,8 @@ class Executor:
             message = f"The code could not be compiled. {outcome.error.message}"
             raise CodeRefused(message, kind="syntax", faults=[message])
         report: CompileReport = outcome.result
-        if found := report["faults"]:
-            faults = [f"{file}, line {line}: {message}" for _, file, line, message in found]
-            kind = "syntax" if any(each[0] == "syntax" for each in found) else "security"
-            raise CodeRefused("\n".join(faults), kind=kind, faults=faults)
+        if report["faults"]:
+            raise _refusal(report)
         return self.program(supervisor.attachment, report["imports"], packages)
 
     async def run(
@@ -116,9 +131,10 @@ class Executor:
     ) -> Outcome:
         """One attempt, in a fresh fork. Cancelling this kills it."""
         try:
-            return (await self._run(job, host, transcript or Transcript(Masker()), on_start))[1]
+            _, outcome = await self._run(job, host, transcript or Transcript(Masker()), on_start)
         except (SetupError, OSError) as error:
             return Outcome.failure("internal", str(error))
+        return outcome
 
     async def _run(
         self,
@@ -131,11 +147,19 @@ class Executor:
         recipe = job.program.recipe
         if job.files is not None:
             recipe = replace(recipe, grants=job.files.shared)
-        for _ in range(3):  # a snapshot that has just died gives a fork that never begins
+        for _ in range(_FORK_TRIES):
             supervisor = Supervisor(job, host, transcript)
             if on_start is not None:
                 on_start(supervisor)
-            outcome = await supervisor.run(await self.snapshots.fork(recipe), task)
+            fork = await self.snapshots.fork(recipe)
+            outcome = await supervisor.run(fork, task)
             if supervisor.began or outcome.error is None or outcome.error.kind != "internal":
                 break
         return supervisor, outcome
+
+
+def _refusal(report: CompileReport) -> CodeRefused:
+    faults = [f"{file}, line {line}: {message}" for _, file, line, message in report["faults"]]
+    kinds = {kind for kind, *_ in report["faults"]}
+    kind = "syntax" if "syntax" in kinds else "security"
+    return CodeRefused("\n".join(faults), kind=kind, faults=faults)

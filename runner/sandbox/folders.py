@@ -34,14 +34,17 @@ def regular_files(folder: str) -> dict[str, os.stat_result]:
 
 
 def usage(folders: list[str]) -> tuple[int, int]:
-    """Bytes and entries."""
+    """The bytes, and the number of entries, beneath these folders."""
     size = count = 0
     for folder in folders:
         for _, entry in walk(folder):
-            # What lies beneath so long a path cannot be listed, so it counts as too much.
-            count += MAX_FILES + 1 if len(os.fsencode(entry.path)) > _LONGEST_PATH else 1
+            count += 1
+            if len(os.fsencode(entry.path)) > _LONGEST_PATH:
+                # What lies beneath so long a path cannot be listed, so it counts as too much.
+                count += MAX_FILES
             try:
-                size += 0 if entry.is_dir() else entry.stat(follow_symlinks=False).st_size
+                if not entry.is_dir():
+                    size += entry.stat(follow_symlinks=False).st_size
             except OSError:
                 continue
     return size, count

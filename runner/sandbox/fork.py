@@ -13,27 +13,41 @@ from runner.guest.channel import MAX_ATTACHMENT, MAX_JSON
 
 _UNINTERNED = 2  # a later marshal format has the guest intern names, which copies pages
 LOW_PRIORITY = 12
-"""Fifty such runs still leave the worker its share, and other programs do not starve them."""
+"""The niceness of a slow or background run.
+
+Fifty such runs still leave the worker its share, and other programs do not starve them.
+"""
+_PID_BYTES = 4
+HEADER_BYTES = 8  # the length of a frame's JSON, then that of its attachment
+_READ_BYTES = 1 << 16
+_READS_TO_DRAIN = 16
 
 
 class Listener(Protocol):
+    """Is given a fork's frames, and told when they end."""
+
     def on_frame(self, text: bytes, attachment: bytes) -> None: ...
 
     def on_closed(self, garbled: bool) -> None: ...
 
 
 def framed(value: object) -> bytes:
+    """A value as the guest reads it: marshalled, with its length first."""
     data = marshal.dumps(value, _UNINTERNED)  # type: ignore[arg-type]
     return len(data).to_bytes(4) + data
 
 
 class Fork:
-    """`release` is told the process ID once the fork may be reaped, and kills it."""
+    """Sends to one fork and reads its frames, without blocking.
+
+    `release` is given the process ID once the fork may be reaped, and kills it.
+    """
 
     def __init__(self, connection: socket.socket, release: Callable[[int], None]) -> None:
         self.pid = 0
-        self.deaf = False
-        """It ended without reading all that it was sent."""
+        """0 until the fork has sent it."""
+        self.left_unread = False
+        """Whether it ended without reading all that it was sent."""
         self._socket = connection
         self._fd = connection.fileno()
         self._release = release
@@ -60,7 +74,8 @@ class Fork:
             return
         data = framed(value)
         if not self._unsent:
-            data = data[self._write(data) :]
+            written = self._write(data)
+            data = data[written:]
             if data:
                 self._loop.add_writer(self._fd, self._flush)
         self._unsent += data
@@ -75,63 +90,74 @@ class Fork:
         except BlockingIOError:
             return 0
         except OSError:
-            self.deaf = True
+            self.left_unread = True
             return len(data)  # the reader reports the end
 
     def _flush(self) -> None:
-        del self._unsent[: self._write(self._unsent)]
+        written = self._write(self._unsent)
+        del self._unsent[:written]
         if not self._unsent:
             self._loop.remove_writer(self._fd)
 
     def _read(self) -> bool:
+        """Read once, and pass on each frame that is whole. Returns whether more may follow."""
         try:
-            data = self._socket.recv(1 << 16)
+            data = self._socket.recv(_READ_BYTES)
         except BlockingIOError:
             return False
         except OSError:
-            data, self.deaf = b"", True
+            data = b""
+            self.left_unread = True
         received = self._received
         received += data
-        if not self.pid and len(received) >= 4:  # written before any of the app's code ran
-            self.pid = int.from_bytes(received[:4])
-            del received[:4]
+        if not self.pid and len(received) >= _PID_BYTES:
+            # The ID can be trusted, since the fork wrote it before any of the app's code ran.
+            self.pid = int.from_bytes(received[:_PID_BYTES])
+            del received[:_PID_BYTES]
         if self._closed:
             self._dispose()
             return False
-        while len(received) >= 8 and self._listener is not None:
-            text, attachment = int.from_bytes(received[:4]), int.from_bytes(received[4:8])
-            if text > MAX_JSON or attachment > MAX_ATTACHMENT:
+        while len(received) >= HEADER_BYTES and self._listener is not None:
+            text_size = int.from_bytes(received[:4])
+            attachment_size = int.from_bytes(received[4:HEADER_BYTES])
+            if text_size > MAX_JSON or attachment_size > MAX_ATTACHMENT:
                 self._listener.on_closed(garbled=True)
                 return False
-            end = 8 + text + attachment
+            text_end = HEADER_BYTES + text_size
+            end = text_end + attachment_size
             if len(received) < end:
                 break
             frame = bytes(received[:end])
             del received[:end]
-            self._listener.on_frame(frame[8 : 8 + text], frame[8 + text :])
+            self._listener.on_frame(frame[HEADER_BYTES:text_end], frame[text_end:])
         if not data and self._listener is not None:
             self._listener.on_closed(garbled=False)
         return bool(data)
 
     def drain(self) -> None:
         """Take what has been sent so far, before a kill."""
-        for _ in range(16):
+        for _ in range(_READS_TO_DRAIN):
             if self._closed or not self._read():
                 return
 
     def cpu_seconds(self) -> float:
-        """By the kernel's count, which a guest cannot forge."""
+        """The CPU time that the fork has used, by the kernel's count, which it cannot forge."""
+        if not self.pid:
+            return 0.0
+        cpu_clock = (~self.pid << 3) | 2  # the ID that clock_getcpuclockid(3) gives on Linux
         try:
-            return time.clock_gettime((~self.pid << 3) | 2) if self.pid else 0.0
+            return time.clock_gettime(cpu_clock)
         except OSError:
             return 0.0
 
     def wants_cpu(self) -> bool:
+        """Whether the fork is starting, running or waiting for a core."""
         if not self.pid:
             return True
         try:
             with open(f"/proc/{self.pid}/stat", "rb", buffering=0) as status:
-                return status.read(128).rpartition(b") ")[2][:1] == b"R"
+                after_name = status.read(128).rpartition(b") ")[2]  # "pid (name) state ..."
+                return after_name.startswith(b"R")
         except OSError:
             return False
 
@@ -145,12 +171,13 @@ class Fork:
     def close(self) -> None:
         if self._closed:
             return
-        self._closed, self._listener = True, None
+        self._closed = True
+        self._listener = None
         if self._unsent:
             self._loop.remove_writer(self._fd)
         if self.pid:
             self._dispose()
-        else:  # it cannot be killed until it has said who it is
+        else:  # it cannot be killed until it has sent its ID, and `_read` then disposes of it
             self._watch()
             self._read()
 

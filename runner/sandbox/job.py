@@ -41,6 +41,8 @@ class Files:
 
 @dataclass(slots=True)
 class Job:
+    """One call of a program, with its input and its limits."""
+
     program: Program
     call: str
     """"module:function", or "module" to run it as a script."""
@@ -61,15 +63,16 @@ class Job:
     parse_first: bool = False
     """Parse the body before the handler starts, and not on first use."""
     limits_at: str = "limits."
-    """What stands before a limit's name where it was set, for an error to point there."""
+    """The prefix of a limit's name in errors, as in "limits.cpu", to show where it was set."""
 
 
 class Refusal(Exception):
-    """The answer to a call, raised inside the handler as the exception of this kind."""
+    """The host's refusal of a call. The handler sees the exception that `kind` stands for."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
-        self.kind, self.message = kind, message
+        self.kind = kind
+        self.message = message
 
 
 class Interruption(Exception):
@@ -91,4 +94,6 @@ class Suspension(Interruption):
 
 
 class Host(Protocol):
+    """Answers a handler's calls. It may raise a Refusal or an Interruption."""
+
     async def answer(self, call: str, arguments: dict[str, Any], attachment: bytes) -> Any: ...

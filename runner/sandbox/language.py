@@ -11,15 +11,27 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import CodeType
+from typing import Any, Literal
 
 from RestrictedPython.transformer import RestrictingNodeTransformer
 
 from runner.guest import rules
 from runner.guest.messages import CompileReport
 
+_Mode = Literal["verbatim", "caught", "unreached"]
+"""What surrounds a node.
+
+verbatim: an annotation or a pattern, which is checked but not rewritten.
+caught: the body of a `try` that would catch an ImportError.
+unreached: the body of an `if` that is false when a handler runs.
+"""
+
+_RECURSION_LIMIT = 4000
+_MAX_FAULTS = 100
 _CATCHES_IMPORT_ERROR = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _NOT_AT_RUN_TIME = {"TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'"}
+# In these modes, a refused import or builtin is left for the guards to refuse at run time.
 _JUDGED_IF_REACHED = {"caught", "unreached"}
 _INTERNAL_NAMES = {"__builtins__", "__loader__", "__spec__"}
 # Syntax newer than the stock policy, or that it refuses outright. None of it reaches anything.
@@ -30,6 +42,7 @@ _ORDINARY = (
 
 
 def _bound_names(tree: ast.AST) -> set[str]:
+    """Every name that a module binds, in any scope. "*" stands for an import of unknown names."""
     names = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
@@ -38,36 +51,51 @@ def _bound_names(tree: ast.AST) -> set[str]:
             names.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.arg):
             names.add(node.arg)
-        elif isinstance(name := getattr(node, "name", None), str):
-            names.add(name)
+        else:
+            name = getattr(node, "name", None)  # as of a function, a class or an `except`
+            if isinstance(name, str):
+                names.add(name)
     return names
 
 
+def _catches_import_error(handler: ast.ExceptHandler) -> bool:
+    if handler.type is None:
+        return True
+    named = {node.id for node in ast.walk(handler.type) if isinstance(node, ast.Name)}
+    return bool(named & _CATCHES_IMPORT_ERROR)
+
+
 class LanguageGuard(RestrictingNodeTransformer):
-    """A kind of node that is not listed is refused, so new syntax is never let in unseen."""
+    """Collects one module's faults and imports, and puts a check around its attribute reads.
+
+    A kind of node that is not listed is refused, so new syntax is never let in unseen.
+    """
 
     def __init__(self, tree: ast.AST, allowed: frozenset[str], own: frozenset[str]) -> None:
         super().__init__()
         self.faults: list[tuple[int, str]] = []
         self.imports: set[str] = set()
-        self._allowed, self._own = allowed, own
+        self._allowed = allowed
+        self._own = own
         self._bound = _bound_names(tree)
-        self._modes: set[str] = set()
+        self._modes: set[_Mode] = set()
 
     def error(self, node: ast.AST, info: str) -> None:
         self.faults.append((getattr(node, "lineno", 1), info))
 
     @contextmanager
-    def _within(self, mode: str, applies: bool = True) -> Iterator[None]:
+    def _within(self, mode: _Mode, applies: bool = True) -> Iterator[None]:
         before = set(self._modes)
-        self._modes |= {mode} if applies else set()
+        if applies:
+            self._modes.add(mode)
         yield
         self._modes = before
 
     def _descend(self, node: ast.AST) -> Any:
         # An annotation may be kept as text, which dataclasses and pydantic read: leave it as is.
         for name in ("annotation", "returns"):
-            if (annotation := getattr(node, name, None)) is not None:
+            annotation = getattr(node, name, None)
+            if annotation is not None:
                 with self._within("verbatim"):
                     self.visit(annotation)
                 setattr(node, name, None)
@@ -81,10 +109,12 @@ class LanguageGuard(RestrictingNodeTransformer):
             self.error(node, rules.attribute_refusal(name))
 
     def visit_Name(self, node: ast.Name) -> Any:
-        is_builtin = node.id in rules.BUILTINS and not self._bound & {node.id, "*"}
+        may_be_shadowed = node.id in self._bound or "*" in self._bound
+        is_refused_builtin = node.id in rules.BUILTINS and not may_be_shadowed
+        is_judged_now = node.id == "__import__" or not self._modes & _JUDGED_IF_REACHED
         if node.id.startswith("__sandbox_") or node.id in _INTERNAL_NAMES:
             self.error(node, f"The name {node.id!r} is not allowed. Use builtins by their names.")
-        elif is_builtin and (node.id == "__import__" or not self._modes & _JUDGED_IF_REACHED):
+        elif is_refused_builtin and is_judged_now:
             self.error(node, rules.builtin_refusal(node.id))
         return node
 
@@ -94,10 +124,13 @@ class LanguageGuard(RestrictingNodeTransformer):
         if not isinstance(node.ctx, ast.Load) or "verbatim" in self._modes:
             return node
         if node.attr in rules.INDIRECT:
-            guard, arguments = rules.CHECK_ATTRIBUTE, [node.value, ast.Constant(node.attr)]
+            check = rules.CHECK_ATTRIBUTE
+            arguments = [node.value, ast.Constant(node.attr)]
         else:
-            guard, arguments = rules.CHECK_VALUE, [node]
-        return ast.copy_location(ast.Call(ast.Name(guard, ast.Load()), arguments, []), node)
+            check = rules.CHECK_VALUE
+            arguments = [node]
+        call = ast.Call(ast.Name(check, ast.Load()), arguments, [])
+        return ast.copy_location(call, node)
 
     def visit_MatchValue(self, node: ast.pattern) -> Any:
         with self._within("verbatim"):
@@ -132,7 +165,8 @@ class LanguageGuard(RestrictingNodeTransformer):
                     self._check_import(node, f"{node.module}.{alias.name}")
         return node
 
-    def _visit_apart(self, node: ast.If | ast.Try, mode: str, applies: bool) -> Any:
+    def _visit_with_body_in(self, node: ast.If | ast.Try, mode: _Mode, applies: bool) -> Any:
+        """Visit the body in `mode`, if that applies, and the rest of the node outside it."""
         with self._within(mode, applies):
             body = [self.visit(statement) for statement in node.body]
         node.body = []
@@ -141,19 +175,16 @@ class LanguageGuard(RestrictingNodeTransformer):
         return node
 
     def visit_If(self, node: ast.If) -> Any:
-        return self._visit_apart(node, "unreached", ast.unparse(node.test) in _NOT_AT_RUN_TIME)
+        is_unreached = ast.unparse(node.test) in _NOT_AT_RUN_TIME
+        return self._visit_with_body_in(node, "unreached", is_unreached)
 
     def visit_Try(self, node: ast.Try) -> Any:
-        catches = any(
-            handler.type is None
-            or any(
-                getattr(each, "id", "") in _CATCHES_IMPORT_ERROR for each in ast.walk(handler.type)
-            )
-            for handler in node.handlers
-        )
-        return self._visit_apart(node, "caught", catches)
+        is_caught = any(_catches_import_error(handler) for handler in node.handlers)
+        return self._visit_with_body_in(node, "caught", is_caught)
 
 
+# Each known kind of node with no method above is only descended into. That also replaces the
+# stock policy's own methods, with their rewriting.
 for _name in {*(f"visit_{kind}" for kind in _ORDINARY), *vars(RestrictingNodeTransformer)}:
     if _name.startswith("visit_") and _name not in vars(LanguageGuard):
         setattr(LanguageGuard, _name, LanguageGuard._descend)
@@ -162,11 +193,14 @@ for _name in {*(f"visit_{kind}" for kind in _ORDINARY), *vars(RestrictingNodeTra
 def compile_app(
     modules: dict[str, tuple[str, str]], calls: list[str], allowed: frozenset[str], guarded: bool
 ) -> tuple[CompileReport, bytes]:
-    """Takes each module's file name and text. Gives a report and, with no fault, the code."""
-    sys.setrecursionlimit(4000)
+    """Check and compile an app, given each module's file name and text.
+
+    Returns a report and, if that has no faults, the code of a `JobMessage`.
+    """
+    sys.setrecursionlimit(_RECURSION_LIMIT)
     warnings.simplefilter("ignore")
     own = frozenset(name.partition(".")[0] for name in modules)
-    compiled: dict[str, Any] = {}
+    compiled: dict[str, tuple[str, CodeType, bool]] = {}
     faults: list[tuple[str, str, int, str]] = []
     imports: set[str] = set()
     for name, (file, text) in modules.items():
@@ -180,28 +214,46 @@ def compile_app(
             checked = ast.fix_missing_locations(guard.visit(tree))
             code = compile(checked if guarded else text, file, "exec", dont_inherit=True)
         except SyntaxError as error:
-            line = error.lineno or text.count("\n", 0, max(text.find("\0"), 0)) + 1
+            line = error.lineno or _line_of_null_byte(text)
             faults.append(("syntax", file, line, f"{type(error).__name__}: {error.msg}"))
             continue
         except (RecursionError, MemoryError, ValueError) as error:
-            advice = "Split up the deepest expression." if type(error) is not ValueError else error
+            advice = str(error) if type(error) is ValueError else "Split up the deepest expression."
             faults.append(("syntax", file, 1, f"This code cannot be compiled. {advice}"))
             continue
         imports |= guard.imports
         if guarded:
             faults += [("security", file, line, message) for line, message in guard.faults]
-        for function in (call.partition(":")[2] for call in calls if call.startswith(f"{name}:")):
-            if not defined & {function, "*"}:
+        called = [call.partition(":")[2] for call in calls if call.startswith(f"{name}:")]
+        for function in called:
+            if function not in defined and "*" not in defined:
                 faults.append(("syntax", file, 1, f"Define the function {function}(payload)."))
         compiled[name] = (file, code, file.endswith("/__init__.py"))
-    for name in list(compiled):  # a folder with no __init__.py is a package all the same
-        while (name := name.rpartition(".")[0]) and name not in compiled:
-            compiled[name] = (name.replace(".", "/"), compile("", name, "exec"), True)
+    _add_implicit_packages(compiled)
     libraries = sys.stdlib_module_names | allowed | {"runner"}
     for name, (file, _) in modules.items():
         if name.partition(".")[0] in libraries:
             faults.append(("syntax", file, 1, "A library has this module's name. Rename it."))
     outside = sorted(name for name in imports if name.partition(".")[0] not in own)
-    report: CompileReport = {"faults": faults[:100], "imports": outside}
-    bundle = (compiled, dict(modules.values()), own, guarded)
-    return report, b"" if faults else marshal.dumps(bundle)
+    report: CompileReport = {"faults": faults[:_MAX_FAULTS], "imports": outside}
+    if faults:
+        return report, b""
+    sources = dict(modules.values())
+    return report, marshal.dumps((compiled, sources, own, guarded))
+
+
+def _line_of_null_byte(text: str) -> int:
+    """The line of the first null byte, or 1. Python's error for a null byte names no line."""
+    position = text.find("\0")
+    if position < 0:
+        return 1
+    return text.count("\n", 0, position) + 1
+
+
+def _add_implicit_packages(compiled: dict[str, tuple[str, CodeType, bool]]) -> None:
+    """Add an empty package for each folder that has modules but no __init__.py."""
+    for name in list(compiled):
+        package = name.rpartition(".")[0]
+        while package and package not in compiled:
+            compiled[package] = (package.replace(".", "/"), compile("", package, "exec"), True)
+            package = package.rpartition(".")[0]

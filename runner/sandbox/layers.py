@@ -36,8 +36,6 @@ def sandbox_user(paths: Iterable[str] = ()) -> int | None:
 
 def missing_layers_warning() -> str | None:
     missing = "; ".join(f"{layer}: {why}" for layer, why in missing_layers().items())
-    return (
-        f"Part of the kernel layer is missing ({missing}). Run only code you trust."
-        if missing
-        else None
-    )
+    if not missing:
+        return None
+    return f"Part of the kernel layer is missing ({missing}). Run only code you trust."

@@ -24,14 +24,19 @@ def standard_path() -> tuple[str, ...]:
 
 
 def _shared_libraries() -> Iterable[str]:
-    """Extension modules load these when first imported, which may be during a run."""
+    """The paths of the system's shared libraries.
+
+    An extension module loads those that it needs when first imported, which may be during a run.
+    """
     yield "/etc/ld.so.cache"
     folders = {os.path.join(sys.base_prefix, "lib")} - {"/usr/lib"}
     if sys.platform == "linux":
         with open("/proc/self/maps") as maps:
-            folders |= {os.path.dirname(x.split()[-1]) for x in maps if "/libc.so" in x}
+            libc_paths = [line.split()[-1] for line in maps if "/libc.so" in line]
+        folders |= {os.path.dirname(path) for path in libc_paths}
+    standard_library = Path(standard_path()[0])
     for folder in folders:
-        if Path(standard_path()[0]).is_relative_to(folder):
+        if standard_library.is_relative_to(folder):  # the whole folder would open site-packages
             yield from map(str, Path(folder).glob("*.so*"))
         else:
             yield folder
@@ -43,15 +48,17 @@ def standard_grants() -> tuple[Grant, ...]:
     readable = [entry.path for entry in os.scandir(library) if entry.name not in _SITE_FOLDERS]
     zones = (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep)
     readable += [*extensions, *_shared_libraries(), *filter(None, zones), str(RUNNER)]
-    found = (path for path in readable if os.path.exists(path))
-    return ((library, "list"), *((path, "read") for path in found))
+    reads = [(path, "read") for path in readable if os.path.exists(path)]
+    return ((library, "list"), *reads)
 
 
 def _top_level_paths(module: str) -> list[str]:
     spec = importlib.util.find_spec(module)
     if spec is None:
         return []
-    return list(spec.submodule_search_locations or filter(None, [spec.origin]))
+    if spec.submodule_search_locations:
+        return list(spec.submodule_search_locations)
+    return [spec.origin] if spec.origin else []
 
 
 @cache
@@ -68,14 +75,15 @@ def package_paths(module: str) -> frozenset[str]:
         names = [metadata.distribution(module).name]
     except metadata.PackageNotFoundError:
         names = list(metadata.packages_distributions().get(module, []))
-    for name in names:
+    for name in names:  # the list grows as requirements are found
         try:
             distribution = metadata.distribution(name)
         except metadata.PackageNotFoundError:
             continue
-        listed = (distribution.read_text("RECORD") or "").splitlines()
-        tops = {line.partition(",")[0].partition("/")[0] for line in listed}
-        paths |= {str(distribution.locate_file(top)) for top in tops - {"..", "", "__pycache__"}}
+        record = distribution.read_text("RECORD") or ""
+        files = [line.partition(",")[0] for line in record.splitlines()]
+        top_level = {file.partition("/")[0] for file in files} - {"..", "", "__pycache__"}
+        paths |= {str(distribution.locate_file(entry)) for entry in top_level}
         for needed in map(Requirement, distribution.requires or ()):
             applies = needed.marker is None or needed.marker.evaluate({"extra": ""})
             if applies and needed.name not in names:
@@ -88,8 +96,11 @@ def package_grants(modules: Iterable[str]) -> tuple[dict[str, frozenset[str]], l
     paths = sorted({path for module in modules for path in package_paths(module)})
     folders: dict[str, frozenset[str]] = {}
     for folder, entry in map(os.path.split, paths):
-        folders[folder] = folders.get(folder, frozenset()) | {entry.partition(".")[0]}
-    return folders, [*((x, "list") for x in folders), *((x, "read") for x in paths)]
+        name = entry.partition(".")[0]
+        folders[folder] = folders.get(folder, frozenset()) | {name}
+    grants = [(folder, "list") for folder in folders]
+    grants += [(path, "read") for path in paths]
+    return folders, grants
 
 
 def open_to_all(path: str) -> bool:

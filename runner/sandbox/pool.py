@@ -14,15 +14,18 @@ MAX_SNAPSHOTS = 24
 
 
 class SnapshotPool:
+    """Keeps one snapshot for each recipe in use."""
+
     def __init__(self, idle_seconds: float) -> None:
         self._idle_seconds = idle_seconds
         self._snapshots: dict[Recipe, Snapshot] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:
-        return sum(snapshot.alive for snapshot in self._snapshots.values())
+        return sum(1 for snapshot in self._snapshots.values() if snapshot.alive)
 
     def start(self, recipe: Recipe) -> Snapshot:
+        """The recipe's snapshot, started if need be. It may not be ready yet."""
         snapshot = self._snapshots.get(recipe)
         if snapshot is None or not snapshot.alive:
             self._evict(room=1)
@@ -30,6 +33,7 @@ class SnapshotPool:
         return snapshot
 
     async def warm(self, recipe: Recipe) -> Snapshot:
+        """The recipe's snapshot, once it is ready."""
         snapshot = self.start(recipe)
         if not snapshot.ready.done():
             await asyncio.shield(snapshot.ready)
@@ -42,12 +46,17 @@ class SnapshotPool:
         return snapshot.fork()
 
     def _evict(self, room: int = 0) -> None:
-        """Close what has been idle too long, and the least used past the limit."""
-        stale = time.monotonic() - self._idle_seconds
-        for recipe, snapshot in sorted(self._snapshots.items(), key=lambda item: item[1].used):
+        """Close the snapshots that are dead or long idle.
+
+        Past the limit, or to make `room` for more, close other idle ones too, the oldest first.
+        """
+        stale_before = time.monotonic() - self._idle_seconds
+        oldest_first = sorted(self._snapshots.items(), key=lambda item: item[1].last_used)
+        for recipe, snapshot in oldest_first:
             crowded = len(self._snapshots) + room > MAX_SNAPSHOTS
             idle = snapshot.ready.done() and not snapshot.running
-            if not snapshot.alive or (idle and (crowded or snapshot.used < stale)):
+            stale = snapshot.last_used < stale_before
+            if not snapshot.alive or (idle and (crowded or stale)):
                 self._snapshots.pop(recipe).close()
         if self._timer is not None:
             self._timer.cancel()
@@ -57,7 +66,8 @@ class SnapshotPool:
     async def close(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        snapshots, self._snapshots = list(self._snapshots.values()), {}
+        snapshots = list(self._snapshots.values())
+        self._snapshots = {}
         for snapshot in snapshots:
             snapshot.ready.cancel()
         await asyncio.gather(*(snapshot.ready for snapshot in snapshots), return_exceptions=True)

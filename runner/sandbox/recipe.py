@@ -12,7 +12,7 @@ _KNOWN_PACKAGES = {"RestrictedPython", "httpx", "pydantic", "requests", "urllib3
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """All that shapes a snapshot, and so its fingerprint."""
+    """All that shapes a snapshot. Programs with equal recipes share one."""
 
     modules: frozenset[str]
     """Loaded in advance."""
@@ -33,10 +33,12 @@ def config_of(recipe: Recipe) -> SnapshotConfig:
         folders.insert(0, recipe.packages)
         grants.append((recipe.packages, "read"))
     missing = missing_layers()
-    filtered = "seccomp" not in missing
+    has_seccomp = "seccomp" not in missing
     writes = any(mode != "read" for _, mode in recipe.grants)
     # Files that a run shares with the host keep the host's user, so that both can use them.
     user = None if recipe.grants else sandbox_user(path for path, _ in grants)
+    # A package that we do not know may rely on its after-fork hooks, which a bare fork skips.
+    knows_all_packages = not recipe.packages and recipe.installed <= _KNOWN_PACKAGES
     return {
         "path": [*libraries.standard_path(), *folders],
         "granted": granted,
@@ -45,9 +47,8 @@ def config_of(recipe: Recipe) -> SnapshotConfig:
         "libraries": [*libraries.standard_grants(), *grants],
         "grants": list(recipe.grants),
         "user": user,
-        # A package that we do not know may rely on its after-fork hooks.
-        "bare_fork": filtered and not recipe.packages and recipe.installed <= _KNOWN_PACKAGES,
+        "bare_fork": has_seccomp and knows_all_packages,
         "landlock": "landlock" not in missing,
-        "filter": seccomp.snapshot_filter(writes) if filtered else b"",
-        "run_filter": seccomp.run_filter() if filtered else b"",
+        "filter": seccomp.snapshot_filter(writes) if has_seccomp else b"",
+        "run_filter": seccomp.run_filter() if has_seccomp else b"",
     }

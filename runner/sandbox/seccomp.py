@@ -34,6 +34,8 @@ _WITH_FILES = (
 _SNAPSHOT_ONLY = ("clone", "wait4", "recvmsg", "prctl")
 _NAMESPACE_FLAGS = 0x7E020000
 _CLONE_THREAD = 0x10000
+_ALL_BITS = 0xFFFFFFFF
+_SOCKET_TYPE_BITS = 0xF
 
 
 def _library() -> Any:
@@ -57,42 +59,51 @@ def _export(rules: Any) -> bytes:
 
 @cache
 def snapshot_filter(files: bool) -> bytes:
+    """What a snapshot and its forks may call. With `files`, that includes writing files."""
     seccomp = _library()
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
 
     def allow(name: str, *conditions: tuple[int, int, int]) -> None:
-        """Each condition is an argument's position, a mask and the value wanted."""
-        masked = [seccomp.Arg(at, seccomp.MASKED_EQ, mask, to) for at, mask, to in conditions]
+        """Allow a system call. Each condition is an argument's position, a mask and a value."""
+        masked = [
+            seccomp.Arg(position, seccomp.MASKED_EQ, mask, value)
+            for position, mask, value in conditions
+        ]
         _add(rules, seccomp.ALLOW, name, *masked)
 
-    whole = 0xFFFFFFFF
-    for name in (*_ALWAYS, *(_WITH_FILES if files else ()), "wait4", "recvmsg", "prctl"):
+    file_calls = _WITH_FILES if files else ()
+    for name in (*_ALWAYS, *file_calls, "wait4", "recvmsg", "prctl"):
         allow(name)
     allow("clone", (0, _NAMESPACE_FLAGS | _CLONE_THREAD, 0))
+    # A filter cannot read the flags of clone3. ENOSYS has libc fall back to clone.
     _add(rules, seccomp.ERRNO(errno.ENOSYS), "clone3")
-    for name, flags in (("open", 1), ("openat", 2)):
+    for name, flags_position in (("open", 1), ("openat", 2)):
         # Before its third version, Landlock let a read-only open truncate a file.
-        allow(name, (flags, os.O_ACCMODE | os.O_CREAT | os.O_TRUNC, os.O_RDONLY))
-        for mode in (os.O_WRONLY, os.O_RDWR) if files else ():
-            allow(name, (flags, os.O_ACCMODE, mode))
+        allow(name, (flags_position, os.O_ACCMODE | os.O_CREAT | os.O_TRUNC, os.O_RDONLY))
+        if files:
+            allow(name, (flags_position, os.O_ACCMODE, os.O_WRONLY))
+            allow(name, (flags_position, os.O_ACCMODE, os.O_RDWR))
     # A datagram pair could still send to any address; a stream pair cannot. asyncio needs one.
-    allow("socketpair", (0, whole, socket.AF_UNIX), (1, 0xF, socket.SOCK_STREAM))
-    # Shared anonymous pages stay after they are unmapped, where no memory limit counts them.
+    allow("socketpair", (0, _ALL_BITS, socket.AF_UNIX), (1, _SOCKET_TYPE_BITS, socket.SOCK_STREAM))
+    # A mapping may be shared or anonymous, but not both: such pages stay after they are unmapped,
+    # where no memory limit counts them.
     allow("mmap", (3, mmap.MAP_SHARED, 0))
     allow("mmap", (3, mmap.MAP_ANONYMOUS, 0))
-    allow("prlimit64", (0, whole, 0))
-    allow("setpriority", (0, whole, os.PRIO_PROCESS), (1, whole, 0))
+    # Only on process 0, which means the caller itself.
+    allow("prlimit64", (0, _ALL_BITS, 0))
+    allow("setpriority", (0, _ALL_BITS, os.PRIO_PROCESS), (1, _ALL_BITS, 0))
     # Not F_SETOWN or FIOSETOWN, which would have the kernel signal another process.
     for command in (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL):
-        allow("fcntl", (1, whole, command))
-    allow("fcntl", (1, whole, fcntl.F_DUPFD_CLOEXEC))
+        allow("fcntl", (1, _ALL_BITS, command))
+    allow("fcntl", (1, _ALL_BITS, fcntl.F_DUPFD_CLOEXEC))
     for request in (termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX):
-        allow("ioctl", (1, whole, request))
+        allow("ioctl", (1, _ALL_BITS, request))
     return _export(rules)
 
 
 @cache
 def run_filter() -> bytes:
+    """What each fork adds, to give up the calls that only its snapshot needs."""
     seccomp = _library()
     rules = seccomp.SyscallFilter(seccomp.ALLOW)
     for name in _SNAPSHOT_ONLY:

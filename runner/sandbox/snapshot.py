@@ -14,15 +14,17 @@ from runner.errors import SetupError
 from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE
 from runner.model.text import loads
 from runner.sandbox import libraries
-from runner.sandbox.fork import Fork, framed, kill
+from runner.sandbox.fork import HEADER_BYTES, Fork, framed, kill
 from runner.sandbox.recipe import Recipe, config_of
 
 log = logging.getLogger(__name__)
 
 START_SECONDS = 60
-_TIDY_SECONDS, _BUSY_TIDY_SECONDS = 0.002, 0.02
+_EXIT_SECONDS = 0.05
+_TIDY_SECONDS = 0.002
+_BUSY_TIDY_SECONDS = 0.02
 _REAPS_IN_AN_ORDER = 64
-# The last two spare each fork the lookup of symbols, and the mappings of a locale.
+# LD_BIND_NOW saves each fork the lookup of symbols, and PYTHONCOERCECLOCALE a locale's mappings.
 _ENVIRONMENT = {"TZ": "UTC0", "LD_BIND_NOW": "1", "PYTHONCOERCECLOCALE": "0"}
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -31,21 +33,26 @@ _BOOT = (
 
 
 def _send_order(control: socket.socket, listed: list[int], sockets: list[socket.socket]) -> None:
-    numbers = array("i", [each.fileno() for each in sockets])
-    attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers)] if sockets else []
+    """Send one order, in the form that `guest.snapshot.main` describes."""
+    descriptors = array("i", [end.fileno() for end in sockets])
+    attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)] if sockets else []
     control.sendmsg([array("i", listed)], attached)
 
 
 class Snapshot:
+    """A warm interpreter's process, with the forks that are to be ordered from it or reaped."""
+
     def __init__(self, recipe: Recipe) -> None:
-        self.used = time.monotonic()
+        self.last_used = time.monotonic()
         self.running = 0
         self._loop = asyncio.get_running_loop()
         self._control, theirs = socket.socketpair()
         self._control.setblocking(False)
         self._unordered: list[socket.socket] = []
+        """The guest's end of the socket of each fork that is wanted, and not yet ordered."""
         self._spare: Fork | None = None
         self._dead: list[int] = []
+        """The IDs of killed forks, which the next order has the snapshot reap."""
         self._tidying: asyncio.TimerHandle | None = None
         self._closed = False
         flags = ["-S", "-s", "-P", "-X", "utf8"]
@@ -78,8 +85,12 @@ class Snapshot:
                 config = await asyncio.to_thread(config_of, recipe)
                 await self._loop.sock_sendall(self._control, framed(config))
                 reply = await self._loop.sock_recv(self._control, 1 << 16)
-            if reply[8:] != b'["ready"]':
-                raise OSError(loads(reply[8:])[1] if reply else "its interpreter exited")
+            if not reply:
+                raise OSError("its interpreter exited")
+            frame = reply[HEADER_BYTES:]
+            if frame != b'["ready"]':
+                reason = loads(frame)[1]  # the frame is ["broken", reason]
+                raise OSError(reason)
         except Exception as error:
             self._stop()
             raise SetupError(
@@ -98,14 +109,15 @@ class Snapshot:
         self.close()
 
     def fork(self) -> Fork:
-        """The spare, if it is there: forking ahead takes that wait out of an event's latency."""
-        fork, self._spare = self._spare or self._order_fork(), None
-        self.used = time.monotonic()
+        """A fork for one job: the spare if there is one, so that the event need not wait."""
+        fork = self._spare or self._order_fork()
+        self._spare = None
+        self.last_used = time.monotonic()
         self.running += 1
         return fork
 
     def _order_fork(self) -> Fork:
-        """The forks that are asked for in one turn of the loop share an order."""
+        """Ask for a new fork. Those that are asked for in one turn of the loop share an order."""
         ours, theirs = socket.socketpair()
         if not self._unordered:
             self._loop.call_soon(self._send_orders)
@@ -113,6 +125,7 @@ class Snapshot:
         return Fork(ours, self._release)
 
     def _release(self, pid: int) -> None:
+        """Kill a fork whose run is over. `pid` is 0 for one that never started."""
         self.running -= 1
         if self._closed:
             if pid and sys.platform != "linux":  # on Linux a fork dies with its snapshot
@@ -123,11 +136,12 @@ class Snapshot:
             self._dead.append(pid)
         if self._tidying is not None:
             self._tidying.cancel()
-        # Not at once: the run's result should have the CPU first, and an order may be coming.
+        # Tidying waits, so that the run's result has the CPU first, and an order may be shared.
         wait = _BUSY_TIDY_SECONDS if self.running else _TIDY_SECONDS
         self._tidying = self._loop.call_later(wait, self._tidy)
 
     def _tidy(self) -> None:
+        """Replace the spare, and have the dead forks reaped."""
         self._tidying = None
         if not self._closed:
             self._spare = self._spare or self._order_fork()
@@ -137,10 +151,12 @@ class Snapshot:
         if self._closed:
             return
         while self._unordered or self._dead:
-            sockets, dead = self._unordered[:FORKS_IN_AN_ORDER], self._dead[:_REAPS_IN_AN_ORDER]
+            sockets = self._unordered[:FORKS_IN_AN_ORDER]
+            dead = self._dead[:_REAPS_IN_AN_ORDER]
             # A spare is taken before any other fork is ordered, so it comes last. Its rehearsal
             # is extra work, which is worth doing only while nothing else runs.
-            ends_with_spare = self._spare and sockets and sockets[-1] is self._unordered[-1]
+            has_last_fork = 0 < len(self._unordered) <= FORKS_IN_AN_ORDER
+            ends_with_spare = has_last_fork and self._spare is not None
             mark = SPARE if ends_with_spare and not self.running else 0
             try:
                 _send_order(self._control, [*dead, mark], sockets)
@@ -150,9 +166,10 @@ class Snapshot:
             except OSError:  # their sockets close unanswered, and those runs try again
                 self._drop_unordered()
                 return
-            del self._unordered[: len(sockets)], self._dead[: len(dead)]
-            for each in sockets:
-                each.close()
+            del self._unordered[: len(sockets)]
+            del self._dead[: len(dead)]
+            for end in sockets:
+                end.close()
 
     def _drop_unordered(self) -> None:
         while self._unordered:
@@ -174,10 +191,10 @@ class Snapshot:
         self._loop.remove_writer(self._control.fileno())
         if self._spare is not None:
             self._spare.discard()
-        self._control.close()  # it reaps its forks, and exits
+        self._control.close()  # the snapshot then reaps its forks, and exits
         self._drop_unordered()
         try:
-            self.process.wait(0.05 if self.ready.done() else 0)
+            self.process.wait(_EXIT_SECONDS if self.ready.done() else 0)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()

@@ -24,10 +24,19 @@ PARSED_EVENT_FACTOR = 32
 """Parsed JSON can take this many times its text, and the memory limit allows for it."""
 MAX_CALLS_AT_ONCE = 32
 _PROMPT_SECONDS = 0.05  # a run that takes longer gives way to those that have just started
+_WATCH_SECONDS = 0.1  # between checks of a run's CPU time and files
+_SPENT_CPU_SHARE = 0.98  # a run that has used this much of its CPU time counts as out of it
+_TIMEOUT_EXIT_CODE = 124
 _MAX_FRAMES = 400_000
 _MAX_FRAME_BYTES = 128 << 20
 _MAX_UNREAD_BYTES = 64 << 20
-_GUEST_KINDS = {"runtime", "memory", *(each.kind for each in Ending.__subclasses__())}
+_MAX_OPEN_CALLS = 10_000
+_MAX_DROPPED = 1 << 53  # any reader of JSON holds a count up to this exactly
+_MAX_MESSAGE = 8 << 10
+_MAX_TRACEBACK = 32 << 10
+_MAX_NESTING = 140
+_SHALLOW_BYTES = 256  # JSON no longer than this cannot nest as deep as the limit
+_GUEST_KINDS = {"runtime", "memory", *(ending.kind for ending in Ending.__subclasses__())}
 _GARBLED = "The sandbox sent something that is not a valid frame, and was stopped."
 _CRASHED = "The sandbox's process ended without a result. It crashed, or the system killed it."
 
@@ -60,22 +69,33 @@ def describe(job: Job) -> JobMessage:
 
 
 class Supervisor:
+    """Holds one fork to its job's limits, answers its calls, and makes its outcome."""
+
     def __init__(self, job: Job, host: Host | None, transcript: Transcript) -> None:
         self.attachment = b""
-        self._job, self._host, self._transcript = job, host, transcript
+        """What a task attached to its report: the compiled code."""
+        self._job = job
+        self._host = host
+        self._transcript = transcript
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[Outcome] = self._loop.create_future()
         self._fork: Fork | None = None
         self._calls: set[asyncio.Task[None]] = set()
         self._call_slots: asyncio.Semaphore | None = None
         self._is_task = False
-        self._frames = self._frame_bytes = self._dropped = 0
+        self._frames = 0
+        self._frame_bytes = 0
+        self._dropped = 0
 
     @property
     def began(self) -> bool:
-        """Whether the fork may have read its job. A spare can die after saying who it is."""
-        fork = self._fork
-        return fork is not None and fork.pid != 0 and (self._frames > 0 or not fork.deaf)
+        """Whether the fork may have read its job.
+
+        Its ID alone does not show that, since a spare can send its ID and then die.
+        """
+        if self._fork is None or not self._fork.pid:
+            return False
+        return self._frames > 0 or not self._fork.left_unread
 
     def wants_cpu(self) -> bool:
         return not self._calls and (self._fork is None or self._fork.wants_cpu())
@@ -106,9 +126,13 @@ class Supervisor:
         return outcome
 
     def _check(self) -> None:
-        """Runs once the attempt is no longer new, then as often as its limits need."""
+        """Lower the run's priority, and stop it if it is over a limit.
+
+        It is first called once the run is no longer new, and then as often as its limits need.
+        """
         assert self._fork is not None
-        job, left = self._job, self._started + self._job.timeout - time.monotonic()
+        job = self._job
+        left = self._started + job.timeout - time.monotonic()
         self._fork.lower_priority()
         if left <= 0 or self._out_of_cpu():
             self._fork.drain()
@@ -117,11 +141,13 @@ class Supervisor:
             self._fail("output", excess)
         else:
             watched = job.files is not None or job.cpu is not None
-            self._timer = self._loop.call_later(min(left, 0.1) if watched else left, self._check)
+            wait = min(left, _WATCH_SECONDS) if watched else left
+            self._timer = self._loop.call_later(wait, self._check)
 
     def _out_of_cpu(self) -> bool:
-        cpu = self._job.cpu
-        return bool(cpu and self._fork and self._fork.cpu_seconds() >= cpu * 0.98)
+        if not self._job.cpu or self._fork is None:
+            return False
+        return self._fork.cpu_seconds() >= self._job.cpu * _SPENT_CPU_SHARE
 
     def _time_out(self) -> None:
         job = self._job
@@ -129,19 +155,26 @@ class Supervisor:
             limit = f"CPU time limit of {show_duration(job.cpu)} ({job.limits_at}cpu)"
         else:
             limit = f"time limit of {show_duration(job.timeout)} ({job.limits_at}timeout)"
-        self._fail("timeout", f"The run was stopped at its {limit}.", exit_code=124)
+        self._fail("timeout", f"The run was stopped at its {limit}.", exit_code=_TIMEOUT_EXIT_CODE)
 
     def _end(self, outcome: Outcome) -> None:
         if not self._ended.done():
             self._ended.set_result(outcome)
 
-    def _fail(self, kind: str, message: str, traceback: str | None = None, **details: Any) -> None:
+    def _fail(
+        self,
+        kind: str,
+        message: str,
+        traceback: str | None = None,
+        exit_code: int = 1,
+        **details: Any,
+    ) -> None:
         mask = self._transcript.masker.text
-        traceback = traceback and mask(traceback)[-(32 << 10) :]
-        fault = Fault.model_construct(
-            kind=kind, message=mask(message)[: 8 << 10], traceback=traceback
-        )
-        self._end(Outcome(error=fault, **{"exit_code": 1, **details}))
+        if traceback:
+            traceback = mask(traceback)[-_MAX_TRACEBACK:]
+        message = mask(message)[:_MAX_MESSAGE]
+        fault = Fault.model_construct(kind=kind, message=message, traceback=traceback)
+        self._end(Outcome(error=fault, exit_code=exit_code, **details))
 
     def on_closed(self, garbled: bool) -> None:
         if garbled:
@@ -165,32 +198,42 @@ class Supervisor:
             self._fail("security", _GARBLED)
 
     def _handle(self, frame: Any, attachment: bytes) -> None:
+        """Act on one of the frames that `messages.Frame` lists. Raises for anything else."""
         match frame:
             case ["done", int(dropped), report]:
-                self._dropped = min(max(dropped, 0), 1 << 53)
+                self._set_dropped(dropped)
                 self._succeed(report, attachment)
             case ["print", "stdout" | "stderr" as stream, str(text)]:
                 self._transcript.print(stream, text)
             case ["log", str(level), str(message), dict(fields)]:
-                self._transcript.log(level, message, _shallow(fields))
+                _check_nesting(fields)
+                self._transcript.log(level, message, fields)
             case ["dropped", int(dropped)]:
-                self._dropped = min(max(dropped, 0), 1 << 53)
+                self._set_dropped(dropped)
             case ["call", int(number), str(call), dict(arguments)]:
-                self._begin_call(number, call, _shallow(arguments), attachment)
+                _check_nesting(arguments)
+                self._begin_call(number, call, arguments, attachment)
             case ["error", int(dropped), {"kind": str(kind), "message": str(), "traceback": str()}]:
-                self._dropped = min(max(dropped, 0), 1 << 53)
-                self._report(kind if kind in _GUEST_KINDS else "runtime", frame[2])
+                self._set_dropped(dropped)
+                self._end_with_error(kind if kind in _GUEST_KINDS else "runtime", frame[2])
             case _:
                 raise ValueError("unknown frame")
+
+    def _set_dropped(self, claimed: int) -> None:
+        self._dropped = min(max(claimed, 0), _MAX_DROPPED)
 
     def _succeed(self, report: Any, attachment: bytes) -> None:
         if self._is_task:
             self.attachment = attachment
             self._end(Outcome(result=report))
             return
-        size, result = max(len(attachment), int(report or 0)), None
+        unsent_size = int(report or 0)  # of a result that was too large to attach
+        size = max(len(attachment), unsent_size)
+        result = None
         if size <= MAX_RESULT_BYTES:
-            result = _shallow(loads(attachment)) if size > 256 else loads(attachment)
+            result = loads(attachment)
+            if size > _SHALLOW_BYTES:
+                _check_nesting(result)
             if self._transcript.masker:
                 result = self._transcript.masker.value(result)
                 size = len(dumps(result))
@@ -202,9 +245,11 @@ class Supervisor:
         else:
             self._end(Outcome(result=result))
 
-    def _report(self, kind: str, error: ErrorReport) -> None:
-        message, exit_code = error["message"], int(error.get("exit_code", 1)) & 255
-        if exit_code == 0 and ":" not in self._job.call:
+    def _end_with_error(self, kind: str, error: ErrorReport) -> None:
+        message = error["message"]
+        exit_code = int(error.get("exit_code", 1)) & 0xFF
+        is_script = ":" not in self._job.call
+        if is_script and exit_code == 0:  # `sys.exit(0)` is a success, except in a handler
             self._end(Outcome())
             return
         if kind == "memory":
@@ -222,7 +267,7 @@ class Supervisor:
     def _begin_call(self, number: int, call: str, arguments: dict[str, Any], body: bytes) -> None:
         assert self._fork is not None
         self._frame_bytes += len(body)
-        if self._fork.unsent > _MAX_UNREAD_BYTES or len(self._calls) > 10_000:
+        if self._fork.unsent > _MAX_UNREAD_BYTES or len(self._calls) > _MAX_OPEN_CALLS:
             self._fail("memory", "The run has too many calls to the host open at once.")
             return
         task = self._loop.create_task(self._answer(number, call, arguments, body))
@@ -251,26 +296,27 @@ class Supervisor:
             self._fail("internal", f"The host failed at {call[:40]}: {type(error).__name__}.")
 
 
-def _shallow(value: Any) -> Any:
+def _check_nesting(value: Any) -> None:
     """Refuse nesting that an honest guest never sends, before anything here recurses into it."""
     level = [value]
-    for _ in range(140):
-        level = [
-            item
-            for each in level
-            if isinstance(each, dict | list)
-            for item in (each.values() if isinstance(each, dict) else each)
-        ]
-        if not level:
-            return value
+    for _ in range(_MAX_NESTING):
+        next_level: list[Any] = []
+        for item in level:
+            if isinstance(item, dict):
+                next_level.extend(item.values())
+            elif isinstance(item, list):
+                next_level.extend(item)
+        if not next_level:
+            return
+        level = next_level
     raise ValueError("nested too deeply")
 
 
 def _file_excess(job: Job) -> str | None:
+    """The error message, if the run's files are over a limit."""
     assert job.files is not None
-    size, count = folders.usage(
-        [path for path, mode in job.files.grants if mode in ("keep", "write")]
-    )
+    writable = [path for path, mode in job.files.grants if mode in ("keep", "write")]
+    size, count = folders.usage(writable)
     if size > job.files.limit:
         return f"The run's files are over the limit of {show_size(job.files.limit)}."
     if count > folders.MAX_FILES:

@@ -10,12 +10,13 @@ from runner.model.outcome import LogEntry, Outcome
 from runner.model.text import dumps
 
 MAX_ENTRY_CHARACTERS = 64 << 10
+_MAX_LEVEL_CHARACTERS = 32
 
 _CUT = f"… [cut at the limit of {MAX_ENTRY_CHARACTERS:,} characters]"
 
 
 class Transcript:
-    """`watcher` sees each entry as it arrives."""
+    """One attempt's log entries and printed text. `watcher` sees each entry as it arrives."""
 
     def __init__(
         self,
@@ -49,10 +50,11 @@ class Transcript:
         if len(self._entries) >= MAX_LOG_ENTRIES or self._size >= MAX_LOG_BYTES:
             self._dropped += 1
             return
-        message, fields = self.masker.text(message), self.masker.value(fields)
+        message = self.masker.text(message)
+        fields = self.masker.value(fields)
         if len(message) > MAX_ENTRY_CHARACTERS:
             message = message[:MAX_ENTRY_CHARACTERS] + _CUT
-        level = self.masker.text(level)[:32]
+        level = self.masker.text(level)[:_MAX_LEVEL_CHARACTERS]
         size = len(dumps([message, fields]))
         if self._size + size > 2 * MAX_LOG_BYTES:  # the record must fit in one NATS message
             self._dropped += 1
@@ -66,12 +68,13 @@ class Transcript:
             self._watcher(entry)
 
     def finish(self, outcome: Outcome, dropped_by_guest: int) -> None:
+        """Put the logs and the printed text into `outcome`."""
         for stream, line in self._open_lines.items():
             if line:
                 self._log_line(stream, line)
         outcome.dropped = self._dropped + dropped_by_guest
         outcome.logs = self._entries
-        if self.masker:  # again: a value may have been declared secret after it was printed
+        if self.masker:  # mask again, since a value may have become secret after it was printed
             mask = self.masker.value
             outcome.logs = [
                 entry.model_copy(

@@ -122,13 +122,15 @@ Path("output/sub/a.bin").write_bytes(b"\\xff")
         outcomes = [await sandbox.run_script(code), await sandbox.run_script(code)]
         flood = await sandbox.run_script("open('output/big', 'wb').write(bytes(2 << 20))")
 
-    assert [(x.stdout, x.files) for x in outcomes] == [("[]\n", {"sub/a.bin": b"\xff"})] * 2
+    produced = [(outcome.stdout, outcome.files) for outcome in outcomes]
+    assert produced == [("[]\n", {"sub/a.bin": b"\xff"})] * 2
     assert not flood.success
     assert list(tmp_path.iterdir()) == []
 
 
 async def test_a_run_keeps_the_policy_that_it_started_with(stand_in):
-    began, changed = asyncio.Event(), asyncio.Event()
+    began = asyncio.Event()
+    changed = asyncio.Event()
 
     @runner.tool
     async def pause() -> None:
@@ -147,7 +149,8 @@ print(httpx.get({stand_in.url!r}).status_code)
         await asyncio.wait_for(began.wait(), 60)
         sandbox.policy = Policy()
         changed.set()
-        first, second = await running, await sandbox.run_script(code)
+        first = await running
+        second = await sandbox.run_script(code)
         sandbox.policy = Policy(deny_modules=["csv"])
         third = await sandbox.run_script(code)
 

@@ -33,13 +33,15 @@ async def job_for(executor: Executor, code: str | dict[str, str], call=CALL, **o
 
 class Bench:
     def __init__(self, runner: asyncio.Runner, executor: Executor) -> None:
-        self.wait, self.executor = runner.run, executor
+        self.wait = runner.run
+        self.executor = executor
 
     def job(self, code, **options) -> Job:
         return self.wait(job_for(self.executor, code, **options))
 
     def run(self, code, *, host=None, secrets=(), on_start=None, **options):
-        job, transcript = self.job(code, **options), Transcript(Masker(secrets))
+        job = self.job(code, **options)
+        transcript = Transcript(Masker(secrets))
         return self.wait(self.executor.run(job, host, transcript, on_start))
 
     def call(self, body: str, /, **options):
@@ -65,7 +67,8 @@ class Paused:
     """A host that holds a run at its first call, until told to let it go on."""
 
     def __init__(self) -> None:
-        self.reached, self.resume = asyncio.Event(), asyncio.Event()
+        self.reached = asyncio.Event()
+        self.resume = asyncio.Event()
         self.arguments = {}
 
     async def answer(self, call, arguments, attachment) -> None:

@@ -18,7 +18,8 @@ def test_folders_too_deep_to_list_count_as_over_the_limit(tmp_path):
     fd = os.open(tmp_path, os.O_RDONLY)
     for _ in range(25):
         os.mkdir("d" * 200, dir_fd=fd)
-        fd, outer = os.open("d" * 200, os.O_RDONLY, dir_fd=fd), fd
+        outer = fd
+        fd = os.open("d" * 200, os.O_RDONLY, dir_fd=outer)
         os.close(outer)
     os.close(fd)
 

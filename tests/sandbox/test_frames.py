@@ -68,7 +68,8 @@ def test_a_secret_is_masked_in_logs_output_results_errors_and_tracebacks(box):
         return {key: f"<{key}>"}
     """
     options = {"iparams": {"key": SECRET}, "secrets": [SECRET]}
-    returned, raised = (box.call(body, body=x, **options) for x in (b"false", b"true"))
+    returned = box.call(body, body=b"false", **options)
+    raised = box.call(body, body=b"true", **options)
     assert (returned.result, returned.stdout) == ({"***": "<***>"}, "***\n")
     logs = [(entry.message, entry.fields) for entry in returned.logs]
     assert logs == [("***", {}), ("'***'", {"key": ["***"]})]
@@ -94,7 +95,8 @@ def test_cutting_a_long_text_leaves_no_half_of_a_secret(box, body):
 
 
 def test_a_value_that_becomes_secret_after_it_was_logged_is_masked():
-    transcript, outcome = Transcript(Masker()), Outcome()
+    transcript = Transcript(Masker())
+    outcome = Outcome()
     transcript.log("info", "a message", {"a": "message"})
     transcript.masker.add(["message"])
     transcript.finish(outcome, 0)

@@ -70,7 +70,8 @@ async def test_apps_share_a_snapshot_until_their_modules_or_the_policy_differ(ex
 
 async def test_a_run_keeps_the_policy_that_it_started_with():
     async with Executor() as executor:
-        paused, job = Paused(), await job_for(executor, PAUSE)
+        paused = Paused()
+        job = await job_for(executor, PAUSE)
         run = asyncio.create_task(executor.run(job, paused))
         await paused.reached.wait()
         executor.allowed -= {"csv"}
@@ -125,7 +126,8 @@ async def test_a_snapshot_that_died_unnoticed_costs_the_next_run_nothing(executo
 
 
 async def test_a_run_whose_snapshot_dies_is_an_internal_error(executor):
-    paused, job = Paused(), await job_for(executor, PAUSE)
+    paused = Paused()
+    job = await job_for(executor, PAUSE)
     run = asyncio.create_task(executor.run(job, paused))
     await paused.reached.wait()
     (await executor.snapshots.warm(job.program.recipe)).process.kill()
@@ -174,7 +176,8 @@ async def test_forks_that_are_ordered_together_hold_only_their_own_sockets(execu
     await executor.snapshots.warm(job.program.recipe)
     numbers = range(2 * FORKS_IN_AN_ORDER + 3)
     runs = (executor.run(replace(job, body=b"%d" % number)) for number in numbers)
-    assert [x.result for x in await asyncio.gather(*runs)] == [[number, 1] for number in numbers]
+    outcomes = await asyncio.gather(*runs)
+    assert [outcome.result for outcome in outcomes] == [[number, 1] for number in numbers]
 
 
 async def test_a_spare_fork_gives_what_any_other_does_and_all_are_reaped(executor):
@@ -185,7 +188,8 @@ async def test_a_spare_fork_gives_what_any_other_does_and_all_are_reaped(executo
     job = await job_for(executor, handler(body))
     assert (await executor.snapshots.warm(job.program.recipe))._spare is not None
     await asyncio.sleep(0)  # so that the spare has an order of its own
-    spare, other = (x.result for x in await asyncio.gather(executor.run(job), executor.run(job)))
+    outcomes = await asyncio.gather(executor.run(job), executor.run(job))
+    spare, other = (outcome.result for outcome in outcomes)
     assert spare[1:] == other[1:]
     assert [await gone(spare[0]), await gone(other[0])] == [True, True]
 
