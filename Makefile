@@ -12,7 +12,7 @@ test: .venv/.has-test
 	$(BIN)/python -m pytest -q -n 3 --dist loadfile
 
 quick: .venv/.has-test
-	$(BIN)/python -m pytest -q --quick tests
+	$(BIN)/python -m pytest -q --quick -p no:schemathesis -n 2 --dist worksteal tests
 
 lint: .venv/.has-test .venv/.has-lint
 	$(BIN)/ruff check .

@@ -197,7 +197,8 @@ class Service:
             settings,
             frozenset(self._tools),
         )
-        operations, self._gauges = Operations(parts), Gauges(parts, self._metrics)
+        operations = Operations(parts)
+        self._gauges = Gauges(parts, self._metrics)
         self._stack.push_async_callback(operations.backtests.close)
         self.connection["token"] = await operations.tokens.ensure_operator(previous_token)
         if settings.policy_file is not None:

@@ -61,7 +61,7 @@ def test_an_unknown_key_of_a_manifest_stops_only_that_version(server, name):
     for refused in (
         lambda: server.client.install(other, name),
         lambda: server.client.rollback(name, version=2),
-        lambda: server.client.backtest({f"{name}.py": HANDLER}, runs=1),
+        lambda: server.client.start_backtest({f"{name}.py": HANDLER}, runs=1),
     ):
         with pytest.raises(Unavailable, match=r"limits\.threads"):
             refused()
