@@ -21,9 +21,12 @@ from runner.guest import huge_pages, kernel
 address = kernel.address_of("PyEval_EvalCode")
 span = huge_pages.span_around(address, open("/proc/self/maps").read())
 before = ctypes.string_at(span.start, len(span))
+def writable_code():  # on some builds, ctypes has a page of it
+    return {line for line in open("/proc/self/maps") if line.split()[1].startswith("rwx")}
+already = writable_code()
 huge_pages.move_code()
 assert ctypes.string_at(span.start, len(span)) == before
-print([line for line in open("/proc/self/maps") if line.split()[1].startswith("rwx")])
+print(sorted(writable_code() - already))
 """
 
 

@@ -4,17 +4,8 @@ import pytest
 
 from runner.store import erasure
 from runner.store.collections import REMOVALS
-from tests.worker.world import World
 
 pytestmark = pytest.mark.quick
-
-
-@pytest.fixture
-def world():
-    with World() as made:
-        made.install()
-        made.start()
-        yield made
 
 
 @pytest.mark.parametrize("step", ["retry", "sleep", "approve", "await"])

@@ -4,17 +4,9 @@ import pytest
 
 from runner.model.waits import Wait
 from tests.clocks import DAY
-from tests.worker.world import HOUR, World
+from tests.worker.world import HOUR
 
 pytestmark = pytest.mark.quick
-
-
-@pytest.fixture
-def world():
-    with World() as made:
-        made.install()
-        made.start()
-        yield made
 
 
 def send(world, *plan, **options):

@@ -13,6 +13,7 @@ import tempfile
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
+from urllib.error import HTTPError
 
 from runner.errors import SetupError
 from runner.settings import Settings, cache_folder
@@ -109,8 +110,12 @@ def from_release(folder: Path, releases: str = RELEASES) -> Path:
     name = f"nats-server-{RELEASE}-{sys.platform}-{machine}"
 
     def download(file: str) -> bytes:
-        with urllib.request.urlopen(f"{releases}/{RELEASE}/{file}", timeout=60) as response:
-            return bytes(response.read())
+        try:
+            with urllib.request.urlopen(f"{releases}/{RELEASE}/{file}", timeout=60) as response:
+                return bytes(response.read())
+        except HTTPError as error:
+            error.close()  # it holds the connection
+            raise
 
     sums = [line.split() for line in download("SHA256SUMS").decode("latin-1").splitlines()]
     archive = download(f"{name}.tar.gz")
