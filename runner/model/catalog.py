@@ -8,7 +8,7 @@ from runner.errors import Unavailable
 from runner.model.base import Record, Stored
 from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
-from runner.model.manifest_forms import read_stored, stored_form
+from runner.model.manifest_forms import THE_WHOLE, read_stored, stored_form
 from runner.model.times import Time
 
 ALL = "all"
@@ -75,6 +75,10 @@ class Version(Stored):
     def declared(self) -> dict[str, Iparam] | None:
         """Its iparams. None for a lone file, which takes any."""
         return None if self.lone_file else self.manifest.iparams
+
+    @property
+    def subscriptions_are_understood(self) -> bool:
+        return not any(key.split(".")[0] in ("on", THE_WHOLE) for key in self.unknown_keys)
 
     def check_understood(self) -> None:
         """An unknown key may be a limit or a guard, so the app must not be used without it."""

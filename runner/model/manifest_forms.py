@@ -11,6 +11,9 @@ from pydantic import SerializerFunctionWrapHandler, ValidationError, WrapSeriali
 
 from runner.model.manifest import Manifest
 
+THE_WHOLE = "the whole"
+"""Stands among the unknown keys if no part of a manifest can be read."""
+
 _RELEASED_KEYS: dict[str, Any] = {
     "name": True,
     "description": True,
@@ -69,7 +72,7 @@ def read_stored(fields: dict[str, Any]) -> tuple[Manifest, list[str]]:
         fields = copy.deepcopy(fields)
         path = _remove(fields, place)
         if not path:
-            return Manifest.model_construct(name=fields.get("name", "")), unknown or ["the whole"]
+            return Manifest.model_construct(name=fields.get("name", "")), [*unknown, THE_WHOLE]
         unknown.append(path)
 
 

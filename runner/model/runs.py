@@ -18,7 +18,7 @@ TERMINATED = "terminated"
 FINAL = ("completed", "failed", TERMINATED)
 UNFINISHED = ("queued", "running", "retrying", *SUSPENDED)
 
-_STAGES_IN_AN_ATTEMPT = 1 << 22
+_STAGE_OF_A_WAIT = 2**-20
 _FINAL_STAGE = 1 << 30
 
 
@@ -87,22 +87,21 @@ def outcome_fields(outcome: Outcome, started: float) -> dict[str, Any]:
     }
 
 
-def stage_of(status: str, attempt: int, waits: int) -> int:
+def stage_of(status: str, attempt: int, waits: int) -> float:
     """A number that rises over a run's life, so that of two records the later one is known.
 
-    An attempt goes: queued, running, its first wait, running, its second wait, and so on.
-    `waits` is how many it has begun.
+    An attempt goes: queued, running, its first wait, running, its second wait, and so on. `waits`
+    is how many it has begun. They count as fractions, since indexes hold the whole numbers.
     """
     if status in FINAL:
         return _FINAL_STAGE
-    first = attempt * _STAGES_IN_AN_ATTEMPT
+    queued = 4 * attempt
     if status == "queued":
-        return first
+        return queued
     if status == "retrying":
-        return first + _STAGES_IN_AN_ATTEMPT - 1
-    if status in SUSPENDED:
-        return first + 2 * waits
-    return first + 2 * waits + 1
+        return queued + 2
+    running = queued + 1 + waits * _STAGE_OF_A_WAIT
+    return running - _STAGE_OF_A_WAIT / 2 if status in SUSPENDED else running
 
 
 class Logs(Record):
@@ -156,7 +155,7 @@ class PendingRun(NamedTuple):
         return self.attempt - 1 if self.status == "retrying" else self.attempt
 
     @property
-    def stage(self) -> int:
+    def stage(self) -> float:
         return stage_of(self.status, self.shown_attempt, self.waits)
 
     def started(self) -> Self:

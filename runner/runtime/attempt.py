@@ -1,6 +1,6 @@
 """The one way to prepare an attempt, check it and execute it.
 
-The worker, a local run, playback and a snippet differ only in the `Parts` that they pass in.
+The worker, a local run, playback and a snippet differ only in the parts that they pass in.
 """
 
 import math
@@ -39,7 +39,7 @@ class Code:
     version: int | None = None
     """Its number, if it is deployed."""
     is_snippet: bool = False
-    """Its manifest is made from a policy. Its event and its text were judged by its caller."""
+    """A snippet gets its event unchecked, and no `execute_code` rule: the API has asked those."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Pins:
 
 
 @dataclass(slots=True)
-class Parts:
+class AttemptParts:
     """All that one attempt is made of."""
 
     code: Code
@@ -98,10 +98,11 @@ class Attempt:
             raise Interruption("budget", error.message) from None
 
     async def execute(self, execute: Execute) -> Outcome:
+        """`execute` is the `run` of `sandbox/executor.py`, unless a debugger takes its place."""
         return await execute(self.job, self.host, self.context.transcript)
 
 
-async def make_attempt(parts: Parts, execute: Execute) -> Outcome:
+async def make_attempt(parts: AttemptParts, execute: Execute) -> Outcome:
     """A whole attempt, for a caller that has nothing to do between the steps."""
     try:
         attempt = await prepare(parts)
@@ -118,7 +119,7 @@ def outcome_of(ending: Interruption | Refusal | CodeRefused) -> Outcome:
     return Outcome.failure(kind, ending.message)
 
 
-async def prepare(parts: Parts) -> Attempt:
+async def prepare(parts: AttemptParts) -> Attempt:
     """Raises one of ENDINGS if the handler cannot be given this event."""
     call = _call_for(parts.code, parts.event)
     if faults := parts.iparams.faults:
@@ -141,7 +142,7 @@ def _call_for(code: Code, event: Event) -> str:
     return subscription.call
 
 
-def _context(parts: Parts) -> Context:
+def _context(parts: AttemptParts) -> Context:
     manifest = parts.code.manifest
     services = parts.services
     return Context(
@@ -161,7 +162,7 @@ def _context(parts: Parts) -> Context:
     )
 
 
-def _job(parts: Parts, program: Program, call: str) -> Job:
+def _job(parts: AttemptParts, program: Program, call: str) -> Job:
     event = parts.event
     limits = parts.code.manifest.limits
     is_app = not parts.code.is_snippet

@@ -55,6 +55,8 @@ class LiveHost:
     async def _perform(
         self, capability: Capability[Any, Any], arguments: dict[str, Any], attachment: bytes
     ) -> Any:
+        if secrets := capability.secrets_in(arguments):
+            self._context.keep_secret(secrets)
         request = capability.parse(arguments)
         try:
             await self._context.guard.before_call(capability.effect)

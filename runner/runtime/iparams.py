@@ -54,3 +54,6 @@ class IparamsCache:
                 stored, version.declared, installation.secret, installation.hidden
             )
         return self._opened[key]
+
+    def clear(self) -> None:
+        self._opened.clear()

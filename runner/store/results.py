@@ -62,7 +62,7 @@ class StoredAttempt:
         return waits_in(self.result.status, self.notes)
 
     @property
-    def stage(self) -> int:
+    def stage(self) -> float:
         return stage_of(self.result.status, self.result.attempt, self.waits)
 
     def applied_to(self, run: PendingRun) -> PendingRun:

@@ -4,8 +4,10 @@ import asyncio
 import random
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from functools import cached_property
+from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
@@ -33,14 +35,20 @@ async def until_it_wins(write: Callable[[], Awaitable[T]]) -> T:
     return await write()
 
 
-class Entry(NamedTuple, Generic[R]):
+@dataclass(frozen=True)
+class Entry(Generic[R]):
     """What was read under a key. Revision 0 means that nothing was ever written there."""
 
+    collection: Collection[R]
     key: str
-    record: R | None = None
     revision: int = 0
     fields: Any = None
     """The record as it is stored, with any keys that this release does not know."""
+
+    @cached_property
+    def record(self) -> R | None:
+        """Parsed on first use, so that one which this release cannot read can still be erased."""
+        return None if self.fields is None else self.collection.record(self.fields)
 
 
 class Table(ABC, Generic[R]):
@@ -69,10 +77,8 @@ class Table(ABC, Generic[R]):
         return len([entry async for entry in self.entries(pattern)])
 
     def _entry(self, key: str, data: bytes, revision: int) -> Entry[R]:
-        if not data:
-            return Entry(key, None, revision)
-        fields = self.collection.fields(data)
-        return Entry(key, self.collection.record(fields), revision, fields)
+        fields = self.collection.fields(data) if data else None
+        return Entry(self.collection, key, revision, fields)
 
     async def read(self, key: str) -> Entry[R]:
         return self._entry(key, *await self._read(key))
@@ -96,7 +102,7 @@ class Table(ABC, Generic[R]):
 
     async def replace(self, entry: Entry[R], record: Any, ttl: float | None = None) -> None:
         """Write over what was read. Raises Outdated if that has changed since."""
-        if isinstance(entry.record, BaseModel) and isinstance(record, BaseModel):
+        if isinstance(record, BaseModel) and isinstance(entry.record, BaseModel):
             record = keeping_unknown(entry.fields, entry.record.model_dump(), record.model_dump())
         await self._write(entry.key, b"" if record is None else dumps(record), entry.revision, ttl)
 

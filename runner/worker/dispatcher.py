@@ -1,4 +1,7 @@
-"""Reads one partition's events in stored order, and makes the runs that each calls for."""
+"""Reads one partition's events in stored order, and makes the runs that each calls for.
+
+The runs go to `runs.py`.
+"""
 
 import asyncio
 import logging
@@ -86,7 +89,7 @@ class Dispatcher:
         if not self._is_new(event):
             return False
         runs = await runs_for(self._store, event)
-        if not self._is_new(event):  # the other reader came in while its body was fetched
+        if not self._is_new(event):  # while a body was fetched, it may have been read ahead
             return False
         self._runs.add(event, runs)
         self._parts.metrics.record("events", 1)
@@ -108,6 +111,11 @@ async def runs_for(store: Store, event: Event) -> list[PendingRun]:
         if version is None or event.seq <= installation.after:
             continue
         if event.replay is not None and event.replay["app"] != app:
+            continue
+        if not version.subscriptions_are_understood:
+            # The event may be the app's, and in any key's order. A worker that can tell ends the
+            # run if it is not. Until then these runs wait, and then they go one at a time.
+            runs.append(PendingRun(event.run_id(app), event.tenant, app, installation.id, "unread"))
             continue
         if event.blob and version.manifest.looks_into_events:
             event = await _with_body(store, event)

@@ -1,4 +1,8 @@
-"""A run's life in the worker's hands: load, check, execute, record."""
+"""A run's life in the worker's hands: load, check, execute, record.
+
+A *turn* lasts from when the scheduler picks a run until the run ends or is put back. The attempt
+itself is made by `runtime/attempt.py`, and its outcome goes to `reporter.py`.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ from runner.model.catalog import ALL, Version
 from runner.model.events import Event
 from runner.model.outcome import Outcome
 from runner.model.runs import TERMINATED, PendingRun
-from runner.runtime.attempt import ENDINGS, Attempt, Parts, outcome_of, prepare
+from runner.runtime.attempt import ENDINGS, Attempt, AttemptParts, outcome_of, prepare
 from runner.runtime.context import Services
 from runner.runtime.host import LiveHost
 from runner.runtime.iparams import IparamsCache
@@ -100,7 +104,7 @@ class _Turn:
         with span("load"):
             return await prepare(await self._attempt_parts())
 
-    async def _attempt_parts(self) -> Parts:
+    async def _attempt_parts(self) -> AttemptParts:
         store = self._parts.store
         run = self._slot.run
         installed = store.catalog.installed(run.lane)
@@ -122,7 +126,7 @@ class _Turn:
         tenant_options = store.catalog.tenants.get(ALL, run.tenant)
         if version.manifest.record and (tenant_options is None or tenant_options.record):
             self._recorder = Recorder(iparams.hidden)
-        return Parts(
+        return AttemptParts(
             code=code,
             event=event,
             iparams=iparams,

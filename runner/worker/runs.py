@@ -1,4 +1,7 @@
-"""One partition's unfinished runs. A change goes to the backlog, and into the next checkpoint."""
+"""One partition's unfinished runs. A change goes to the backlog, and into the next checkpoint.
+
+The backlog is the queue: it tells `scheduler.py` of each run that becomes ready.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -18,7 +21,10 @@ _RETRY_SECONDS = 0.25
 
 
 class PartitionRuns:
-    """`after_crash` says that the partition's last holder did not hand it back."""
+    """Adds, starts, commits and puts back runs.
+
+    `after_crash` says that the partition's last holder did not hand it back.
+    """
 
     def __init__(
         self, number: int, parts: WorkerParts, checkpointer: Checkpointer, after_crash: bool
@@ -84,7 +90,9 @@ class PartitionRuns:
         self._publishing[run.id] = (run.tenant, known_before)
         try:
             seq = await self.until_stored(publish_once)
-        except Exception:  # but a cancelled publish may have landed, so it goes on holding the mark
+        except Exception:
+            # Not on cancellation: the result may then be stored, and `results_mark` must stay
+            # before it, so that the next holder finds it.
             del self._publishing[run.id]
             raise
         del self._publishing[run.id]

@@ -1,7 +1,8 @@
 """Decides which run starts next, so that no tenant holds up another.
 
 Tenants take turns, and so do the installations of one tenant. Quiet tenants have a queue of their
-own, which is served first. `admission.py` says whether there is room.
+own, which is served first. `admission.py` says whether there is room. A run that gets its turn is
+given a slot, whose task runs `take_turn` in `lifecycle.py`.
 """
 
 import asyncio
@@ -92,7 +93,8 @@ class Scheduler:
             found = True
             slot.terminate()
             await asyncio.wait([slot.task])
-            await asyncio.sleep(0.01)  # it was put back, if its handler had ended first
+            # If the request came too late, the run may now wait for a retry. So look again.
+            await asyncio.sleep(0.01)
         return found
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ Work = Callable[["Slot"], Coroutine[Any, Any, None]]
 
 
 class Slot:
-    """One of the worker's places, with the task that works on its run."""
+    """Holds one run while it has its turn, with the task that works on it."""
 
     def __init__(self, run: PendingRun, quiet: bool, began: float, work: Work) -> None:
         self.run = run

@@ -107,6 +107,7 @@ class Worker:
             await take_turn(self._turn_parts, slot, partition.runs)
 
     def _on_installation(self, tenant: str, app: str) -> None:
+        self._turn_parts.iparams.clear()  # so that none outlives its installation
         if self._balancer.partition_of(tenant) is not None:
             installation = self._store.catalog.installations.get(tenant, app)
             self._parts.timers.wake_removed(tenant, app, installation.id if installation else None)

@@ -2,12 +2,13 @@
 
 import json
 import time
+import zlib
 
 import pytest
 
 from runner.model.events import run_id_prefix
 from runner.model.times import stamp
-from runner.store.nats.streams import LATER, STATE
+from runner.store.nats.streams import LATER, LOGS, RECORDINGS, STATE
 from tests.harness import eventually
 from tests.store.direct import finals, on_wire, stored
 from tests.worker.gate import NETWORK, Gate
@@ -86,6 +87,31 @@ def test_a_call_after_the_uninstall_ends_the_run_and_leaves_nothing(server, name
         "terminated",
         "The installation was removed.",
     )
+
+
+@pytest.mark.parametrize("refused_for", ["the uninstall", "its ttl"])
+def test_a_secret_is_masked_though_the_call_that_sets_it_is_refused(
+    server, name, gate, refused_for
+):
+    write = 'print(value := "un" + "guessable"); state.set("c", value, ttl=0, secret=True)'
+    server.setup(
+        name,
+        after_the_gate(
+            gate, write.replace("ttl=0", "ttl=9") if refused_for == "the uninstall" else write
+        ),
+        NETWORK + "[retry]\nattempts = 1",
+    )
+    server.client.send(name, "test", {"hold": True})
+    gate.wait_for(1)
+    if refused_for == "the uninstall":
+        server.client.uninstall(name, name)
+        server.client.install(name, name)
+    gate.open()
+    assert not finals(server, name, 1)[0]["success"]
+    [recording] = stored(server, RECORDINGS, f"hookrunner.recordings.{name}")
+    [logs] = stored(server, LOGS, f"hooks.logs.{name}.*")
+    for kept in (zlib.decompress(recording.data), logs.data):
+        assert (b"unguessable" in kept, b"***" in kept) == (False, True)
 
 
 def test_delayed_emits_go_with_their_installation_and_no_others(server, name):

@@ -6,13 +6,14 @@ import pytest
 
 from runner.client import NotFound, Unavailable
 from runner.errors import SetupError
+from runner.operations.access import token_key
 from runner.settings import Settings
 from runner.store import formats
 from runner.store.collections import BUDGETS
 from runner.store.connection import connect
 from runner.store.nats import streams
 from tests.harness import Server, eventually
-from tests.store.direct import Cluster, on_wire, results
+from tests.store.direct import Cluster, on_wire, results, stored
 
 HANDLER = "def handler(payload): return 1"
 
@@ -91,6 +92,17 @@ def test_a_source_that_cannot_be_read_asks_its_sender_to_try_again(server, name)
     assert server.http.post(f"/hooks/{name}/shop", json={}).status_code == 503
     with pytest.raises(NotFound):
         server.client.rotate_source(name, "shop", "another")
+
+
+def test_records_that_cannot_be_read_are_still_encrypted_again_and_erased(server, name):
+    token = server.client.create_token("tenant", tenant=name).token
+    server.client.put_source(name, "shop", "bearer", ["a-secret"])
+    rewrite(server, f"token.all.{token_key(token)}", lambda x: x.update(role="auditor"))
+    rewrite(server, f"source.{name}.shop", lambda x: x["options"].update(hash="sha3"))
+    key_id = server.client.rotate_key().key_id
+    assert rewrite(server, f"source.{name}.shop")["sealed"].startswith(key_id)
+    server.client.erase_tenant(name)
+    assert [each for each in stored(server, streams.CATALOG) if name.encode() in each.data] == []
 
 
 async def test_a_new_format_migrates_old_records_and_shuts_the_old_release_out(

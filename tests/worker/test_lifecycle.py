@@ -83,3 +83,24 @@ def test_a_run_waits_while_its_manifest_has_an_unknown_key_and_uses_no_attempt(w
     world.deploy(3)
     world.pass_time(1)
     assert (world.starts, world.statuses(run)) == ([(run, 1)], ["completed"])
+
+
+def test_no_event_is_dropped_or_reordered_by_a_subscription_that_cannot_be_read(world):
+    world.deploy(2, on=[{"events": ["other"], "also": ["work"], "order_by": ["key", "more"]}])
+    first = world.send("slow", key=1)
+    second = world.send(key=1)
+    world.pass_time(5)
+    world.deploy(3)
+    world.pass_time(5)
+    assert [each.result.run_id for each in world.results] == [first, second]
+    assert world.statuses(second) == ["completed"]
+
+
+def test_decrypted_iparams_do_not_outlive_their_installation(world):
+    cache = world.processes["one"].worker._turn_parts.iparams
+    world.send()
+    world.pass_time(1)
+    assert len(cache._opened) == 1
+    world.uninstall()
+    world.pass_time(1)
+    assert cache._opened == {}

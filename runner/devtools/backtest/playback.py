@@ -12,7 +12,7 @@ from runner.model.network import NetworkRule
 from runner.model.outcome import Outcome
 from runner.model.recordings import RecordedCall
 from runner.model.text import dumps
-from runner.runtime.attempt import Code, Execute, Parts, Pins, make_attempt
+from runner.runtime.attempt import AttemptParts, Code, Execute, Pins, make_attempt
 from runner.runtime.capabilities.capability import UNRECORDED, PlayedCall
 from runner.runtime.capabilities.registry import capability_of
 from runner.runtime.context import Context
@@ -75,7 +75,7 @@ async def play_back(
     """The outcome of running some code against a fixture, and the calls that it made."""
     made: list[RecordedCall] = []
     iparams = fit_iparams(fixture.iparams, bundle.declared)
-    parts = Parts(
+    parts = AttemptParts(
         code=Code(bundle.manifest, load_program),
         event=event_of(fixture),
         iparams=replace(iparams, secrets=fixture.stand_ins),

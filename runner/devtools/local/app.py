@@ -19,7 +19,7 @@ from runner.model.manifest import Manifest, matches_any
 from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.runs import Result, outcome_fields, status_after
-from runner.runtime.attempt import Code, Parts, make_attempt
+from runner.runtime.attempt import AttemptParts, Code, make_attempt
 from runner.runtime.context import Services
 from runner.runtime.iparams import fit_iparams
 from runner.runtime.packages import PackageFolders, check_requirements, resolve
@@ -173,7 +173,7 @@ class LocalApp:
                 f"{manifest.name} does not subscribe to this {event.type!r} event. "
                 + _why_not_taken(manifest, event)
             )
-        parts = Parts(
+        parts = AttemptParts(
             code=Code(manifest, self.program),
             event=event,
             iparams=fit_iparams(iparams, self.bundle.declared),

@@ -72,6 +72,10 @@ class Capability(ABC, Generic[Request, Reply]):
     identified_by: tuple[str, ...] | None = None
     """The arguments that a played call must share with a recorded one. By default, all."""
 
+    def secrets_in(self, arguments: dict[str, Any]) -> list[str]:
+        """Text that the handler says is secret. It is masked even if the call is refused."""
+        return []
+
     def parse(self, arguments: dict[str, Any]) -> Request:
         try:
             return self.request_type.model_validate(arguments)

@@ -69,9 +69,10 @@ class Set(Capability[Setting, bool]):
     effect = "installation"
     identified_by = ("key", "if_absent")
 
+    def secrets_in(self, arguments: dict[str, Any]) -> list[str]:
+        return list(texts_in(arguments.get("value"))) if arguments.get("secret") else []
+
     async def perform(self, context: Context, request: Setting, _: bytes) -> bool:
-        if request.secret:
-            context.keep_secret(list(texts_in(request.value)))
         new = _Value(request.value, _expiry(context, request.ttl), request.secret)
 
         def change(old: StateRecord | None) -> _Value | None:

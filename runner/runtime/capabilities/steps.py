@@ -100,7 +100,7 @@ async def remember(context: Context, kind: str, name: str, value: Any) -> None:
         await context.replace(table, await table.read(place), record)
 
     try:
-        await context.replace(table, Entry(place), record)
+        await context.replace(table, Entry(table.collection, place), record)
     except Outdated:
         # An interrupted attempt's write has landed late. Ours is the value that the run uses.
         await until_it_wins(overwrite)

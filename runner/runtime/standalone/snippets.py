@@ -11,7 +11,7 @@ from runner.model.manifest import Limits, Manifest, Subscription
 from runner.model.masking import Masker
 from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
-from runner.runtime.attempt import Code, Parts, make_attempt
+from runner.runtime.attempt import AttemptParts, Code, make_attempt
 from runner.runtime.context import Services
 from runner.runtime.iparams import Iparams
 from runner.runtime.standalone.permissions import Policy
@@ -63,7 +63,7 @@ class Snippets:
     async def run(self, snippet: Snippet, policy: Policy, services: Services) -> Outcome:
         """Runs the snippet once. It may call every tool of `services`."""
         manifest = _manifest(snippet.call, policy, list(services.tools))
-        parts = Parts(
+        parts = AttemptParts(
             code=Code(manifest, partial(self._program, snippet, policy), is_snippet=True),
             event=snippet.event,
             iparams=Iparams(dict(snippet.iparams), secrets=snippet.secrets),

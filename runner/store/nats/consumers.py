@@ -1,7 +1,8 @@
 """The FastStream subscribers that read JetStream.
 
-Events come by a push subscriber. A batched pull would not do: nats-py's `fetch` takes the late end
-of one request for the end of the next, and then sits on its messages until its timeout.
+A partition's events come by a push subscriber, and `worker/dispatcher.py` takes them from
+`next_batch`. A batched pull would not do: nats-py's `fetch` takes the late end of one request for
+the end of the next, and then sits on its messages until its timeout.
 """
 
 import asyncio
@@ -147,6 +148,7 @@ class Consumers:
                 opt_start_seq=start,
                 ack_policy=api.AckPolicy.ALL,
                 max_ack_pending=WINDOW,
+                ack_wait=WINDOW * _WATCH_SECONDS,  # longer than an acknowledgement is ever held
                 inactive_threshold=30,
                 mem_storage=True,
                 num_replicas=1,
