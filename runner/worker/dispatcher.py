@@ -25,7 +25,10 @@ _RETRY_SECONDS = 0.5
 
 
 class Dispatcher:
-    """Every event up to its `cursor` has become runs."""
+    """Every event up to its `cursor` has become runs.
+
+    So have a few past it, if `read_ahead.py` has let a quiet tenant pass another's burst.
+    """
 
     def __init__(
         self,

@@ -23,7 +23,7 @@ class RunGuard(Guard):
         self._has_written = False
 
     async def start(self) -> None:
-        """Returns once the handler may start."""
+        """Mark the run as running, and return once its handler may start."""
         if self._runs.start(self._run):
             await self._journal_start()
         await self._runs.hold_lease()

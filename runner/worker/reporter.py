@@ -1,4 +1,7 @@
-"""Turns an attempt's outcome into its logs, recording, cost, result and metrics."""
+"""Turns an attempt's outcome into its logs, recording, cost, result and metrics.
+
+The result goes to `commit` in `runs.py`, which publishes it and acts on it.
+"""
 
 import logging
 from dataclasses import dataclass
