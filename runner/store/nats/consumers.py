@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 WINDOW = 64
 """The most messages that the server sends ahead of an acknowledgement, which bounds memory."""
+_WINDOW_BYTES = 2 << 20
+"""About how much we ask for at a time. NATS cuts off a client that has 64 MiB on its way to it."""
 _WATCH_SECONDS = 5
 _IN_FLIGHT_SECONDS = 0.2
 _PULL_SECONDS = 5
@@ -77,7 +79,7 @@ class OrderedConsumer:
         self._arrived: list[Msg] = []
         self._has_arrived = asyncio.Event()
         self._delivered = 0
-        self._unacknowledged: list[Msg] = []
+        self._unacknowledged: list[str] = []  # the reply subjects, oldest first
 
     async def receive(self, delivery: Msg) -> None:
         """The FastStream handler."""
@@ -96,18 +98,23 @@ class OrderedConsumer:
             if number != self._delivered:
                 raise Unavailable("A delivery went missing.")
             messages.append(message)
-        self._unacknowledged += deliveries
-        if len(self._unacknowledged) >= WINDOW // 2:
-            await self._acknowledge()
+            self._unacknowledged.append(delivery.reply)
+        await self._ask_for_more(max(len(message.data) for message in messages))
         return Batch(messages, deliveries[-1].metadata.num_pending)
 
-    async def _acknowledge(self) -> None:
-        """One acknowledgement covers all the deliveries before it."""
-        if self._unacknowledged:
-            last = self._unacknowledged[-1]
-            self._unacknowledged = []
-            with _errors_as_ours():
-                await last.ack()
+    async def _ask_for_more(self, message_size: int) -> None:
+        """Each delivery that is acknowledged lets the server send one more."""
+        wanted = min(WINDOW, 1 + _WINDOW_BYTES // max(1, message_size))
+        allowed = WINDOW - len(self._unacknowledged)
+        if allowed <= wanted // 2:
+            await self._acknowledge(wanted - allowed)
+
+    async def _acknowledge(self, count: int) -> None:
+        """Acknowledge the oldest deliveries. One acknowledgement covers all those before it."""
+        if count:
+            reply = self._unacknowledged[count - 1]
+            del self._unacknowledged[:count]
+            await self._wire.tell(reply)
 
     async def _wait(self) -> None:
         while not self._has_arrived.is_set():
@@ -115,7 +122,7 @@ class OrderedConsumer:
                 async with asyncio.timeout(_WATCH_SECONDS - 1 + self._clock.until_pulse(1)):
                     await self._has_arrived.wait()
             except TimeoutError:
-                await self._acknowledge()
+                await self._acknowledge(len(self._unacknowledged))
                 await self._check_alive()
 
     async def _check_alive(self) -> None:

@@ -42,6 +42,17 @@ async def test_a_backlog_of_large_events_comes_in_order_and_one_window_at_a_time
     assert store.wire.reconnects == 0
 
 
+async def test_large_events_are_asked_for_a_few_at_a_time(store):
+    await publish(store, 3 * WINDOW, bytes(500_000))
+    received = 0
+    async with store.events.consumer(0, after=0) as consumer:
+        while received < 3 * WINDOW:
+            received += len((await consumer.next_batch()).messages)
+            await asyncio.sleep(0.01)  # lets the server send all that it may
+            [info] = await consumer_info(store)
+            assert info["delivered"]["consumer_seq"] <= max(WINDOW, received + 5)
+
+
 async def test_a_lone_event_is_handed_on_without_waiting_for_another(store):
     async with store.events.consumer(0, after=0) as consumer:
         for seq in range(1, 3 * WINDOW):
