@@ -8,6 +8,7 @@ the end of the next, and then sits on its messages until its timeout.
 import asyncio
 import logging
 import secrets
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ _WINDOW_BYTES = 2 << 20
 """About how much we ask for at a time. NATS cuts off a client that has 64 MiB on its way to it."""
 _WATCH_SECONDS = 5
 _IN_FLIGHT_SECONDS = 0.2
+_FIRST_WINDOW_SECONDS = 1
 _PULL_SECONDS = 5
 
 
@@ -80,15 +82,25 @@ class OrderedConsumer:
         self._has_arrived = asyncio.Event()
         self._delivered = 0
         self._unacknowledged: list[str] = []  # the reply subjects, oldest first
+        self._recent_sizes = deque[int](maxlen=WINDOW)
 
     async def receive(self, delivery: Msg) -> None:
         """The FastStream handler."""
         self._arrived.append(delivery)
         self._has_arrived.set()
 
+    async def wait_for_first_window(self) -> None:
+        """Until the server has sent what it sends unasked, or a moment has passed."""
+        info = await self._wire.api(self._info_request)
+        expected = min(WINDOW, info["delivered"]["consumer_seq"] + info["num_pending"])
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_WINDOW_SECONDS):
+                while len(self._arrived) < expected:
+                    self._has_arrived.clear()
+                    await self._has_arrived.wait()
+
     async def next_batch(self) -> Batch:
         await self._wait()
-        self._has_arrived.clear()
         deliveries = self._arrived
         self._arrived = []
         messages = []
@@ -99,12 +111,14 @@ class OrderedConsumer:
                 raise Unavailable("A delivery went missing.")
             messages.append(message)
             self._unacknowledged.append(delivery.reply)
-        await self._ask_for_more(max(len(message.data) for message in messages))
+            self._recent_sizes.append(len(message.data))
+        await self._ask_for_more()
         return Batch(messages, deliveries[-1].metadata.num_pending)
 
-    async def _ask_for_more(self, message_size: int) -> None:
+    async def _ask_for_more(self) -> None:
         """Each delivery that is acknowledged lets the server send one more."""
-        wanted = min(WINDOW, 1 + _WINDOW_BYTES // max(1, message_size))
+        usual_size = 1 + sum(self._recent_sizes) // len(self._recent_sizes)
+        wanted = min(WINDOW, 1 + _WINDOW_BYTES // usual_size)
         allowed = WINDOW - len(self._unacknowledged)
         if allowed <= wanted // 2:
             await self._acknowledge(wanted - allowed)
@@ -117,7 +131,8 @@ class OrderedConsumer:
             await self._wire.tell(reply)
 
     async def _wait(self) -> None:
-        while not self._has_arrived.is_set():
+        while not self._arrived:
+            self._has_arrived.clear()
             try:
                 async with asyncio.timeout(_WATCH_SECONDS - 1 + self._clock.until_pulse(1)):
                     await self._has_arrived.wait()
@@ -130,7 +145,7 @@ class OrderedConsumer:
         info = await self._wire.api(self._info_request)
         if info["num_pending"] or info["delivered"]["consumer_seq"] != self._delivered:
             await asyncio.sleep(_IN_FLIGHT_SECONDS)
-            if not self._has_arrived.is_set():
+            if not self._arrived:
                 raise Unavailable("The consumer has stalled.")
 
 
@@ -139,6 +154,7 @@ class Consumers:
         self._broker = broker
         self._wire = wire
         self._clock = clock
+        self._starting = asyncio.Lock()
 
     @asynccontextmanager
     async def in_order(
@@ -168,8 +184,11 @@ class Consumers:
         )
         subscriber(consumer.receive)
         try:
-            with _errors_as_ours():
-                await subscriber.start()
+            # A new consumer sends a whole window, however large, so they start one at a time.
+            async with self._starting:
+                with _errors_as_ours():
+                    await subscriber.start()
+                await consumer.wait_for_first_window()
             yield consumer
         finally:
             await _stop(subscriber)

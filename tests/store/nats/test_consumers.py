@@ -53,6 +53,20 @@ async def test_large_events_are_asked_for_a_few_at_a_time(store):
             assert info["delivered"]["consumer_seq"] <= max(WINDOW, received + 5)
 
 
+async def test_many_consumers_of_large_events_do_not_get_the_connection_cut_off(store):
+    await publish(store, 2 * WINDOW, bytes(500_000))
+
+    async def read_all():
+        received = 0
+        async with store.events.consumer(0, after=0) as consumer:
+            while received < 2 * WINDOW:
+                received += len((await consumer.next_batch()).messages)
+        return received
+
+    assert await asyncio.gather(*(read_all() for _ in range(8))) == [2 * WINDOW] * 8
+    assert store.wire.reconnects == 0
+
+
 async def test_a_lone_event_is_handed_on_without_waiting_for_another(store):
     async with store.events.consumer(0, after=0) as consumer:
         for seq in range(1, 3 * WINDOW):
