@@ -30,7 +30,7 @@ def dumps(value: object, *, indent: int | None = None) -> bytes:
 
 def loads(data: bytes | str) -> Any:
     try:
-        return pydantic_core.from_json(data, allow_inf_nan=False)
+        return pydantic_core.from_json(data, allow_inf_nan=False, cache_strings="keys")
     except (ValueError, TypeError):
         try:
             return json.loads(data, parse_constant=no_constant)

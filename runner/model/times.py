@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, PlainSerializer, WithJsonSchema
@@ -10,7 +11,12 @@ from pydantic import AfterValidator, PlainSerializer, WithJsonSchema
 def stamp(seconds: float) -> str:
     """A time as every record writes it."""
     whole, milliseconds = divmod(round(seconds * 1_000_000) // 1000, 1000)
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(whole)) + f".{milliseconds:03}Z"
+    return f"{_to_the_second(whole)}.{milliseconds:03}Z"
+
+
+@lru_cache(16)  # a busy worker writes the same second a thousand times
+def _to_the_second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 Time = Annotated[

@@ -200,7 +200,7 @@ class Supervisor:
     def _handle(self, frame: Any, attachment: bytes) -> None:
         """Act on one of the frames that `messages.Frame` lists. Raises for anything else."""
         match frame:
-            case ["done", int(dropped), report]:
+            case ["done", int() as dropped, report]:
                 self._set_dropped(dropped)
                 self._succeed(report, attachment)
             case ["print", "stdout" | "stderr" as stream, str(text)]:

@@ -63,8 +63,11 @@ class Admission:
         load = len(self._classes[False].starting) + len(self._spinning)
         return load < self.max_starting and len(self._admitted) < self._max_with_extras
 
-    def starting(self, quiet: bool) -> frozenset[Slot]:
-        return frozenset(self._classes[quiet].starting)
+    def is_starting(self, slot: Slot) -> bool:
+        return slot in self._classes[slot.quiet].starting
+
+    def count_starting(self, quiet: bool, without: Collection[Slot]) -> int:
+        return len(self._classes[quiet].starting.difference(without))
 
     def admit(self, slot: Slot) -> None:
         self._admitted.add(slot)

@@ -221,8 +221,7 @@ class Scheduler:
         stored. A quiet tenant is held back only if many others like it are in line.
         """
         max_starting = self._admission.max_starting
-        starting = self._admission.starting(slot.quiet)
-        if slot not in starting:
+        if not self._admission.is_starting(slot):
             return  # it ran long, so it is not one of a stream of short runs
         is_in_a_crowd = len(self._quiet_queue) > 2 * max_starting
         if slot.quiet and not is_in_a_crowd:
@@ -230,8 +229,8 @@ class Scheduler:
         if make_way:
             self._may_make_way.add(slot)
         released = self._batch.join(slot)
-        still_executing = starting.difference(self._batch.members)
-        if len(still_executing) <= max_starting // 3:  # any fewer, and the cores would fall idle
+        still_executing = self._admission.count_starting(slot.quiet, without=self._batch.members)
+        if still_executing <= max_starting // 3:  # any fewer, and the cores would fall idle
             self._batch.release()
         await released
         # Let the successors start and order their forks first, so that the other cores have work.
