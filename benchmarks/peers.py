@@ -27,9 +27,9 @@ from benchmarks.queues import REDIS_URL
 from benchmarks.report import Plan, Report, ratios
 from benchmarks.service import indexed, lone_nats, scratch, server_in
 from benchmarks.timing import require, require_same, steady_rate
-from benchmarks.traffic import connect, invoices
+from benchmarks.traffic import Traffic, connect, invoices
 from benchmarks.usage import KINDS, Usage
-from tests.harness import ROOT
+from tests.harness import ROOT, Server
 
 EVENTS = 8000
 _FAULTS = "Page faults in a fork"
@@ -114,15 +114,20 @@ def _spent(usage: Usage) -> dict[str, float]:
     return milliseconds | {_FAULTS: usage.fork_faults()}
 
 
+async def fill_backlog(api: Server, traffic: Traffic, count: int) -> None:
+    """`api` is a service with no worker, which runs meanwhile and indexes the events."""
+    with api:
+        api.setup("billing", billing.HANDLER)
+        await traffic.fill(invoices(["billing"], count))
+        require(not await indexed(api), "Runs were dispatched before the clock started.")
+
+
 async def drain_hookrunner(count: int) -> tuple[float, dict[str, float]]:
     """The rate, and for one event the milliseconds of CPU in each kind of process, and _FAULTS."""
     marks: list[tuple[int, dict[str, float]]] = []
     with scratch() as folder:
         async with lone_nats(folder) as url, connect(url) as traffic:
-            with server_in(folder, nats_url=url, role="api") as server:
-                server.setup("billing", billing.HANDLER)
-                await traffic.fill(invoices(["billing"], count))
-                require(not await indexed(server), "Runs were dispatched before the clock started.")
+            await fill_backlog(server_in(folder, nats_url=url, role="api"), traffic, count)
             with server_in(folder, nats_url=url) as server:
                 usage = Usage(server.process.pid)
                 rate = await steady_rate(

@@ -1,48 +1,113 @@
 """This build's throughput beside another's: `python -m benchmarks.turns OTHER_CHECKOUT`.
 
-The builds take turns, and swap their order each round, since a shared machine's speed drifts. Each
-drains a backlog by its own checkout's `peers` benchmark, with this environment's packages.
+Each build drains a backlog of its own, filled as in `peers`. A shared machine's speed drifts by a
+tenth within seconds, which would hide a difference of a few percent. So the two services take
+turns of half a second, and one is suspended while the other runs. Both use this environment's
+packages.
 """
 
 import argparse
-import os
+import asyncio
+import signal
 import statistics
-import subprocess
-import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-_HERE = Path(__file__).resolve().parent.parent
-_DRAIN = (
-    "import sys, uvloop; from benchmarks.peers import drain_hookrunner; "
-    "print(uvloop.run(drain_hookrunner(int(sys.argv[1])))[0])"
-)
+import uvloop
+
+from benchmarks import billing
+from benchmarks.peers import EVENTS, fill_backlog
+from benchmarks.service import lone_nats, scratch, server_in
+from benchmarks.timing import reach, require
+from benchmarks.traffic import Traffic, connect
+from tests.harness import ROOT, Server
+
+_TURN_SECONDS = 0.5
 
 
-def rate_of(checkout: Path, events: int) -> float:
-    output = subprocess.check_output(
-        [sys.executable, "-c", _DRAIN, str(events)],
-        cwd=checkout,
-        env=os.environ | {"PYTHONPATH": str(checkout)},
-        text=True,
-    )
-    return float(output.split()[-1])
+@dataclass
+class Drain:
+    """A suspended service, and how long it has run since its first result."""
+
+    server: Server
+    traffic: Traffic
+    events: int
+    done_at_start: int
+    seconds: float = 0
+    finished: bool = False
+
+    async def take_turn(self) -> None:
+        began = time.perf_counter()
+        self.server.process.send_signal(signal.SIGCONT)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TURN_SECONDS):
+                await reach(self.traffic.last_seq, self.events)
+                self.finished = True
+        self.server.process.send_signal(signal.SIGSTOP)
+        self.seconds += time.perf_counter() - began
+        require(self.seconds < 600, f"The backlog does not drain.\n{self.server.log[-2000:]}")
+
+    @property
+    def rate(self) -> float:
+        return (self.events - self.done_at_start) / self.seconds
+
+
+@asynccontextmanager
+async def _suspended(server: Server, traffic: Traffic, events: int) -> AsyncIterator[Drain]:
+    """Starts the service, and stops it at its first result. On leaving, all results are checked."""
+    with server:
+        await reach(traffic.last_seq, 1, poll=0.01)
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            done = await traffic.last_seq()
+            require(done < events, "The queue was empty at the first look. Raise --events.")
+            yield Drain(server, traffic, events, done)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+    await traffic.verify(0, billing.answers(events))
+
+
+async def rates_of(checkouts: list[Path], events: int) -> dict[Path, float]:
+    async with AsyncExitStack() as stack:
+        # Fill every backlog first: a service that is suspended for long loses its leases.
+        starts = {}
+        for checkout in checkouts:
+            env = {"PYTHONPATH": str(checkout)}
+            folder = stack.enter_context(scratch())
+            url = await stack.enter_async_context(lone_nats(folder))
+            traffic = await stack.enter_async_context(connect(url))
+            await fill_backlog(
+                server_in(folder, nats_url=url, role="api", env=env), traffic, events
+            )
+            starts[checkout] = _suspended(server_in(folder, nats_url=url, env=env), traffic, events)
+        drains = {}
+        for checkout, start in starts.items():
+            drains[checkout] = await stack.enter_async_context(start)
+        while unfinished := [drain for drain in drains.values() if not drain.finished]:
+            for drain in unfinished:
+                await drain.take_turn()
+    return {checkout: drain.rate for checkout, drain in drains.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.turns", description=__doc__)
     parser.add_argument("other", type=Path, help="a checkout of the other build")
     parser.add_argument("--rounds", type=int, default=9, metavar="N", help="9 by default")
-    parser.add_argument("--events", type=int, default=8000, metavar="N", help="8000 by default")
+    parser.add_argument("--events", type=int, default=EVENTS, metavar="N", help="8000 by default")
     options = parser.parse_args()
+    here = ROOT.resolve()
     other = options.other.resolve()
-    if other == _HERE or not (other / "benchmarks" / "peers.py").exists():
+    if other == here or not (other / "runner" / "__main__.py").exists():
         parser.error(f"{other} is not another checkout of Hookrunner")
     ratios = []
     for number in range(options.rounds):
-        order = (other, _HERE) if number % 2 else (_HERE, other)
-        rates = {checkout: rate_of(checkout, options.events) for checkout in order}
-        ratios.append(rates[_HERE] / rates[other])
-        print(f"this {rates[_HERE]:.0f}/s, the other {rates[other]:.0f}/s", flush=True)
+        order = [other, here] if number % 2 else [here, other]
+        rates = uvloop.run(rates_of(order, options.events))
+        ratios.append(rates[here] / rates[other])
+        print(f"this {rates[here]:.0f}/s, the other {rates[other]:.0f}/s", flush=True)
     print(f"{statistics.median(ratios):.3f} times ({min(ratios):.3f} to {max(ratios):.3f})")
 
 
