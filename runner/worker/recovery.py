@@ -61,9 +61,8 @@ class Recovery:
         async for attempt in self._store.results.since(self._last.results, is_ours):
             run_id = attempt.result.run_id
             if run_id not in furthest or attempt.stage >= furthest[run_id].stage:
-                without_value = attempt.result.model_copy(
-                    update={"result": None}
-                )  # it may be large
+                # The handler's value may be large, and recovery does not need it.
+                without_value = attempt.result.model_copy(update={"result": None})
                 furthest[run_id] = StoredAttempt(without_value, attempt.notes, attempt.seq)
             self._has_read(run_id)
         return list(furthest.values())

@@ -326,6 +326,8 @@ class World:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+        await self._loop.shutdown_asyncgens()
+        await asyncio.sleep(0.001)  # a generator that was just dropped is closed by a new task
         for process in self._every_process:
             parts = process.worker._parts
             for part in (parts.timers, parts.event_cache, parts.backlog):
