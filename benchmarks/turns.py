@@ -9,7 +9,7 @@ packages.
 import argparse
 import asyncio
 import signal
-import statistics
+import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -20,6 +20,7 @@ import uvloop
 
 from benchmarks import billing
 from benchmarks.peers import EVENTS, fill_backlog
+from benchmarks.report import Plan, Report, ratios
 from benchmarks.service import lone_nats, scratch, server_in
 from benchmarks.timing import reach, require
 from benchmarks.traffic import Traffic, connect
@@ -73,19 +74,18 @@ async def _suspended(server: Server, traffic: Traffic, events: int) -> AsyncIter
 async def rates_of(checkouts: list[Path], events: int) -> dict[Path, float]:
     async with AsyncExitStack() as stack:
         # Fill every backlog first: a service that is suspended for long loses its leases.
-        starts = {}
+        filled = {}
         for checkout in checkouts:
             env = {"PYTHONPATH": str(checkout)}
             folder = stack.enter_context(scratch())
             url = await stack.enter_async_context(lone_nats(folder))
             traffic = await stack.enter_async_context(connect(url))
-            await fill_backlog(
-                server_in(folder, nats_url=url, role="api", env=env), traffic, events
-            )
-            starts[checkout] = _suspended(server_in(folder, nats_url=url, env=env), traffic, events)
+            api = server_in(folder, nats_url=url, role="api", env=env)
+            await fill_backlog(api, traffic, events)
+            filled[checkout] = (server_in(folder, nats_url=url, env=env), traffic)
         drains = {}
-        for checkout, start in starts.items():
-            drains[checkout] = await stack.enter_async_context(start)
+        for checkout, (server, traffic) in filled.items():
+            drains[checkout] = await stack.enter_async_context(_suspended(server, traffic, events))
         while unfinished := [drain for drain in drains.values() if not drain.finished]:
             for drain in unfinished:
                 await drain.take_turn()
@@ -102,13 +102,18 @@ def main() -> None:
     other = options.other.resolve()
     if other == here or not (other / "runner" / "__main__.py").exists():
         parser.error(f"{other} is not another checkout of Hookrunner")
-    ratios = []
+    report = Report(Plan(options.events / EVENTS, options.rounds), file=None)
+    report.part = "turns"
+    ours = []
+    theirs = []
     for number in range(options.rounds):
         order = [other, here] if number % 2 else [here, other]
         rates = uvloop.run(rates_of(order, options.events))
-        ratios.append(rates[here] / rates[other])
-        print(f"this {rates[here]:.0f}/s, the other {rates[other]:.0f}/s", flush=True)
-    print(f"{statistics.median(ratios):.3f} times ({min(ratios):.3f} to {max(ratios):.3f})")
+        ours.append(rates[here])
+        theirs.append(rates[other])
+        print(f"this {rates[here]:.0f}/s, the other {rates[other]:.0f}/s", file=sys.stderr)
+    report.begin()
+    report.figure("This build against the other", ratios(ours, theirs), "times", at_least=0.95)
 
 
 if __name__ == "__main__":
