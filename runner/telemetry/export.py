@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable
+from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from runner.errors import SetupError
 from runner.model.outcome import LogEntry
 from runner.model.text import dumps, printable
 from runner.telemetry.spans import wanted_trace_id
+from runner.telemetry.variables import Destination, destinations_of, is_disabled
+
+log = logging.getLogger(__name__)
 
 
 class _Exporters(NamedTuple):
@@ -35,41 +39,20 @@ _EXPORTERS = {
 _SEVERITIES = {"debug": 5, "info": 9, "warning": 13, "error": 17, "critical": 21}
 
 
-def _option(signal: str, name: str) -> str | None:
-    """An OTLP variable: the one for this signal, or else the general one."""
-    prefix = "OTEL_EXPORTER_OTLP"
-    return os.environ.get(f"{prefix}_{signal.upper()}_{name}") or os.environ.get(f"{prefix}_{name}")
-
-
-def _exporter(signal: str) -> Any:
-    """The signal's exporter, or None. Nothing is loaded unless it or an endpoint is named."""
-    choice = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").lower()
-    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or choice == "none":
-        return None
+def _exporter(signal: str, destination: Destination) -> Any:
     names = _EXPORTERS[signal]
-    if choice == "console":
+    if destination == "console":
         module = import_module(f"opentelemetry.sdk.{names.sdk_package}.export")
         return getattr(module, names.console_class)()
-    if choice != "otlp" and not _option(signal, "ENDPOINT"):
-        return None
-    protocol = "grpc" if _option(signal, "PROTOCOL") == "grpc" else "http"
+    package = f"opentelemetry.exporter.otlp.proto.{destination}"
     try:
-        module = import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.{names.otlp_module}")
+        module = import_module(f"{package}.{names.otlp_module}")
         return getattr(module, names.otlp_class)()
     except ImportError:
         raise SetupError(
             "OTLP over gRPC needs the package opentelemetry-exporter-otlp-proto-grpc. Install it, "
-            "or set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf."
+            "or use the exporter otlp with OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf."
         ) from None
-
-
-def _resource() -> Any:
-    from opentelemetry.sdk.resources import Resource
-
-    attributes = {"service.version": __version__, "service.instance.id": os.urandom(8).hex()}
-    if "service.name=" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
-        attributes["service.name"] = os.environ.get("OTEL_SERVICE_NAME") or "hookrunner"
-    return Resource.create(attributes)
 
 
 def _attribute_text(value: object) -> str:
@@ -87,15 +70,35 @@ class Export:
         self.meter: Any = None
         self._logger: Any = None
         self._providers: list[Any] = []
+        if is_disabled():
+            return
         for signal, start in (
             ("traces", self._start_traces),
             ("metrics", self._start_metrics),
             ("logs", self._start_logs),
         ):
-            if (exporter := _exporter(signal)) is not None:
-                self._providers.append(start(exporter))
+            exporters = [_exporter(signal, each) for each in destinations_of(signal)]
+            if exporters:  # the SDK is not even loaded without one
+                self._providers.append(start(exporters))
 
-    def _start_traces(self, exporter: Any) -> Any:
+    @cached_property
+    def _resource(self) -> Any:
+        """What every signal says of this process. The user's attributes win over ours."""
+        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+
+        ours: dict[str, str | int] = {
+            "service.name": "hookrunner",
+            "service.version": __version__,
+            "service.instance.id": os.urandom(8).hex(),
+            # Worker processes share the user's instance ID, and their metrics must stay apart.
+            "process.pid": os.getpid(),
+        }
+        # The detector reads OTEL_RESOURCE_ATTRIBUTES, and lets OTEL_SERVICE_NAME override it.
+        detected = OTELResourceDetector().detect().attributes
+        theirs = {name: value for name, value in detected.items() if value}
+        return Resource.create({**ours, **theirs})
+
+    def _start_traces(self, exporters: list[Any]) -> Any:
         from opentelemetry import trace
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -107,27 +110,29 @@ class Export:
                 return wanted or super().generate_trace_id()
 
         provider = TracerProvider(
-            resource=_resource(), id_generator=EventIds(), shutdown_on_exit=False
+            resource=self._resource, id_generator=EventIds(), shutdown_on_exit=False
         )
-        provider.add_span_processor(BatchSpanProcessor(exporter))
+        for exporter in exporters:
+            provider.add_span_processor(BatchSpanProcessor(exporter))
         trace.set_tracer_provider(provider)
         return provider
 
-    def _start_metrics(self, exporter: Any) -> Any:
+    def _start_metrics(self, exporters: list[Any]) -> Any:
         from opentelemetry.sdk.metrics import MeterProvider
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-        readers = [PeriodicExportingMetricReader(exporter)]
-        provider = MeterProvider(readers, _resource(), shutdown_on_exit=False)
+        readers = [PeriodicExportingMetricReader(exporter) for exporter in exporters]
+        provider = MeterProvider(readers, self._resource, shutdown_on_exit=False)
         self.meter = provider.get_meter("hookrunner")
         return provider
 
-    def _start_logs(self, exporter: Any) -> Any:
+    def _start_logs(self, exporters: list[Any]) -> Any:
         from opentelemetry.sdk._logs import LoggerProvider
         from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
 
-        provider = LoggerProvider(_resource(), shutdown_on_exit=False)
-        provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
+        provider = LoggerProvider(self._resource, shutdown_on_exit=False)
+        for exporter in exporters:
+            provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
         self._logger = provider.get_logger("hookrunner.handlers")
         return provider
 
@@ -160,4 +165,4 @@ class Export:
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
         if any(thread.is_alive() for thread in threads):
-            logging.getLogger(__name__).warning("The collector did not take the last telemetry.")
+            log.warning("The collector did not take the last telemetry.")
