@@ -11,7 +11,7 @@ spec:
       labels: {app: hookrunner, role: api}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
     spec:
-      terminationGracePeriodSeconds: 75 # longer than a drain
+      terminationGracePeriodSeconds: 75 # longer than the preStop wait and the stop together
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -40,6 +40,9 @@ spec:
                 nats://hookrunner:$(NATS_SERVICE_PASSWORD)@nats-2.nats:4222
           ports:
             - {name: http, containerPort: 8080}
+          lifecycle:
+            preStop: # requests keep coming until every proxy has dropped this pod
+              exec: {command: [sleep, "10"]}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

@@ -14,6 +14,7 @@ from runner.errors import SetupError
 
 _MAX_HEAD = 1 << 20
 _HEAD_SECONDS = 60
+_FINISH_SECONDS = 5  # for the requests in flight at a stop
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -102,7 +103,7 @@ async def serving(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=5,
+        timeout_graceful_shutdown=_FINISH_SECONDS,
     )
     server = _Server(config)
     task = asyncio.create_task(server.serve([listener]))

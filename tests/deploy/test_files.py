@@ -8,10 +8,14 @@ import subprocess
 
 import pytest
 
+from runner.service import web
 from runner.settings import Settings
+from runner.store.nats import wire
 from runner.store.nats.binary import find_or_fetch
 from runner.store.nats.embedded import PERMISSIONS
+from runner.telemetry import export
 from runner.telemetry.metrics import _METRICS, Metrics
+from runner.worker import partition
 from tests.harness import ROOT, Server
 
 DEPLOY = ROOT / "deploy"
@@ -69,6 +73,34 @@ def test_the_autoscaler_reads_a_metric_that_the_rules_record():
 def test_the_files_assume_the_default_number_of_partitions():
     assumed = re.findall(r"(\d+) # the `partitions` setting", EVERYTHING)
     assert assumed == [str(Settings.model_fields["partitions"].default)] * 2
+
+
+def wait_before_stop(role):
+    manifest = FILES[f"kubernetes/{role}.yaml"]
+    found = re.search(r'preStop:.*\n\s+exec: {command: \[sleep, "(\d+)"\]}', manifest)
+    return int(found[1]) if found else 0
+
+
+@pytest.mark.parametrize("role", ["api", "worker"])
+def test_only_pods_behind_a_service_wait_before_they_stop(role):
+    takes_traffic = "kind: Service\n" in FILES[f"kubernetes/{role}.yaml"]
+    assert (wait_before_stop(role) > 0) == takes_traffic
+
+
+@pytest.mark.parametrize("role", ["api", "worker"])
+def test_the_grace_period_covers_the_wait_and_the_longest_stop(role):
+    assert "HOOKRUNNER_DRAIN_TIMEOUT" not in "".join(FILES.values())
+    steps = [
+        wait_before_stop(role),
+        web._FINISH_SECONDS,
+        Settings.model_fields["drain_timeout"].default,
+        partition._HAND_BACK_SECONDS,
+        wire._CLOSE_SECONDS,
+        export._FLUSH_SECONDS,
+    ]
+    margin = 10  # for the steps that have no timeout of their own
+    [grace] = re.findall(r"terminationGracePeriodSeconds: (\d+)", FILES[f"kubernetes/{role}.yaml"])
+    assert sum(steps) + margin <= int(grace)
 
 
 def test_every_panel_has_a_query_and_a_place_of_its_own():
