@@ -93,7 +93,7 @@ class Settings(BaseSettings):
     nats_server: Path | None = None
     """The nats-server binary to run."""
     fetch_nats: bool = True
-    """Whether to fetch nats-server if none is found."""
+    """Whether to fetch nats-server if none of 2.12.9 or later is found."""
     sync: Annotated[Literal["1s", "always"], Lowered] = "1s"
     """How often the embedded NATS server writes through to the disk."""
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
 from runner.cli.options import Json
@@ -145,11 +146,21 @@ def _check_nats(settings: Settings) -> tuple[Status, str]:
     if settings.nats_url is not None:
         return "ok", "your own, by `nats_url`; `serve` checks it at start"
     if path := binary.find(settings):
-        version = ".".join(map(str, binary.version_of(path)))
-        return "ok", f"{version} at {path}"
+        return _check_nats_binary(path, settings)
     if settings.fetch_nats:
         return "warning", "none yet; `serve` will fetch one"
     return "failed", "none, and `fetch_nats` is off"
+
+
+def _check_nats_binary(path: Path, settings: Settings) -> tuple[Status, str]:
+    version = binary.version_of(path)
+    found = f"{binary.show_version(version)} at {path}"
+    faults = binary.faults_of(version)
+    if faults is None:
+        return "ok", found
+    if binary.may_fetch(settings):
+        return "warning", f"{found}. {faults} `serve` will try to fetch a newer one."
+    return "warning", f"{found}. {faults}"
 
 
 def _check_data(settings: Settings) -> tuple[Status, str]:

@@ -19,10 +19,11 @@ from runner.errors import SetupError
 from runner.settings import Settings, cache_folder
 
 OLDEST = (2, 12)
+OLDEST_WITHOUT_FAULTS = (2, 12, 9)
 RELEASE = "v2.15.1"
 RELEASES = "https://github.com/nats-io/nats-server/releases/download"
 _DEBIAN_KEYS = "/usr/share/keyrings/debian-archive-keyring.gpg"
-_ADVICE = "Install nats-server 2.12 or later, or give its path in HOOKRUNNER_NATS_SERVER."
+_ADVICE = "Install nats-server 2.12.9 or later, or give its path in HOOKRUNNER_NATS_SERVER."
 
 
 def version_of(binary: Path) -> tuple[int, ...]:
@@ -35,21 +36,64 @@ def version_of(binary: Path) -> tuple[int, ...]:
     return tuple(map(int, found.groups())) if found else ()
 
 
+def faults_of(version: tuple[int, ...]) -> str | None:
+    """The warning for a version that Hookrunner runs on, but whose faults affect it."""
+    if not OLDEST <= version < OLDEST_WITHOUT_FAULTS:
+        return None
+    return (
+        f"NATS {show_version(version)} has faults that affect Hookrunner, in batched reads (which "
+        "can deadlock), searches by time, transformed subjects, schedules or deduplication: "
+        f"upgrade it to {show_version(OLDEST_WITHOUT_FAULTS)} or later."
+    )
+
+
+def show_version(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
 def find(settings: Settings) -> Path | None:
+    """The one that is named, or else the first without faults, or else the first that will do."""
     if settings.nats_server is not None:
         if version_of(settings.nats_server) < OLDEST:
             raise SetupError(f"{settings.nats_server} does not run, or is too old. {_ADVICE}")
         return settings.nats_server
-    folders = [*filter(None, os.get_exec_path()), str(cache_folder())]
-    candidates = (Path(folder, "nats-server") for folder in folders)
-    return next((each for each in candidates if version_of(each) >= OLDEST), None)
+    fallback = None
+    for folder in [*filter(None, os.get_exec_path()), str(cache_folder())]:
+        candidate = Path(folder, "nats-server")
+        version = version_of(candidate)
+        if version >= OLDEST_WITHOUT_FAULTS:
+            return candidate
+        if version >= OLDEST and fallback is None:
+            fallback = candidate
+    return fallback
+
+
+def may_fetch(settings: Settings) -> bool:
+    return settings.fetch_nats and settings.nats_server is None
 
 
 def find_or_fetch(settings: Settings) -> Path:
-    if found := find(settings):
+    """A version with faults is used only if it is named, or if no better one can be had."""
+    found = find(settings)
+    if not may_fetch(settings):
+        if found is None:
+            raise SetupError(f"No nats-server was found, and `fetch_nats` is off. {_ADVICE}")
         return found
-    if not settings.fetch_nats:
-        raise SetupError(f"No nats-server was found, and `fetch_nats` is off. {_ADVICE}")
+    if found is not None and faults_of(version_of(found)) is None:
+        return found
+    try:
+        return _fetch()
+    except SetupError as error:
+        fallback = find(settings)  # again, since the fetch may have left a version with faults
+        if fallback is None:
+            raise
+        advice = f"Using {fallback} for now. Turn `fetch_nats` off to skip the fetch at each start."
+        print(error.message, advice, file=sys.stderr, flush=True)
+        return fallback
+
+
+def _fetch() -> Path:
+    """Fetch a version without faults into the cache, which keeps the newest that was seen."""
     target = cache_folder() / "nats-server"
     problems = []
     print(f"Fetching nats-server into {target.parent}, once.", file=sys.stderr, flush=True)
@@ -59,9 +103,14 @@ def find_or_fetch(settings: Settings) -> Path:
             target.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=target.parent) as folder:
                 binary = fetch(Path(folder))
-                if version_of(binary) < OLDEST:
+                version = version_of(binary)
+                if version < OLDEST:
                     raise OSError("what was fetched does not run here")
-                return Path(shutil.move(binary, target))
+                if version > version_of(target):
+                    shutil.move(binary, target)
+            if faults_of(version) is None:
+                return target
+            problems.append(f"what was fetched is only {show_version(version)}")
         except (OSError, HTTPException, subprocess.SubprocessError, tarfile.TarError) as error:
             problems.append(str(error))
     raise SetupError(f"nats-server could not be fetched ({'; '.join(problems)}). {_ADVICE}")
