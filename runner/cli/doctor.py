@@ -15,7 +15,7 @@ from runner.model.rules import read_rules
 from runner.runtime.toolbox import load_tools
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Job
-from runner.sandbox.layers import missing_layers
+from runner.sandbox.layers import libc_problem, missing_layers
 from runner.settings import CONNECTION, Settings, load_settings
 from runner.store.nats import binary
 
@@ -115,6 +115,8 @@ def _check_layer(layer: str, held: bool, protection: str, settings: Settings) ->
 
 
 def _sandbox_checks(settings: Settings) -> Iterator[Check]:
+    if problem := libc_problem():
+        yield Check("libc", "failed", problem)
     try:
         confinement, language_held = asyncio.run(_probe())
     except HookrunnerError as error:

@@ -15,6 +15,7 @@ from runner.model.outcome import Outcome
 from runner.model.units import show_size
 from runner.sandbox.allowlist import DEFAULT_MODULES, preloaded
 from runner.sandbox.job import Host, Job, Packages, Program
+from runner.sandbox.layers import start_advice
 from runner.sandbox.pool import SnapshotPool
 from runner.sandbox.recipe import Recipe
 from runner.sandbox.supervisor import Supervisor
@@ -113,7 +114,7 @@ class Executor:
         task: CompileTask = {"task": (_COMPILER, "compile_app"), "arguments": arguments}
         supervisor, outcome = await self._run(job, None, Transcript(Masker()), None, task)
         if outcome.error is not None and not supervisor.began:
-            raise SetupError("The compiler's sandbox did not start. Run `hookrunner doctor`.")
+            raise SetupError(f"The compiler's sandbox did not start. {start_advice()}")
         if outcome.error is not None:
             message = f"The code could not be compiled. {outcome.error.message}"
             raise CodeRefused(message, kind="syntax", faults=[message])

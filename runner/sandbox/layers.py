@@ -26,6 +26,32 @@ def missing_layers() -> dict[str, str]:
     return missing
 
 
+def _has_glibc() -> bool:
+    try:
+        return bool(os.confstr("CS_GNU_LIBC_VERSION"))
+    except (ValueError, OSError):  # another C library does not know that name
+        return False
+
+
+def libc_problem() -> str | None:
+    """The cause and the fix, if the C library keeps sandboxes from starting.
+
+    The seccomp filter allows `clone`, by which glibc forks, but not `fork`, which musl calls.
+    """
+    if "seccomp" in missing_layers() or _has_glibc():
+        return None
+    return (
+        "Sandboxes need glibc, and this Python uses another C library, such as Alpine's musl, "
+        "whose way to fork the seccomp filter denies. Use a system or an image with glibc, such "
+        "as Debian."
+    )
+
+
+def start_advice() -> str:
+    """What to tell someone whose sandbox did not start."""
+    return libc_problem() or "Run `hookrunner doctor`."
+
+
 def sandbox_user(paths: Iterable[str] = ()) -> int | None:
     """The user that a root process hands its sandboxes to, if that user can read `paths`."""
     if sys.platform != "linux" or os.geteuid() != 0:

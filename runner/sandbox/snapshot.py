@@ -15,6 +15,7 @@ from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE
 from runner.model.text import loads
 from runner.sandbox import libraries
 from runner.sandbox.fork import HEADER_BYTES, Fork, framed, kill
+from runner.sandbox.layers import start_advice
 from runner.sandbox.recipe import Recipe, config_of
 
 log = logging.getLogger(__name__)
@@ -94,8 +95,7 @@ class Snapshot:
         except Exception as error:
             self._stop()
             raise SetupError(
-                f"The sandbox did not start: {str(error) or 'it took too long'}. "
-                "Run `hookrunner doctor`."
+                f"The sandbox did not start: {str(error) or 'it took too long'}. {start_advice()}"
             ) from None
         self._loop.add_reader(self._control.fileno(), self._on_exit)
         self._spare = self._order_fork()

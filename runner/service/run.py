@@ -28,7 +28,7 @@ from runner.runtime.toolbox import load_tools
 from runner.runtime.transport import PooledTransport
 from runner.sandbox.allowlist import allowed_modules
 from runner.sandbox.executor import Executor
-from runner.sandbox.layers import missing_layers
+from runner.sandbox.layers import libc_problem, missing_layers
 from runner.service import folder, web
 from runner.service.children import worker_processes
 from runner.settings import Settings, cores
@@ -60,6 +60,8 @@ def _check(settings: Settings) -> None:
         raise SetupError(
             f"--role {settings.role} needs --nats-url, so that the processes share a store."
         )
+    if problem := libc_problem():
+        raise SetupError(problem)
     for layer, why in missing_layers().items():
         if layer not in settings.allow_missing_layers:
             raise SetupError(
