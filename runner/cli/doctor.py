@@ -36,6 +36,7 @@ class Confinement(TypedDict):
     seccomp: bool
     landlock: bool
     limits: bool
+    oom_score: bool
     capabilities: bool
     user: int
 
@@ -48,9 +49,13 @@ _STILL_ROOT = (
     "sandboxes keep root's user ID, with no capabilities, since no other user can read this Python "
     "or Hookrunner. Run as an ordinary user, or install both where all can read them"
 )
+_OOM_SCORE_NOT_RAISED = (
+    "sandboxes cannot write /proc/self/oom_score_adj, so when memory runs out the kernel may kill "
+    "the service before them. Mount /proc writable, and let any security profile allow that file"
+)
 _LANGUAGE_PROBE = "getattr(len, '__se' + 'lf__')"
 _KERNEL_PROBE = """
-import ctypes, os, resource, socket
+import ctypes, os, resource, socket, sys
 
 def denied(act):
     try:
@@ -77,6 +82,7 @@ def handler(payload):
         "seccomp": denied(socket.socket) and denied(fork),
         "landlock": denied(lambda: os.listdir("/")),
         "limits": resource.getrlimit(resource.RLIMIT_AS)[0] > 0,
+        "oom_score": sys.modules["runner.guest.kernel"].oom_score_is_raised,
         "capabilities": has_no_capabilities(),
         "user": os.getuid(),
     }
@@ -134,6 +140,11 @@ def _sandbox_checks(settings: Settings) -> Iterator[Check]:
         yield Check("limits", "ok", "time, CPU and memory")
     else:
         yield Check("limits", "warning", "no memory limit here")
+
+    if confinement["oom_score"]:
+        yield Check("oom-score", "ok", "when memory runs out, the kernel kills sandboxes first")
+    elif sys.platform == "linux":
+        yield Check("oom-score", "warning", _OOM_SCORE_NOT_RAISED)
 
     user = confinement["user"]
     if user != 0:

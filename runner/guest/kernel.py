@@ -23,6 +23,10 @@ _SECCOMP_MODE_FILTER = 2
 _BPF_INSTRUCTION_BYTES = 8
 _CAPABILITY_VERSION_3 = 0x20080522
 _NO_CAPABILITIES = bytes(24)
+_HIGHEST_OOM_SCORE = b"1000"
+
+oom_score_is_raised = False
+"""For `doctor`'s probe, since a confined process cannot read its own score."""
 
 # Landlock's system calls, whose numbers are the same on every architecture, and their options.
 _CREATE_RULESET = 444
@@ -138,6 +142,20 @@ def die_with_parent(parent: int) -> None:
         _lean_prctl(_PR_SET_PDEATHSIG, _SIGKILL)
     if getppid() != parent:  # the parent died before the signal was asked for
         os._exit(1)
+
+
+def raise_oom_score() -> None:
+    """Have the kernel kill this process and its forks before others when memory runs out.
+
+    It must come before `drop_privileges`, which makes root the owner of the file.
+    """
+    global oom_score_is_raised
+    try:
+        with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+            score.write(_HIGHEST_OOM_SCORE)
+    except OSError:
+        return  # a sandbox is as well confined without it
+    oom_score_is_raised = True
 
 
 def drop_privileges(user: int | None) -> None:

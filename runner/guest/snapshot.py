@@ -50,6 +50,7 @@ def _prepare(config: SnapshotConfig) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (_MAX_DESCRIPTORS, _MAX_DESCRIPTORS))
     if sys.platform == "linux":
         huge_pages.move_code()
+        kernel.raise_oom_score()
         kernel.drop_privileges(config["user"])
     if config["landlock"]:
         kernel.restrict_files(config["libraries"] + config["grants"])
