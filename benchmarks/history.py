@@ -14,13 +14,19 @@ from benchmarks.traffic import Traffic
 from runner.model.events import PLATFORM, Event
 from runner.model.outcome import Fault, LogEntry
 from runner.model.runs import Logs, Result
-from runner.store.journal import Checkpoint, Journal
+from runner.store.journal import Checkpoint, Journal, Marks
 from runner.store.nats.streams import EVENTS, LOGS, RESULTS
 from runner.store.nats.wire import Wire
 from runner.store.results import Results
+from runner.store.room import Room
 
 TENANTS, APPS = 200, 20
 _FAULT = Fault(kind="fail", message="The customer is unknown.")
+
+
+class _EndlessRoom:
+    async def for_history(self, stream: str, size: int) -> None:
+        pass
 
 
 def installation(number: int) -> tuple[str, str]:
@@ -55,7 +61,9 @@ async def write(traffic: Traffic, count: int) -> None:
         traffic.pipeline(RESULTS) as records,
         traffic.pipeline(LOGS) as lines,
     ):
-        results, logs = Results(cast(Wire, records)), Results(cast(Wire, lines))
+        room = cast(Room, _EndlessRoom())
+        results = Results(cast(Wire, records), room)
+        logs = Results(cast(Wire, lines), room)
         for number in range(count):
             (tenant, app), id = installation(number), correlation_id(number)
             event = Event(tenant, billing.TYPE, PLATFORM, f"evt_{id[:24]}", id, trace_id=id)
@@ -66,12 +74,12 @@ async def write(traffic: Traffic, count: int) -> None:
             luck = int(id[:8], 16)
             result, notes = _result(event, app, luck % 50 == 0, now), {"wait_ms": 1}
             if luck % 20 == 0:
-                notes["logs"] = await logs.publish_logs(_logs(result, now), id[:8])
+                await logs.publish_logs(_logs(result, now), notes)
             await results.publish(result, notes)
 
     async def mark_read(partition: int) -> None:
         journal = Journal(traffic.wire, partition)
         _, last = await journal.last()
-        await journal.write(Checkpoint(cursor=events.seq, results=records.seq), last)
+        await journal.write(Checkpoint(marks=Marks(events.seq, records.seq)), last)
 
     await asyncio.gather(*map(mark_read, range((await traffic.layout()).partitions)))

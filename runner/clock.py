@@ -30,6 +30,9 @@ class Clock:
         """Seconds that never jump, for leases and for how long something took."""
         return time.monotonic() if _STEADY is None else time.clock_gettime(_STEADY)
 
+    def correct(self, stored_at: float, sent: float, answered: float) -> None:
+        """The store's clock read `stored_at` between these two moments of `monotonic`."""
+
     def set_alarm(self, when: float, ring: Callable[[], None]) -> Alarm:
         """Call `ring` at `when` or earlier. The caller looks at the time, and sets another.
 
@@ -46,6 +49,23 @@ class Clock:
         left = period - self.monotonic() % period
         fired_early = left <= period / 10  # this is the pulse that the caller has just served
         return left + period if fired_early else left
+
+
+class StoreClock(Clock):
+    """The time by the store's clock, so that all processes agree on what is due.
+
+    It runs on the machine's steady clock between corrections, so setting the date changes nothing.
+    """
+
+    def __init__(self) -> None:
+        self._offset = time.time() - self.monotonic()
+
+    def now(self) -> float:
+        return self.monotonic() + self._offset
+
+    def correct(self, stored_at: float, sent: float, answered: float) -> None:
+        """Move no further than is certain to be right, so that a slow answer does no harm."""
+        self._offset = min(max(self._offset, stored_at - answered), stored_at - sent)
 
 
 SYSTEM_CLOCK = Clock()

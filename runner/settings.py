@@ -110,6 +110,8 @@ class Settings(BaseSettings):
     """Worker processes on this machine. By default one for every three cores."""
     max_processes: int = Field(256, ge=1)
     """Sandboxes at once, in each worker process."""
+    memory_budget: Size | None = Field(None, ge=16 << 20)
+    """Memory for all runs on this machine. By default half of the cgroup's, or of the machine's."""
     drain_timeout: Duration = 30.0
     """How long a stopping worker waits for its runs."""
     max_timeout: Duration = 900.0

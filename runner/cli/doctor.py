@@ -11,11 +11,13 @@ from runner.cli.options import Json
 from runner.cli.output import say, show_json
 from runner.errors import HookrunnerError, SetupError
 from runner.guest.kernel import landlock_version
+from runner.model.health import BLOCKING, MAX_SKEW, describe_skew
 from runner.model.rules import read_rules
 from runner.runtime.toolbox import load_tools
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Job
 from runner.sandbox.layers import libc_problem, missing_layers
+from runner.service import folder
 from runner.settings import CONNECTION, Settings, load_settings
 from runner.store.nats import binary
 
@@ -157,7 +159,7 @@ def _sandbox_checks(settings: Settings) -> Iterator[Check]:
 
 def _check_nats(settings: Settings) -> tuple[Status, str]:
     if settings.nats_url is not None:
-        return "ok", "your own, by `nats_url`; `serve` checks it at start"
+        return "ok", "your own, by `nats_url`"
     if path := binary.find(settings):
         return _check_nats_binary(path, settings)
     if settings.fetch_nats:
@@ -228,10 +230,47 @@ def _setup_checks(settings: Settings) -> Iterator[Check]:
             yield Check(name, "failed", str(error))
 
 
+def _store_checks(settings: Settings) -> Iterator[Check]:
+    """Of the operator's own NATS, or of the one that a service on this data folder is using."""
+    try:
+        if settings.nats_url is not None:
+            url: str | None = settings.nats_url.get_secret_value()
+        else:
+            url = folder.nats_url_in(settings.data) if folder.is_locked(settings.data) else None
+    except OSError as error:
+        yield Check("store", "warning", f"not looked at: {error}")
+        return
+    if url is None:
+        return
+    from runner.store.checkup import check_up
+
+    try:
+        checkup = asyncio.run(check_up(settings, url))
+    except HookrunnerError as error:
+        yield Check("store", "failed", error.message)
+        return
+    found = f"reached, on NATS {binary.show_version(checkup.version)}"
+    faults = binary.faults_of(checkup.version)
+    yield Check("store", "warning", f"{found}. {faults}") if faults else Check("store", "ok", found)
+    yield _check_clock(checkup.skew)
+    for pulse in checkup.pulses:
+        for kind, message in pulse.troubles.items():
+            status: Status = "failed" if kind in BLOCKING else "warning"
+            yield Check(kind, status, f"the {pulse.name}: {message}")
+
+
+def _check_clock(skew: float | None) -> Check:
+    if skew is None:
+        return Check("clock", "ok", "not compared, since the store has not been made yet")
+    if abs(skew) > MAX_SKEW:
+        return Check("clock", "warning", f"skew: this machine's is {describe_skew(skew)}. Use NTP.")
+    return Check("clock", "ok", f"a skew of {abs(skew):.2f} seconds from the store's")
+
+
 def doctor(*, as_json: Json = False) -> int:
     """Say which sandbox layers work here, and what is wrong with the set-up."""
     settings = load_settings()
-    checks = [*_sandbox_checks(settings), *_setup_checks(settings)]
+    checks = [*_sandbox_checks(settings), *_setup_checks(settings), *_store_checks(settings)]
     healthy = all(check.status != "failed" for check in checks)
     if as_json:
         show_json({"ok": healthy, "checks": [check._asdict() for check in checks]})

@@ -90,6 +90,13 @@ def receive() -> Any:
     return marshal.loads(_read(int.from_bytes(_read(4))))
 
 
+def receive_job() -> Any:
+    job = receive()
+    if "body_follows" in job:
+        job["body"] = _read(job["body_follows"])
+    return job
+
+
 def _ask(name: str, arguments: Mapping[str, object], attachment: bytes) -> int:
     """Send a call, and return the number that its answer will carry."""
     global _calls

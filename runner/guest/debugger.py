@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def main(fd: int) -> None:
     channel.fd = fd
     os.write(fd, os.getpid().to_bytes(4))
-    job: DebugJobMessage = channel.receive()
+    job: DebugJobMessage = channel.receive_job()
     if job["packages"]:
         sys.path.insert(0, job["packages"])
     Adapters().install()

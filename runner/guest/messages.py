@@ -97,6 +97,8 @@ class JobMessage(TypedDict):
     iparams: dict[str, Any]
     meta: dict[str, Any]
     seed: str
+    body_follows: NotRequired[int]
+    """The size of a large body, which is sent as it is after this message."""
     parse_first: NotRequired[bool]
     clock: NotRequired[float]
     env: NotRequired[dict[str, str]]

@@ -59,7 +59,7 @@ def rehearse(times: int) -> None:
     channel.fd = guest.fileno()
     for _ in range(times):
         host.send(_MESSAGE)
-        attempt.perform(channel.receive(), None)
+        attempt.perform(channel.receive_job(), None)
         host.recv(1000)
         del sys.meta_path[0], sys.modules["_"]  # the made-up app's finder, and its module
     channel.fd = real_fd

@@ -18,7 +18,7 @@ from os import _exit, close, dup2, getpid, write
 from runner.guest import channel, guards, huge_pages, kernel, output
 from runner.guest.adapters import Adapters, give_a_home
 from runner.guest.attempt import confine, perform
-from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE, receive
+from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE, receive, receive_job
 from runner.guest.modules import Granted
 from runner.guest.rehearsal import fill_gaps, rehearse
 
@@ -93,7 +93,7 @@ def _be_attempt(
         write(channel.fd, getpid().to_bytes(4))
         if is_spare:
             rehearse(1)
-        job: JobMessage = receive()
+        job: JobMessage = receive_job()
         perform(job, confine(job, config))
     finally:
         _exit(0)

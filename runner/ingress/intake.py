@@ -23,12 +23,13 @@ from runner.model.events import Event, check_labels, valid_traceparent, without_
 from runner.model.names import new_id
 from runner.model.nesting import check_nesting
 from runner.model.times import stamp
-from runner.model.units import show_size
 from runner.model.views import Accepted
 from runner.settings import Settings
 from runner.store.collections import REFUSALS
 from runner.store.connection import Store
 from runner.store.index.follower import Index
+from runner.store.retention import Retention
+from runner.store.room import quota_reached
 from runner.telemetry.context import correlation
 from runner.telemetry.spans import messaging, span
 
@@ -40,7 +41,6 @@ DEFAULT_TYPE = "webhook"
 _LARGE_BODY = 256 << 10
 _REFUSALS_A_SECOND = 10
 _REFUSALS_BURST = 5 * _REFUSALS_A_SECOND
-_QUOTA_RETRY_SECONDS = 30
 
 
 class _Bucket:
@@ -64,9 +64,12 @@ class _Bucket:
 class Intake:
     """Verifies what senders deliver, holds it to the rate limits and quotas, and stores it."""
 
-    def __init__(self, store: Store, index: Index, settings: Settings) -> None:
+    def __init__(
+        self, store: Store, index: Index, retention: Retention, settings: Settings
+    ) -> None:
         self._store = store
         self._index = index
+        self._retention = retention
         self._settings = settings
         self._buckets: dict[tuple[str, str, str], _Bucket] = {}
         # Large bodies are parsed one at a time, since parsed JSON can take many times its size.
@@ -132,18 +135,17 @@ class Intake:
         )
         return await self._store_event(event, None)
 
-    def check_quota(self, tenant: str, size: int) -> None:
+    async def check_quota(self, tenant: str, size: int) -> None:
+        """Finished events make way first, so that only waiting ones lead to a refusal."""
         quota = self._settings.tenant_quota
-        if self._index.usage[tenant] + size > quota:
-            raise LimitReached(
-                f"This tenant's events are at its quota of {show_size(quota)} (`tenant_quota`). "
-                "It takes more once its waiting runs have finished.",
-                retry_after=_QUOTA_RETRY_SECONDS,
-            )
+        if self._index.usage[tenant] + size <= quota:
+            return
+        if size > quota or await self._retention.make_room(tenant, size) + size > quota:
+            raise quota_reached(quota)
 
     async def _store_event(self, event: Event, duplicate_key: str | None) -> Accepted:
         check_labels(event.type, event.id, event.correlation_id)
-        self.check_quota(event.tenant, len(event.body))
+        await self.check_quota(event.tenant, len(event.body))
         with (
             correlation(event.correlation_id) as correlation_id,
             span("publish hooks.events", "producer") as sending,

@@ -6,6 +6,7 @@ from pydantic import Field, field_serializer, model_validator
 
 from runner.errors import Unavailable
 from runner.model.base import Record, Stored
+from runner.model.events import Event
 from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
 from runner.model.manifest_forms import THE_WHOLE, read_stored, stored_form
@@ -96,6 +97,8 @@ class Installation(Stored):
     app: str
     after: int
     """It gets only events stored after this one."""
+    after_time: float | None = None
+    """When that was the last event. A power loss may give its number to a later one."""
     sealed: str
     """The iparams, encrypted."""
     secret: list[str] = []
@@ -112,6 +115,11 @@ class Installation(Stored):
     @property
     def purpose(self) -> str:
         return iparams_purpose(self.tenant, self.app)
+
+    def was_there_for(self, event: Event) -> bool:
+        if event.seq > self.after:
+            return True
+        return self.after_time is not None and event.stored_at > self.after_time
 
 
 class SourceOptions(Record):

@@ -10,6 +10,7 @@ from runner.errors import InvalidInput
 from runner.guest import body as bodies
 from runner.guest.exceptions import EventError
 from runner.model.nesting import check_nesting
+from runner.model.places import Place
 
 MAX_BODY = 25 << 20
 MAX_LABEL = 512
@@ -46,7 +47,18 @@ class Event:
     """For an emitted event: `run` that emitted it, `root` of the chain, and `depth`."""
     replay: dict[str, Any] | None = None
     """For a copy made by replay: the one `app` that it is for, the run it is `of`, its `steps`."""
+    duplicate_key: str = ""
+    """What the store knows a second copy by, if anything."""
     _parsed: Any = field(default=_UNPARSED, repr=False, compare=False)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.seq, self.stored_at)
+
+    @property
+    def labels(self) -> bytes:
+        """What tells it from another event that was given the same number."""
+        return f"{self.id}\n{self.correlation_id}".encode("utf-8", "replace")
 
     def parsed(self) -> Any:
         """The parsed body, which is kept for the next call. Raises EventError."""
@@ -82,9 +94,7 @@ class Event:
 
         It is the same however often the event is delivered, and IDs sort in stored order.
         """
-        name = f"{self.tenant}\n{app}\n{self.id}\n{self.correlation_id}"
-        tail = blake2b(name.encode("utf-8", "replace"), digest_size=5).hexdigest()
-        return run_id_prefix(self.seq) + tail
+        return run_id_of(self.seq, self.tenant, app, self.labels)
 
     def meta(self, run_id: str, attempt: int) -> dict[str, Any]:
         """What the handler sees as `payload.meta`."""
@@ -102,6 +112,11 @@ class Event:
     def steps_scope(self, run_id: str) -> str:
         """What the run's finished steps are filed under. A replay names its own scope."""
         return str(self.replay["steps"]) if self.replay else run_id
+
+
+def run_id_of(seq: int, tenant: str, app: str, labels: bytes) -> str:
+    name = f"{tenant}\n{app}\n".encode("utf-8", "replace") + labels
+    return run_id_prefix(seq) + blake2b(name, digest_size=5).hexdigest()
 
 
 def run_id_prefix(seq: int) -> str:

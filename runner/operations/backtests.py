@@ -12,7 +12,6 @@ from runner.devtools.backtest.playback import play_back
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound
 from runner.model.base import Page
 from runner.model.bundles import Bundle
-from runner.model.events import event_seq_of
 from runner.model.fixtures import RECORDING_GAPS, Backtest, Example, Finding, Fixture
 from runner.model.names import digest, new_id
 from runner.model.requests import StartBacktest
@@ -74,7 +73,7 @@ class Backtests(Operation):
         # Only an attempt that ran the code has a seed.
         executed = [each for each in attempts if "seed" in each.notes]
         attempt = executed[-1] if executed else attempts[-1]
-        event = await store.events.read(event_seq_of(run["id"]))
+        event = await store.events.of_run(run["id"], run["app"])
         installation = self._catalog.installations.get(run["tenant"], run["app"])
         if event is None or installation is None:
             raise Conflict(
@@ -165,7 +164,7 @@ class Backtests(Operation):
         try:
             fixture = await self._fixture(run)
         except (Conflict, NotFound) as error:
-            event = await self._store.events.read(event_seq_of(run["id"]))
+            event = await self._store.events.of_run(run["id"], run["app"])
             example = Example(
                 correlation_id=event.correlation_id if event else "",
                 run_id=run["id"],

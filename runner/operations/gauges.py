@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 _SAMPLE_SECONDS = 15
 _FRESH_SECONDS = 1
 _CATCH_UP_SECONDS = 0.5
+_QUOTA_WARNING = 0.5
+"""The share of a quota that a tenant's waiting events may take before the log says so."""
 
 
 class Gauges(Operation):
@@ -24,6 +26,7 @@ class Gauges(Operation):
         super().__init__(parts)
         self._metrics = metrics
         self._measured_at = 0.0
+        self._warned_of: set[str] = set()
 
     async def run(self) -> None:
         while True:
@@ -48,6 +51,28 @@ class Gauges(Operation):
         self._metrics.record("oldest_waiting_age_seconds", age)
         backlog = [(row["tenant"], row["app"], row["count"]) for row in rows]
         self._search.index.note_backlog(backlog, self._settings.retention)
+        await self._measure_quotas()
+
+    async def _measure_quotas(self) -> None:
+        """Finished events make way for new ones, so only waiting ones can fill a quota."""
+        quota = self._settings.tenant_quota
+        index = self._search.index
+        shares: dict[str, float] = {}
+        for tenant, used in index.usage.most_common():
+            if used < quota * _QUOTA_WARNING:
+                break  # counting takes time, and these cannot be near
+            cursor = index.cursor(self._store.layout.partition_of(tenant))
+            shares[tenant] = await self._search.waiting_bytes(tenant, cursor) / quota
+        self._metrics.record("quota_waiting_ratio", max(shares.values(), default=0))
+        filling = {tenant for tenant, share in shares.items() if share > _QUOTA_WARNING}
+        for tenant in filling - self._warned_of:
+            log.warning(
+                "Waiting events take %d%% of a tenant's quota, and at 100%% it gets 429. See "
+                "`hookrunner runs --tenant`, or raise `tenant_quota`.",
+                100 * shares[tenant],
+                extra={"tenant": tenant},
+            )
+        self._warned_of = filling
 
     async def _oldest_waiting_age(self, rows: list[Row], first_unread: int | None) -> float:
         """The age in seconds of the oldest event that is unread, or queued and not paused."""

@@ -25,6 +25,7 @@ _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
 _NOTES = {
     "waiting": "No worker has read this event yet.",
     "unsubscribed": "No installation subscribes to this event, so nothing ran.",
+    "repeat": "This is a duplicate of an event that retention has removed, so nothing runs.",
 }
 
 
@@ -32,19 +33,20 @@ class History(Operation):
     """Finds events and runs in the index, and reads their records from the store."""
 
     async def attempts_of(self, run: Row) -> list[StoredAttempt]:
-        found = await asyncio.gather(*map(self._store.results.read, result_seqs(run)))
+        read = self._store.results.read
+        found = await asyncio.gather(*(read(seq, run["id"]) for seq in result_seqs(run)))
         return [attempt for attempt in found if attempt is not None]
 
     async def _latest(self, run: Row) -> Result | None:
         """The run's last record, or one made up for an unfinished attempt. None once expired."""
         if run["status"] not in ("queued", "running"):
             for seq in reversed(result_seqs(run)):
-                attempt = await self._store.results.read(seq)
+                attempt = await self._store.results.read(seq, run["id"])
                 if attempt is not None and attempt.result.status == run["status"]:
                     return attempt.result
         if run["status"] in FINAL:
             return None
-        event = await self._store.events.read(event_seq_of(run["id"]))
+        event = await self._store.events.of_run(run["id"], run["app"])
         if event is None:
             return None
         installation = self._catalog.installations.get(run["tenant"], run["app"])
@@ -93,10 +95,16 @@ class History(Operation):
         run_ids_by_seq = defaultdict(list)
         for run in runs:
             run_ids_by_seq[event_seq_of(run["id"])].append(run["id"])
-        views = [self._event_view(row, run_ids_by_seq[row["seq"]]) for row in rows]
+        without_runs = [row for row in rows if not run_ids_by_seq[row["seq"]]]
+        repeats = await self._store.events.seen.repeats_among(
+            [(row["seq"], row["seen_key"], row["time"]) for row in without_runs]
+        )
+        views = [
+            self._event_view(row, run_ids_by_seq[row["seq"]], row["seq"] in repeats) for row in rows
+        ]
         return views, runs
 
-    def _event_view(self, row: Row, run_ids: list[str]) -> EventView:
+    def _event_view(self, row: Row, run_ids: list[str], is_repeat: bool) -> EventView:
         read_up_to = self._search.index.cursor(row["part"])
         if run_ids:
             status = "dispatched"
@@ -109,7 +117,7 @@ class History(Operation):
             "event_id": row["id"],
             "stored_at": row["time"],
             "status": status,
-            "note": _NOTES.get(status),
+            "note": _NOTES.get("repeat" if is_repeat else status),
             "run_ids": run_ids,
         }
         return EventView.model_validate(dict(row) | fields)
@@ -145,8 +153,10 @@ class History(Operation):
 
         if rows := await by("correlation_id", id):
             return rows
-        if _RUN_ID.fullmatch(id) and await self._search.runs(actor.scope, 1, run_id=id):
-            rows = await by("seq", event_seq_of(id))
+        if _RUN_ID.fullmatch(id):
+            runs = await self._search.runs_of(actor.scope, [event_seq_of(id)])
+            if any(run["id"] == id for run in runs):
+                rows = await by("seq", event_seq_of(id))
         if not rows:
             rows = await by("id", id, _MAX_ID_MATCHES)
         if not rows:

@@ -76,7 +76,7 @@ class Installations(Operation):
         actor.require("install", tenant=tenant)
         check_tenant(tenant)
         self._version(app, None)  # raises NotFound unless the app has a live version
-        after = await self._store.events.last_seq()
+        end = await self._store.events.end()
 
         def change(old: Installation | None) -> Installation:
             time = self._clock.utc()
@@ -84,7 +84,8 @@ class Installations(Operation):
                 id=secrets.token_hex(8),
                 tenant=tenant,
                 app=app,
-                after=after,
+                after=end.seq,
+                after_time=end.time,
                 sealed="",
                 created_at=time,
                 updated_at=time,

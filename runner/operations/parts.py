@@ -5,12 +5,14 @@ from typing import Any
 
 from runner.model.governance import AuditEntry
 from runner.operations.access import Actor
+from runner.operations.health import Health
 from runner.runtime.governance.governor import Governor
 from runner.runtime.programs import Programs
 from runner.settings import Settings
 from runner.store.collections import AUDIT
 from runner.store.connection import Store
 from runner.store.index.search import Search
+from runner.store.retention import Retention
 
 
 @dataclass
@@ -19,6 +21,8 @@ class Parts:
 
     store: Store
     search: Search
+    retention: Retention
+    health: Health
     programs: Programs
     governor: Governor
     settings: Settings

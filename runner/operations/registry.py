@@ -31,7 +31,8 @@ class Operations:
         self._catalog = parts.store.catalog
         self._clock = parts.store.clock
         self.settings = parts.settings
-        self.intake = Intake(parts.store, parts.search.index, parts.settings)
+        self.health = parts.health
+        self.intake = Intake(parts.store, parts.search.index, parts.retention, parts.settings)
         self.sending = Sending(self.intake)
         self.installations = Installations(parts)
         self.apps = Apps(parts, self.installations)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from runner.errors import Conflict, InvalidInput, LimitReached, NotFound, StoreFull, TooLarge
 from runner.ingress.intake import Intake
-from runner.model.events import event_seq_of
 from runner.model.names import new_id
 from runner.model.requests import Replay, ReplayMany
 from runner.model.runs import FINAL, Result
@@ -51,9 +50,9 @@ class Runs(Operation):
             )
         if self._catalog.installations.get(tenant, app) is None:
             raise Conflict(f"{app} is no longer installed for {tenant}. Install it first.")
-        old = await self._store.events.read(event_seq_of(run["id"]))
+        old = await self._store.events.of_run(run["id"], run["app"])
         if old is None:
-            raise NotFound("This run's event is past retention.")
+            raise NotFound("This run's event is past retention, or was lost.")
         steps_scope = new_id("replay")
         event = replace(
             await self._store.events.fetch_body(old),
@@ -63,7 +62,7 @@ class Runs(Operation):
             event = replace(event, body=request.event.encode("utf-8", "replace"))
             if problem := event.unreadable():
                 raise InvalidInput(problem)
-        self._intake.check_quota(tenant, len(event.body))
+        await self._intake.check_quota(tenant, len(event.body))
         if not request.fresh:
             await self._copy_steps(tenant, old.steps_scope(run["id"]), steps_scope)
         stored, _ = await self._store.events.append(event, once=False)

@@ -70,7 +70,8 @@ class Programs:
         for file, content in wheels.items():
             wheel = f"{hashlib.sha256(content).hexdigest()}/{file}"
             names.append(wheel)
-            if await self._wheel_names.get(digest(wheel)) is None:
+            blob = await self._wheel_names.get(digest(wheel))
+            if blob is None or not await self._wheels.is_whole(blob):
                 blob = self._wheels.name(secrets.token_hex(12))
                 await self._wheels.put(blob, content)
                 await self._wheel_names.put(digest(wheel), blob)

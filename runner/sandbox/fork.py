@@ -2,10 +2,12 @@
 
 import asyncio
 import marshal
+import mmap
 import os
 import signal
 import socket
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
@@ -40,10 +42,13 @@ def framed(value: object) -> bytes:
 class Fork:
     """Sends to one fork and reads its frames, without blocking.
 
-    `release` is given the process ID once the fork may be reaped, and kills it.
+    `release` is given the process ID once the fork may be reaped, and kills it. `inherited` is
+    the memory that it has from its snapshot.
     """
 
-    def __init__(self, connection: socket.socket, release: Callable[[int], None]) -> None:
+    def __init__(
+        self, connection: socket.socket, release: Callable[[int], None], inherited: int = 0
+    ) -> None:
         self.pid = 0
         """0 until the fork has sent it."""
         self.left_unread = False
@@ -54,7 +59,10 @@ class Fork:
         self._loop = asyncio.get_running_loop()
         self._listener: Listener | None = None
         self._received = bytearray()
-        self._unsent = bytearray()
+        self._inherited = inherited
+        self._unsent = deque[memoryview]()
+        self.unsent = 0
+        """Bytes."""
         self._watched = False
         self._closed = False
         connection.setblocking(False)
@@ -70,21 +78,21 @@ class Fork:
             self._loop.add_reader(self._fd, self._read)
 
     def send(self, value: object) -> None:
+        self.send_bytes(framed(value))
+
+    def send_bytes(self, data: bytes) -> None:
+        """They are not copied, so many forks can be sent one large body."""
         if self._closed:
             return
-        data = framed(value)
+        written = 0 if self._unsent else self._write(data)
+        if written == len(data):
+            return
         if not self._unsent:
-            written = self._write(data)
-            data = data[written:]
-            if data:
-                self._loop.add_writer(self._fd, self._flush)
-        self._unsent += data
+            self._loop.add_writer(self._fd, self._flush)
+        self._unsent.append(memoryview(data)[written:])
+        self.unsent += len(data) - written
 
-    @property
-    def unsent(self) -> int:
-        return len(self._unsent)
-
-    def _write(self, data: bytes | bytearray) -> int:
+    def _write(self, data: bytes | memoryview) -> int:
         try:
             return self._socket.send(data)
         except BlockingIOError:
@@ -94,10 +102,14 @@ class Fork:
             return len(data)  # the reader reports the end
 
     def _flush(self) -> None:
-        written = self._write(self._unsent)
-        del self._unsent[:written]
-        if not self._unsent:
-            self._loop.remove_writer(self._fd)
+        while self._unsent:
+            data = self._unsent.popleft()
+            written = self._write(data)
+            self.unsent -= written
+            if written < len(data):
+                self._unsent.appendleft(data[written:])
+                return
+        self._loop.remove_writer(self._fd)
 
     def _read(self) -> bool:
         """Read once, and pass on each frame that is whole. Returns whether more may follow."""
@@ -161,6 +173,10 @@ class Fork:
         except OSError:
             return False
 
+    def memory(self) -> int:
+        """The bytes that the fork has taken, beyond those that it shares with its snapshot."""
+        return max(0, anonymous_memory(self.pid) - self._inherited) if self.pid else 0
+
     def lower_priority(self) -> None:
         try:
             if self.pid:
@@ -191,6 +207,16 @@ class Fork:
             self._loop.remove_reader(self._fd)
         self._socket.close()
         self._release(self.pid)
+
+
+def anonymous_memory(pid: int) -> int:
+    """What a process holds that no file does. 0 if that cannot be read."""
+    try:
+        with open(f"/proc/{pid}/statm", "rb", buffering=0) as statm:
+            _, resident, from_files, *_ = statm.read(128).split()
+    except (OSError, ValueError):
+        return 0
+    return (int(resident) - int(from_files)) * mmap.PAGESIZE
 
 
 def kill(pid: int) -> None:

@@ -14,7 +14,7 @@ from runner.errors import SetupError
 from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE
 from runner.model.text import loads
 from runner.sandbox import libraries
-from runner.sandbox.fork import HEADER_BYTES, Fork, framed, kill
+from runner.sandbox.fork import HEADER_BYTES, Fork, anonymous_memory, framed, kill
 from runner.sandbox.layers import start_advice
 from runner.sandbox.recipe import Recipe, config_of
 
@@ -56,6 +56,7 @@ class Snapshot:
         """The IDs of killed forks, which the next order has the snapshot reap."""
         self._tidying: asyncio.TimerHandle | None = None
         self._closed = False
+        self._memory = 0
         flags = ["-S", "-s", "-P", "-X", "utf8"]
         with theirs:
             self.process = subprocess.Popen(
@@ -98,6 +99,7 @@ class Snapshot:
                 f"The sandbox did not start: {str(error) or 'it took too long'}. {start_advice()}"
             ) from None
         self._loop.add_reader(self._control.fileno(), self._on_exit)
+        self._memory = anonymous_memory(self.process.pid)
         self._spare = self._order_fork()
 
     @property
@@ -122,7 +124,7 @@ class Snapshot:
         if not self._unordered:
             self._loop.call_soon(self._send_orders)
         self._unordered.append(theirs)
-        return Fork(ours, self._release)
+        return Fork(ours, self._release, self._memory)
 
     def _release(self, pid: int) -> None:
         """Kill a fork whose run is over. `pid` is 0 for one that never started."""

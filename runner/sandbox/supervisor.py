@@ -27,6 +27,7 @@ _PROMPT_SECONDS = 0.05  # a run that takes longer gives way to those that have j
 _WATCH_SECONDS = 0.1  # between checks of a run's CPU time and files
 _SPENT_CPU_SHARE = 0.98  # a run that has used this much of its CPU time counts as out of it
 _TIMEOUT_EXIT_CODE = 124
+_LARGE_BODY = 256 << 10
 _MAX_FRAMES = 400_000
 _MAX_FRAME_BYTES = 128 << 20
 _MAX_UNREAD_BYTES = 64 << 20
@@ -55,6 +56,9 @@ def describe(job: Job) -> JobMessage:
         "cpu": math.ceil(job.cpu or job.timeout + 1),
         "background": LOW_PRIORITY if job.background else 0,
     }
+    if len(job.body) > _LARGE_BODY:
+        message["body"] = b""
+        message["body_follows"] = len(job.body)
     if job.parse_first:
         message["parse_first"] = True
     if job.clock is not None:
@@ -100,6 +104,10 @@ class Supervisor:
     def wants_cpu(self) -> bool:
         return not self._calls and (self._fork is None or self._fork.wants_cpu())
 
+    def memory(self) -> int | None:
+        """What the fork holds now, or None if it has not started."""
+        return self._fork.memory() if self._fork is not None and self._fork.pid else None
+
     async def run(self, fork: Fork, extra: Mapping[str, object] | None = None) -> Outcome:
         """Give `fork` the job, and wait for its outcome.
 
@@ -111,7 +119,10 @@ class Supervisor:
         self._started = time.monotonic()
         self._timer = self._loop.call_later(min(_PROMPT_SECONDS, self._job.timeout), self._check)
         try:
-            fork.start({**describe(self._job), **extra}, self)
+            message = describe(self._job)
+            fork.start({**message, **extra}, self)
+            if "body_follows" in message:
+                fork.send_bytes(self._job.body)
             outcome = await self._ended
             outcome.duration_ms = round((time.monotonic() - self._started) * 1000, 3)
             outcome.cpu_ms = round(fork.cpu_seconds() * 1000, 3)

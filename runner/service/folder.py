@@ -47,6 +47,26 @@ def locked(folder: Path) -> Iterator[int]:
         os.close(lock)
 
 
+def is_locked(folder: Path) -> bool:
+    """Whether a service is running on it."""
+    try:
+        with (folder / "lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def nats_url_in(folder: Path) -> str | None:
+    """The NATS that the folder's service uses, or last used."""
+    try:
+        return str(json.loads((folder / CONNECTION).read_bytes())["nats_url"])
+    except (FileNotFoundError, ValueError, KeyError):
+        return None
+
+
 def worker_id_of(folder: Path) -> str:
     """The same after a restart, and different for a copy of the folder."""
     file = folder / "seat"

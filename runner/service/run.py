@@ -14,10 +14,11 @@ from typing import Any, Self
 import uvloop
 from pydantic import SecretStr
 
-from runner.clock import SYSTEM_CLOCK, Clock
+from runner.clock import Clock, StoreClock
 from runner.devtools.workbench.bench import Bench
 from runner.errors import HookrunnerError, SetupError, Unavailable
 from runner.operations.gauges import Gauges
+from runner.operations.health import Health
 from runner.operations.housekeeping import Housekeeping
 from runner.operations.parts import Parts
 from runner.operations.registry import Operations
@@ -38,13 +39,14 @@ from runner.store.index.follower import Index
 from runner.store.index.search import Search
 from runner.store.nats import binary
 from runner.store.nats.embedded import EmbeddedNats
+from runner.store.retention import Retention
 from runner.tasks import cancel
 from runner.telemetry.export import Export
 from runner.telemetry.logs import configure_logging
 from runner.telemetry.metrics import Metrics
 from runner.web.api.app import build_app
 from runner.web.console.site import add_console
-from runner.worker.worker import Worker
+from runner.worker.worker import Worker, memory_budget_of
 
 log = logging.getLogger(__name__)
 
@@ -78,12 +80,12 @@ class Service:
     """
 
     def __init__(
-        self, settings: Settings, worker_id: str | None = None, clock: Clock = SYSTEM_CLOCK
+        self, settings: Settings, worker_id: str | None = None, clock: Clock | None = None
     ) -> None:
         self.settings = settings
         self._worker_id = worker_id or ""
         self._is_child = worker_id is not None
-        self._clock = clock
+        self._clock = clock or StoreClock()
         self.connection: dict[str, str | None] = {"api_url": None, "token": None}
         self.stopping = asyncio.Event()
         self.failure: BaseException | None = None
@@ -145,6 +147,7 @@ class Service:
     async def _open_store(self, lock: int) -> None:
         settings = self.settings
         stack = self._stack
+        nats = None
         if settings.nats_url is not None:
             self.connection["nats_url"] = url = settings.nats_url.get_secret_value()
         else:
@@ -153,12 +156,17 @@ class Service:
             )
             stack.push_async_callback(nats.stop)
             await nats.start()
+            self._keep_running(nats.keep_alive())
             self.connection["nats_url"] = url = nats.url()
             self.connection |= {
                 f"nats_{user}_url": nats.url(user) for user in ("publisher", "reader")
             }
         self._store = store = await connect(settings, url, self._clock)
         stack.push_async_callback(store.close)
+        self._health = Health(store, settings.role, nats, self._metrics)
+        stack.push_async_callback(self._health.stop)
+        await self._health.start()
+        self._keep_running(self._health.run())
         allowed = allowed_modules(settings.allow_modules, settings.deny_modules)
         executor = Executor(
             allowed, hash_seed=store.layout.hash_seed, idle_seconds=settings.snapshot_idle
@@ -181,6 +189,7 @@ class Service:
         def ended(task: "asyncio.Task[None]") -> None:
             if not task.cancelled():
                 self.failure = task.exception()
+                log.error("Stopping, since this process cannot go on: %s", self.failure)
                 self.stopping.set()
 
         task = asyncio.create_task(work)
@@ -189,11 +198,16 @@ class Service:
 
     async def _start_api(self, previous_token: str | None) -> Operations:
         settings = self.settings
-        index = Index(self._store, settings.data / "index" / "index.sqlite")
+        index = Index(self._store, settings.data / "index" / "index.sqlite", settings.store_size)
         self._stack.callback(index.close)
+        search = Search(index)
+        retention = Retention(self._store, search, settings)
+        self._stack.push_async_callback(retention.close)
         parts = Parts(
             self._store,
-            Search(index),
+            search,
+            retention,
+            self._health,
             self._programs,
             self._governor,
             settings,
@@ -207,7 +221,9 @@ class Service:
             await operations.rules.load(settings.policy_text(), str(settings.policy_file))
         await index.check_against_store()
         self._keep_running(index.follow())
-        self._keep_running(Housekeeping(parts, self._metrics).run())
+        housekeeping = Housekeeping(parts, self._metrics)
+        await housekeeping.start()
+        self._keep_running(housekeeping.run())
         self._keep_running(self._gauges.run())
         return operations
 
@@ -235,12 +251,15 @@ class Service:
         bench = Bench(store, self._programs, services, settings, sandboxes)
         stack.callback(bench.stop)
         await bench.start()
-        worker = Worker(
-            self._worker_id, store, self._programs, services, settings, self._metrics, self._export
-        )
         if not self._is_child:
             processes = min(settings.workers or max(1, cores() // 3), store.layout.partitions)
             self._children = [f"{self._worker_id}-{number}" for number in range(1, processes)]
+            share = memory_budget_of(settings) // processes
+            settings = settings.model_copy(update={"memory_budget": share})
+        worker = Worker(
+            self._worker_id, store, self._programs, services, settings, self._metrics, self._export
+        )
+        self._health.watch_worker(lambda: worker.trouble)
         for_children = {"role": "worker", "nats_url": SecretStr(self.connection["nats_url"] or "")}
         children = await stack.enter_async_context(AsyncExitStack())
         await children.enter_async_context(
@@ -260,14 +279,16 @@ class Service:
     async def _check_ready(self) -> None:
         if self.stopping.is_set():
             raise Unavailable("The service is stopping.")
+        if obstacle := self._health.obstacle:
+            raise Unavailable(obstacle)
         await self._store.catalog.sync()
 
     async def _scrape(self) -> bytes:
         others = {}
         try:
-            if self._gauges is not None:
+            if self._gauges is not None and not self._health.obstacle:
                 await self._gauges.measure()
-            for child in self._children:
+            for child in () if self._health.obstacle else self._children:
                 number = child.rpartition("-")[2]
                 others[number] = await self._store.calls.call(f"metrics.{child}", {}, timeout=2)
         except HookrunnerError as error:

@@ -2,15 +2,20 @@
 
 They are kept in a scratch SQLite file, so that memory stays bounded however long the backlog.
 The journal is the durable copy. Run IDs sort in stored order.
+
+The file has no journal of its own, so any error may have damaged it. It is then thrown away, and
+the worker recovers its partitions again once there is room.
 """
 
 import json
 import marshal
 import sqlite3
 from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
 from typing import Any
 
-from runner.model.events import Event, event_seq_of
+from runner.errors import Unavailable
+from runner.model.events import Event, event_seq_of, run_id_prefix
 from runner.model.runs import Lane, PendingRun
 from runner.model.waits import Wait
 
@@ -24,6 +29,7 @@ TAKEN = 3
 """In the worker's hands."""
 
 _RELEASED_AT_ONCE = 500
+_ROOM_TO_TRY_AGAIN = 2 << 20
 _WAIT = PendingRun._fields.index("wait")
 _SCHEMA = f"""
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;
@@ -65,14 +71,22 @@ def _topic(tenant: str, event_type: str) -> bytes:
     return f"{tenant}/{event_type}".encode("utf-8", "surrogatepass")
 
 
+def _open(name: str) -> sqlite3.Connection:
+    """With no name, SQLite makes a file in the temporary folder once its cache is full."""
+    db = sqlite3.connect(name, isolation_level=None)
+    db.executescript(_SCHEMA)
+    return db
+
+
 class Backlog:
     """Every change to a run's place in line goes through here."""
 
     def __init__(self) -> None:
         self._on_ready: Callable[[Lane, int], None] = lambda lane, change: None
-        self._db = sqlite3.connect("", isolation_level=None)
-        self._db.executescript(_SCHEMA)
-        self._sql = self._db.execute
+        self._on_failure: Callable[[], None] = lambda: None
+        self._db = _open("")
+        self.failure: str | None = None
+        """Why the runs were lost. It is empty from then until `try_again` succeeds."""
         self._taken: dict[str, PendingRun] = {}
         """Their rows are brought up to date only when they are put back."""
         self._woken_while_taken: set[str] = set()
@@ -83,10 +97,57 @@ class Backlog:
         """`on_ready(lane, change)` is told whenever a lane's number of ready runs changes."""
         self._on_ready = on_ready
 
+    # The file.
+
+    def watch_for_failure(self, on_failure: Callable[[], None]) -> None:
+        self._on_failure = on_failure
+
+    def _sql(self, sql: str, values: tuple[Any, ...] = ()) -> list[Any]:
+        try:
+            return self._db.execute(sql, values).fetchall()
+        except sqlite3.IntegrityError:
+            raise
+        except sqlite3.DatabaseError as error:
+            raise self._fail(error) from None
+
+    def _one(self, sql: str, values: tuple[Any, ...] = ()) -> Any:
+        rows = self._sql(sql, values)
+        return rows[0] if rows else None
+
+    def _fail(self, error: sqlite3.Error) -> Unavailable:
+        self.failure = (
+            f"The worker cannot keep its backlog in the temporary folder ({error}). Make room "
+            "there, or set TMPDIR to a larger one."
+        )
+        self._start_afresh(":memory:")  # for whatever still asks before it is stopped
+        self._on_failure()
+        return Unavailable(self.failure)
+
+    def _start_afresh(self, name: str) -> None:
+        self._db.close()
+        self._db = _open(name)
+        self._taken.clear()
+        self._woken_while_taken.clear()
+
+    def check(self) -> None:
+        """Raises Unavailable if the runs were lost."""
+        if self.failure is not None:
+            raise Unavailable(self.failure)
+
+    def try_again(self) -> None:
+        """After a failure, and with no partition held: start empty if the folder has room."""
+        with suppress(sqlite3.DatabaseError), closing(sqlite3.connect("")) as trial:
+            trial.execute("PRAGMA cache_size = 1")
+            trial.execute(f"CREATE TABLE trial AS SELECT zeroblob({_ROOM_TO_TRY_AGAIN})")
+            self._start_afresh("")
+            self.failure = None
+
+    # Runs in line.
+
     def get(self, id: str) -> PendingRun | None:
         if id in self._taken:
             return self._taken[id]
-        found = self._sql("SELECT run FROM runs WHERE id = ?", (id,)).fetchone()
+        found = self._one("SELECT run FROM runs WHERE id = ?", (id,))
         return _unpack(found[0]) if found else None
 
     def add(self, partition: int, run: PendingRun) -> None:
@@ -101,17 +162,17 @@ class Backlog:
         if run.key is None:
             return False
         sql = "SELECT 1 FROM runs WHERE lane = ? AND key = ? AND id < ? LIMIT 1"
-        return self._sql(sql, (_name(run.lane), run.key, run.id)).fetchone() is not None
+        return self._one(sql, (_name(run.lane), run.key, run.id)) is not None
 
     def take_next(self, lane: Lane) -> PendingRun:
         """The oldest of the lane's ready runs."""
         sql = f"SELECT run FROM runs WHERE lane = ? AND state = {READY} ORDER BY id LIMIT 1"
-        (data,) = self._sql(sql, (_name(lane),)).fetchone()
+        (data,) = self._one(sql, (_name(lane),))
         return self._take(_unpack(data), READY)
 
     def take(self, id: str) -> PendingRun | None:
         """Take a run out of its turn, to end it."""
-        found = self._sql("SELECT state, run FROM runs WHERE id = ?", (id,)).fetchone()
+        found = self._one("SELECT state, run FROM runs WHERE id = ?", (id,))
         if found is None:
             return None
         state, data = found
@@ -149,12 +210,12 @@ class Backlog:
 
     def remove(self, run: PendingRun) -> bool:
         """Free its key for the next in line. Says whether the journal knows the run."""
-        found = self._sql("SELECT written FROM runs WHERE id = ?", (run.id,)).fetchone()
+        found = self._one("SELECT written FROM runs WHERE id = ?", (run.id,))
         self._sql("DELETE FROM runs WHERE id = ?", (run.id,))
         self._forget_taken(run.id)
         if run.key is not None:
             sql = "SELECT id, state FROM runs WHERE lane = ? AND key = ? ORDER BY id LIMIT 1"
-            first = self._sql(sql, (_name(run.lane), run.key)).fetchone()
+            first = self._one(sql, (_name(run.lane), run.key))
             if first is not None and first[1] == BLOCKED:
                 self._make_ready(first[0], run.lane)
         return found is not None and found[0] is not None
@@ -172,10 +233,10 @@ class Backlog:
     def release_due(self, now: float) -> float | None:
         """Make ready some of what is due, and give the next time that something is."""
         sql = f"SELECT id, lane FROM runs WHERE state = {TIMED} AND due <= ? ORDER BY due LIMIT ?"
-        for id, lane in self._sql(sql, (now, _RELEASED_AT_ONCE)).fetchall():
+        for id, lane in self._sql(sql, (now, _RELEASED_AT_ONCE)):
             self._make_ready(id, _lane(lane))
         sql = f"SELECT min(due) FROM runs WHERE state = {TIMED}"
-        due: float | None = self._sql(sql).fetchone()[0]
+        due: float | None = self._one(sql)[0]
         return due
 
     def wake(self, id: str) -> None:
@@ -190,7 +251,7 @@ class Backlog:
         if not self._has_had_event_waits:
             return False
         sql = "SELECT id FROM runs WHERE awaits = ?"
-        found = self._sql(sql, (_topic(event.tenant, event.type),)).fetchall()
+        found = self._sql(sql, (_topic(event.tenant, event.type),))
         for (id,) in found:
             self.wake(id)
         return bool(found)
@@ -221,11 +282,16 @@ class Backlog:
             self._sql(sql, (*place, run.due, written, self._awaited_topic(run), _pack(run)))
 
     def discard(self, ids: Iterable[str]) -> None:
-        self._db.executemany("DELETE FROM runs WHERE id = ?", ((id,) for id in ids))
+        for id in ids:
+            self._sql("DELETE FROM runs WHERE id = ?", (id,))
+
+    def after_event(self, partition: int, seq: int) -> list[PendingRun]:
+        sql = "SELECT run FROM runs WHERE id > ? AND part = ?"
+        return [_unpack(data) for (data,) in self._sql(sql, (run_id_prefix(seq + 1), partition))]
 
     def release(self, partition: int, is_removed: Callable[[Lane], bool]) -> None:
         """Let the first restored run of each key go on. Those of a removed lane do not wait."""
-        lanes = self._sql("SELECT DISTINCT lane FROM runs WHERE part = ?", (partition,)).fetchall()
+        lanes = self._sql("SELECT DISTINCT lane FROM runs WHERE part = ?", (partition,))
         if removed := [name for (name,) in lanes if is_removed(_lane(name))]:
             sql = "UPDATE runs SET due = NULL WHERE lane IN (SELECT value FROM json_each(?))"
             self._sql(sql, (json.dumps(removed),))
@@ -245,7 +311,8 @@ class Backlog:
     # What the journal holds.
 
     def mark_written(self, ids: Iterable[str], seq: int) -> None:
-        self._db.executemany("UPDATE runs SET written = ? WHERE id = ?", ((seq, id) for id in ids))
+        for id in ids:
+            self._sql("UPDATE runs SET written = ? WHERE id = ?", (seq, id))
 
     def written_first(self, partition: int, count: int | None) -> list[tuple[str, int]]:
         """The runs whose last checkpoints are the oldest, with those checkpoints' places."""
@@ -253,17 +320,21 @@ class Backlog:
             "SELECT id, written FROM runs WHERE part = ? AND written IS NOT NULL "
             "ORDER BY written LIMIT coalesce(?, -1)"
         )
-        return self._sql(sql, (partition, count)).fetchall()
+        return self._sql(sql, (partition, count))
 
     def count_written(self, partition: int) -> int:
         sql = "SELECT count(*) FROM runs WHERE part = ? AND written IS NOT NULL"
-        return int(self._sql(sql, (partition,)).fetchone()[0])
+        return int(self._one(sql, (partition,))[0])
 
     def oldest_events(self, partition: int) -> dict[str, int]:
         """For each tenant, the first event that a run still needs."""
         # Newest first, so that each tenant's oldest is the one that stays in the dict.
         sql = "SELECT lane, min(id) AS id FROM runs WHERE part = ? GROUP BY lane ORDER BY id DESC"
         return {_lane(name).tenant: event_seq_of(id) for name, id in self._sql(sql, (partition,))}
+
+    def needs_event(self, seq: int) -> bool:
+        sql = "SELECT 1 FROM runs WHERE id > ? AND id < ? LIMIT 1"
+        return self._one(sql, (run_id_prefix(seq), run_id_prefix(seq + 1))) is not None
 
     def drop(self, partition: int, tenant: str | None = None) -> bool:
         """Forget a partition's runs, or one tenant's. Says whether there were any."""
@@ -273,7 +344,8 @@ class Backlog:
             self._on_ready(lane, -ready)
         for (id,) in self._sql(f"SELECT id FROM runs WHERE {where} AND state = {TAKEN}", values):
             self._forget_taken(id)
-        return self._sql(f"DELETE FROM runs WHERE {where}", values).rowcount > 0
+        self._sql(f"DELETE FROM runs WHERE {where}", values)
+        return bool(self._one("SELECT changes()")[0])
 
     def close(self) -> None:
         self._db.close()

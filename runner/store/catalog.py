@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from runner.errors import Unavailable
 from runner.model.base import Stored
 from runner.model.catalog import ALL, App, Installation, Version
+from runner.model.places import Place
 from runner.model.runs import Lane
 from runner.store import collections
 from runner.store.collections import Collection
@@ -114,7 +115,9 @@ class Catalog:
         self._wire = wire
         self._notices = Notices(wire, "catalog")
         self._notices_heard = 0
-        self._seq = 0
+        self._last = Place()
+        self._places: dict[str, Place] = {}
+        """Of each record in the copy, by its subject."""
         self._news_at_last_sync: tuple[int, int] | None = None
         self._shelves: dict[str, Shelf[Any]] = {}
         self._syncing: asyncio.Task[None] | None = None
@@ -190,16 +193,40 @@ class Catalog:
         self._syncing = self._next_sync
         self._next_sync = None
         news = self._news()
-        if await self._wire.first(CATALOG, _EVERYTHING, self._seq + 1):
-            async for message in self._wire.scan(CATALOG, _EVERYTHING, self._seq + 1):
+        if self._news_at_last_sync is not None and news[1] != self._news_at_last_sync[1]:
+            await self._check_for_losses()
+        if await self._wire.first(CATALOG, _EVERYTHING, self._last.seq + 1):
+            async for message in self._wire.scan(CATALOG, _EVERYTHING, self._last.seq + 1):
                 self._apply(message)
+                self._last = message.place
         self._news_at_last_sync = news
+
+    async def _check_for_losses(self) -> None:
+        """After a reconnect. Unless the last record that was read is still there, read them all."""
+        message = await self._wire.read(CATALOG, self._last.seq) if self._last.seq else None
+        if (message.place if message else Place()) == self._last:
+            return
+        await self._wire.probe(CATALOG)  # a server that is cut off only looks as if it had lost it
+        known = dict(self._places)
+        last = Place()
+        async for message in self._wire.scan(CATALOG, _EVERYTHING):
+            if known.pop(message.subject, None) != message.place:
+                self._apply(message)
+            last = message.place
+        for subject in known:  # the scan also misses a record that is being written again
+            if await self._wire.last(CATALOG, subject) is None:
+                log.warning("%s has lost %s, as in a power loss.", CATALOG, subject[:120])
+                self._apply(Message(subject, 0, 0, {}, b""))
+        self._last = last
 
     def _apply(self, message: Message) -> None:
         kind, group, name = message.subject.rsplit(".", 2)
         if shelf := self._shelves.get(f"{kind}."):  # a later release may keep more kinds
             shelf.apply(group, name, message.data)
-        self._seq = message.seq
+        if message.data:
+            self._places[message.subject] = message.place
+        else:
+            self._places.pop(message.subject, None)
 
     async def announce(self) -> None:
         """After a write: have every process sync, and wait for this one."""

@@ -16,6 +16,7 @@ from runner.errors import Unavailable
 from runner.model import catalog
 from runner.model.fixtures import Backtest
 from runner.model.governance import Approval, StoredBudget
+from runner.model.health import Pulse
 from runner.model.sandboxes import StoredSandbox
 from runner.model.text import loads
 from runner.store.formats import migrated
@@ -158,6 +159,17 @@ class Trim(TypedDict):
     tenant: str | None
     before: int
     erased: bool
+    seqs: NotRequired[list[int]]
+    """Single events that have gone too, from behind one that is still needed."""
+
+
+class SeenEvent(TypedDict):
+    """What is left of a removed event, for as long as a second copy must be dropped."""
+
+    format: int
+    id: str
+    correlation_id: str
+    time: float
 
 
 def steps_purpose(tenant: str) -> str:
@@ -256,6 +268,10 @@ BODIES = _declare(
     "bodies", streams.BODIES, "*.*", bytes,
     with_tenant=Keys("{tenant}.*"), with_installation=KEPT, sealed_for=None,
 )
+SEEN: Collection[SeenEvent] = _declare(
+    "seen events", streams.SEEN, "*.*", _as_is,
+    with_tenant=Keys("{tenant}.*"), with_installation=KEPT, sealed_for=None,
+)
 RESULTS = _declare(
     "results", streams.RESULTS, "*.*.*", _as_is,
     with_tenant=Keys("{tenant}.>"), with_installation=KEPT, sealed_for=None,
@@ -342,6 +358,16 @@ REMOVALS: Collection[Removal] = _declare(
 )
 TRIMS: Collection[Trim] = _declare(
     "trims", streams.TRIMS, "*", _as_is,
+    with_tenant=KEPT, with_installation=KEPT, sealed_for=None,
+)
+
+# What processes say of themselves. Each record lapses unless it is written again.
+PULSES = _declare(
+    "pulses", streams.PULSES, "process.*", Pulse.model_validate,
+    with_tenant=KEPT, with_installation=KEPT, sealed_for=None,
+)
+BACKUPS: Collection[int] = _declare(
+    "backups under way", streams.PULSES, "backup.*", int,
     with_tenant=KEPT, with_installation=KEPT, sealed_for=None,
 )
 

@@ -2,13 +2,8 @@
 
 import asyncio
 import logging
-import ssl
 import time
 from typing import Any, TypeVar
-
-import nats.errors
-from faststream.nats import NatsBroker
-from faststream.security import BaseSecurity
 
 from runner.clock import SYSTEM_CLOCK, Clock
 from runner.errors import HookrunnerError, NotFound, SetupError, Unavailable
@@ -24,11 +19,15 @@ from runner.store.feeds import Feed
 from runner.store.journal import Journal
 from runner.store.keyring import Keyring
 from runner.store.nats import streams
+from runner.store.nats.binary import faults_of
 from runner.store.nats.consumers import Consumers
-from runner.store.nats.wire import INBOX, Wire
+from runner.store.nats.dialling import dial
+from runner.store.nats.wire import Wire
 from runner.store.notices import Notices
 from runner.store.partitions import Partitions
+from runner.store.pulses import Pulses
 from runner.store.results import Results
+from runner.store.room import Room
 from runner.store.stream_table import StreamTable
 from runner.store.table import Table
 
@@ -36,7 +35,6 @@ log = logging.getLogger(__name__)
 
 R = TypeVar("R")
 
-_CONNECT_SECONDS = 10
 _DECLARE_SECONDS = 40
 
 
@@ -57,15 +55,22 @@ class Store:
         keys = settings.secret_keys
         self.keyring = Keyring(keys.get_secret_value() if keys else None, settings.data / "keys")
         self.catalog = Catalog(wire)
-        self.events = Events(wire, consumers)
+        self.calls = Calls(wire)
+        self.room = Room(wire, self.calls, settings)
+        self.events = Events(wire, consumers, clock)
         delayed_bytes = streams.share_of(settings, streams.LATER)
         self.delayed = DelayedEvents(
-            wire, consumers, self.events, self.catalog, clock, delayed_bytes
+            wire, consumers, self.events, self.catalog, self.room, clock, delayed_bytes
         )
-        self.results = Results(wire)
-        self.calls = Calls(wire)
+        self.results = Results(wire, self.room)
+        self.pulses = Pulses(wire, clock)
         self.partitions = Partitions(self.calls, layout)
         self._tables: dict[str, Table[Any]] = {}
+
+    @property
+    def connection(self) -> int:
+        """Changes whenever a stream may have lost writes."""
+        return self.wire.reconnects
 
     def table(self, collection: Collection[R]) -> Table[R]:
         """Always the same object, so that this process's writers share its locks."""
@@ -103,55 +108,12 @@ class Store:
         await self.wire.close()
 
 
-def _security(settings: Settings) -> BaseSecurity | None:
-    if not (settings.nats_ca or settings.nats_cert):
-        return None
-    try:
-        context = ssl.create_default_context(cafile=settings.nats_ca)
-        if settings.nats_cert:
-            context.load_cert_chain(settings.nats_cert, settings.nats_key)
-    except OSError as error:
-        raise SetupError(f"nats_ca, nats_cert or nats_key cannot be used: {error}") from None
-    return BaseSecurity(ssl_context=context)
-
-
 async def connect(settings: Settings, url: str, clock: Clock = SYSTEM_CLOCK) -> Store:
-    problems: list[Exception] = []
-
-    async def note_problem(error: Exception) -> None:
-        if not problems or type(problems[-1]) is not type(error):
-            log.warning("NATS: %s", error or type(error).__name__)
-        problems[:] = [error]
-
-    async def reconnected() -> None:
-        problems.clear()
-        log.info("Connected to NATS again.")
-
-    broker = NatsBroker(
-        [each.strip() for each in url.split(",")],
-        name="hookrunner",
-        security=_security(settings),
-        user_credentials=str(settings.nats_credentials) if settings.nats_credentials else None,
-        inbox_prefix=INBOX,
-        max_reconnect_attempts=-1,
-        reconnect_time_wait=0.25,  # type: ignore[arg-type]
-        ping_interval=5,
-        error_cb=note_problem,
-        reconnected_cb=reconnected,
-        apply_types=False,
-        logger=None,
-        graceful_timeout=5,
-    )
+    broker, wire = await dial(settings, url)
     try:
-        wire = Wire(await asyncio.wait_for(broker.connect(), _CONNECT_SECONDS))
-    except (TimeoutError, OSError, ValueError, nats.errors.Error) as error:
-        cause = problems[-1] if problems else error
-        raise Unavailable(
-            f"NATS cannot be reached: {cause or 'no answer'}. Check `nats_url` and its credentials."
-        ) from None
-    try:
-        await wire.open()
         layout = await _declare(wire, settings)
+        if faults := faults_of(wire.server_version):
+            log.warning("%s", faults)
         store = Store(wire, Consumers(broker, wire, clock), layout, settings, clock)
         await store.catalog.follow()
         await store.check_key()
@@ -164,8 +126,6 @@ async def connect(settings: Settings, url: str, clock: Clock = SYSTEM_CLOCK) -> 
 async def _declare(wire: Wire, settings: Settings) -> streams.Layout:
     """Try for a while: a cluster may be choosing its leaders, or another process declaring."""
     deadline = time.monotonic() + _DECLARE_SECONDS
-    if not wire.has_jetstream:
-        raise SetupError("This NATS server has no JetStream. Start it with -js.")
     while True:
         try:
             return await streams.declare(wire, settings)

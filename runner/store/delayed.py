@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from runner.clock import Clock
-from runner.errors import StoreFull
+from runner.errors import LimitReached, StoreFull
 from runner.model.events import Event, event_seq_of
 from runner.model.names import digest
 from runner.model.times import stamp
@@ -14,8 +14,18 @@ from runner.store.events import Events, envelope_of, from_envelope
 from runner.store.nats.consumers import Consumers
 from runner.store.nats.streams import LATER
 from runner.store.nats.wire import Message, Wire
+from runner.store.room import Room
 
 log = logging.getLogger(__name__)
+
+_PUT_OFF_SECONDS = 10
+"""How much later a due event is tried again, if its tenant is at its quota."""
+_OVERHEAD = 1024
+
+
+def _size_in(subject: str) -> int:
+    _, separator, size = subject.rpartition(".")[2].partition("_")
+    return _OVERHEAD + (int(size) if separator else 0)
 
 
 class DelayedEvents:
@@ -25,6 +35,7 @@ class DelayedEvents:
         consumers: Consumers,
         events: Events,
         catalog: Catalog,
+        room: Room,
         clock: Clock,
         max_bytes: int,
     ) -> None:
@@ -32,24 +43,46 @@ class DelayedEvents:
         self._consumers = consumers
         self._events = events
         self._catalog = catalog
+        self._room = room
         self._clock = clock
         self._max_bytes = max_bytes
 
     async def send(self, event: Event, delay: float, installation: str) -> None:
-        """Have the event stored after `delay`, or now. Sending it again does not double it."""
-        if not delay:
+        """Have the event stored after `delay`, or now. Sending it again does not double it.
+
+        Raises LimitReached if the tenant has no room for it yet.
+        """
+        if delay:
+            await self._check_share(event)
+            await self._schedule(event, delay, installation)
+        else:
+            await self._room.for_event(event.tenant, len(event.body))
             await self._events.append(event)
-            return
+
+    async def _check_share(self, event: Event) -> None:
+        """A tenant may hold as much as is still free, so the others always find room."""
         used = (await self._wire.state(LATER))["bytes"]
-        if used + len(event.body) > self._max_bytes:
+        free = self._max_bytes - used - len(event.body)
+        if free < 0:
             raise StoreFull("Delayed events fill their share of `store_size`.")
+        if used <= free:
+            return
+        subjects = await self._wire.subject_counts(LATER, f"{DELAYED.prefix}{event.tenant}.*.*")
+        if sum(map(_size_in, subjects)) > free:
+            raise LimitReached(
+                "This tenant's delayed events take all that one tenant may of their share of "
+                "`store_size`. It takes more as they come due."
+            )
+
+    async def _schedule(self, event: Event, delay: float, installation: str) -> None:
         lineage = {**(event.lineage or {}), "installation": installation}
         headers = {
             "Nats-Schedule": f"@at {stamp(self._clock.now() + delay)}",
             "Nats-Schedule-Target": DUE.prefix + event.tenant,
             **envelope_of(replace(event, lineage=lineage)),
         }
-        subject = f"{DELAYED.prefix}{event.tenant}.{installation}.{digest(event.id)}"
+        name = f"{digest(event.id)}_{len(event.body)}"  # JetStream counts no bytes by subject
+        subject = f"{DELAYED.prefix}{event.tenant}.{installation}.{name}"
         await self._wire.append(subject, event.body, headers)
 
     async def store_as_they_come_due(self) -> None:
@@ -62,8 +95,13 @@ class DelayedEvents:
         if self._is_orphaned(event):
             about = {"tenant": event.tenant, "correlation_id": event.correlation_id}
             log.info("A delayed event is dropped: its installation was removed.", extra=about)
-        else:
-            await self._events.append(event)
+            return
+        try:
+            await self.send(event, 0, "")
+        except LimitReached:  # left in the queue, such events would hold up other tenants'
+            app = event.source.removeprefix("app:")
+            if installation := self._catalog.installations.get(event.tenant, app):
+                await self._schedule(event, _PUT_OFF_SECONDS, installation.id)
 
     async def remove_orphans(self, tenant: str) -> None:
         """For the events whose key does not name their installation."""

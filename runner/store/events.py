@@ -4,26 +4,41 @@ The stream files each one as `events.<partition>.<tenant>.<origin>.<rest>`. The 
 first token of the subject that it was published to, so only our own events can name a source.
 """
 
+import asyncio
 import json
+import logging
 import secrets
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from hashlib import blake2b
 
+from runner.clock import Clock
 from runner.errors import StoreFull, TooLarge
 from runner.model.base import FORMAT
-from runner.model.events import MAX_LABEL, PLATFORM, Event, valid_traceparent, without_credentials
+from runner.model.events import (
+    MAX_LABEL,
+    PLATFORM,
+    Event,
+    event_seq_of,
+    valid_traceparent,
+    without_credentials,
+)
 from runner.model.names import digest
-from runner.store import collections
+from runner.model.places import Place
+from runner.store import collections, seen
 from runner.store.blobs import CHUNK, Blobs
+from runner.store.bodies import SharedBodies
 from runner.store.nats.consumers import Consumers, OrderedConsumer
 from runner.store.nats.streams import EVENTS
 from runner.store.nats.wire import Message, Wire
 
+log = logging.getLogger(__name__)
+
 MAX_ENVELOPE = 48 << 10
 NO_PARTITION = -1
+_TIME_STEP = 0.001
 _ENVELOPE = "Hookrunner-Event"
 _CARRIED = ("type", "source", "id", "correlation_id", "content_type", "headers", "traceparent")
 _CARRIED_IF_SET = ("trace_id", "size", "blob", "lineage", "replay")
@@ -54,6 +69,7 @@ def decode(message: Message) -> Event:
         event = _from_platform(tenant, rest, message)
     event.seq = message.seq
     event.stored_at = message.time
+    event.duplicate_key = message.headers.get("Nats-Msg-Id", "")
     return event
 
 
@@ -106,10 +122,14 @@ def _duplicate_key(event: Event, once: bool | str) -> str:
 
 
 class Events:
-    def __init__(self, wire: Wire, consumers: Consumers) -> None:
+    def __init__(self, wire: Wire, consumers: Consumers, clock: Clock) -> None:
         self._wire = wire
+        self._clock = clock
         self._consumers = consumers
         self.bodies = Blobs(wire, collections.BODIES)
+        self.shared_bodies = SharedBodies(self.bodies)
+        self._mending = asyncio.Lock()
+        self.seen = seen.Seen(wire, clock)
 
     async def append(self, event: Event, once: bool | str = True) -> tuple[Event, bool]:
         """The event as stored, and whether it was there already, in which case it is the first.
@@ -122,10 +142,13 @@ class Events:
             size=len(event.body),
             blob=f"{event.tenant}.{secrets.token_hex(12)}" if large else "",
             trace_id=event.traceparent[3:35] or event.trace_id or secrets.token_hex(16),
+            duplicate_key=_duplicate_key(event, once) if once else "",
         )
         headers = envelope_of(event)
         if once:
-            headers["Nats-Msg-Id"] = _duplicate_key(event, once)
+            headers["Nats-Msg-Id"] = event.duplicate_key
+            if await self.seen.may_be_forgotten() and (first := await self._removed_copy(event)):
+                return first, True
         subject = f"hookrunner.events.{event.tenant}.{digest(event.source)[:8]}"
         try:
             if large:
@@ -141,20 +164,67 @@ class Events:
             return event, False
         if large:
             await self.bodies.remove(event.blob)
-        return await self.read(event.seq) or event, True
+        first = await self.read(event.seq) or await self._removed_copy(event) or event
+        if large and first.blob != event.blob and first.size == event.size:
+            await self._mend_body(first, event.body)
+        return first, True
+
+    async def _removed_copy(self, event: Event) -> Event | None:
+        key = seen.key_of(event)
+        found = await self.seen.find([key], self._clock.now()) if key else {}
+        if key is None or key not in found:
+            return None
+        return replace(event, id=found[key]["id"], correlation_id=found[key]["correlation_id"])
+
+    async def _mend_body(self, first: Event, body: bytes) -> None:
+        """A copy is dropped only if the first is whole, which a power loss may have changed."""
+        async with self._mending:
+            if first.blob and not await self.bodies.is_whole(first.blob):
+                about = {"tenant": first.tenant, "correlation_id": first.correlation_id}
+                log.warning("An event's lost body is stored again, from its copy.", extra=about)
+                await self.bodies.remove(first.blob)
+                await self.bodies.put(first.blob, body)
+
+    async def repeats_among(self, stored: Sequence[Event]) -> set[int]:
+        """The numbers of the duplicates that JetStream took, having forgotten the first copy."""
+        keyed = [event for event in stored if event.duplicate_key and event.source == PLATFORM]
+        if not keyed or not await self.seen.may_be_forgotten():
+            return set()
+        return await self.seen.repeats_among(
+            [(event.seq, seen.key_of(event), event.stored_at) for event in keyed]
+        )
 
     async def read(self, seq: int) -> Event | None:
         """Without its body, if that is large."""
         message = await self._wire.read(EVENTS, seq)
         return decode(message) if message else None
 
+    async def of_run(self, run_id: str, app: str) -> Event | None:
+        """None also if the event was lost, and a later one has been given its number."""
+        event = await self.read(event_seq_of(run_id))
+        return event if event is not None and event.run_id(app) == run_id else None
+
     async def fetch_body(self, event: Event) -> Event:
-        if event.blob and not event.body:
-            return replace(event, body=await self.bodies.get(event.blob))
-        return event
+        if not event.blob or event.body:
+            return event
+        async with self.shared_bodies.held(event, in_turn=False) as whole:
+            return whole
 
     async def last_seq(self) -> int:
         return await self._wire.last_seq(EVENTS)
+
+    async def end(self) -> Place:
+        """Every event that is stored from now on has a higher number, or a later time."""
+        return await self._wire.end(EVENTS)
+
+    async def last_kept(self, partition: int, lost: Place) -> int:
+        """After a loss: the number before the partition's first event that came after `lost`."""
+        last_seq = await self.last_seq()
+        if lost.time is None:
+            return last_seq
+        subject = partition_subject(partition)
+        later = await self._wire.first_since(EVENTS, subject, lost.time + _TIME_STEP)
+        return later.seq - 1 if later else last_seq
 
     def consumer(self, partition: int, after: int) -> AbstractAsyncContextManager[OrderedConsumer]:
         """Follows a partition. Its messages are for `decode`."""

@@ -12,15 +12,29 @@ from typing import Any, NamedTuple
 
 from runner.errors import Outdated, Unavailable
 from runner.model.base import FORMAT
+from runner.model.places import Place, Receipt
 from runner.model.runs import PendingRun
 from runner.model.text import dumps
 from runner.model.waits import DECISION, Wait
 from runner.store.collections import CHECKPOINTS
-from runner.store.nats.streams import JOURNAL
+from runner.store.losses import has_lost
+from runner.store.nats.streams import EVENTS, JOURNAL, RESULTS
 from runner.store.nats.wire import Message, Wire
 
 LONGEST_ROW = 400
 _WRITE_SECONDS = 2
+
+
+class Marks(NamedTuple):
+    """How far the event stream and the result stream have been acted on."""
+
+    cursor: int = 0
+    """Every event up to here has become runs."""
+    results: int = 0
+    """Every result up to here is reflected in the journal."""
+    newest_event: Place = Place()
+    newest_result: Receipt = Receipt()
+    """The partition's own. If these two are still in their streams, so is all before them."""
 
 
 class Checkpoint(NamedTuple):
@@ -29,14 +43,13 @@ class Checkpoint(NamedTuple):
     worker_id: str = ""
     """The same across restarts of one worker, which may therefore take its own lease at once."""
     number: int = 0
-    cursor: int = 0
-    """Every event up to here has become runs."""
-    results: int = 0
-    """Every result up to here is reflected in the journal."""
+    marks: Marks = Marks()
     runs: Sequence[PendingRun] = ()
     """The runs that are new or have changed."""
     done: Sequence[str] = ()
     """The IDs of the runs that have ended."""
+    first: int = 0
+    """The checkpoints from this place on hold every run that is unfinished."""
 
 
 def _row(run: PendingRun) -> tuple[Any, ...]:
@@ -82,8 +95,11 @@ def encode(checkpoint: Checkpoint) -> bytes:
         "owner": checkpoint.owner,
         "seat": checkpoint.worker_id,
         "number": checkpoint.number,
-        "cursor": checkpoint.cursor,
-        "results": checkpoint.results,
+        "cursor": checkpoint.marks.cursor,
+        "results": checkpoint.marks.results,
+        "newest_event": tuple(checkpoint.marks.newest_event),
+        "newest_result": tuple(checkpoint.marks.newest_result),
+        "first": checkpoint.first,
         "runs": [_row(run) for run in checkpoint.runs],
         "more": {run.id: more for run in checkpoint.runs if (more := _more(run))},
         "done": checkpoint.done,
@@ -94,14 +110,20 @@ def encode(checkpoint: Checkpoint) -> bytes:
 def decode(message: Message) -> Checkpoint:
     fields = CHECKPOINTS.fields(message.data)
     more = fields.get("more", {})
+    marks = Marks(
+        cursor=fields["cursor"],
+        results=fields["results"],
+        newest_event=Place(*fields.get("newest_event", ())),
+        newest_result=Receipt(*fields.get("newest_result", ())),
+    )
     return Checkpoint(
         owner=fields["owner"],
         worker_id=fields["seat"],
         number=fields["number"],
-        cursor=fields["cursor"],
-        results=fields["results"],
+        marks=marks,
         runs=[_run(row, more.get(row[0])) for row in fields["runs"]],
         done=fields["done"],
+        first=fields.get("first", 0),
     )
 
 
@@ -113,6 +135,20 @@ class Journal:
     def __init__(self, wire: Wire, partition: int) -> None:
         self._wire = wire
         self._subject = f"{CHECKPOINTS.prefix}{partition}"
+
+    @property
+    def connection(self) -> int:
+        """Changes whenever a stream may have lost writes."""
+        return self._wire.reconnects
+
+    async def losses(self, marks: Marks) -> list[str]:
+        """The streams that have lost writes which these marks count on."""
+        lost = []
+        if await has_lost(self._wire, EVENTS, marks.newest_event, marks.cursor):
+            lost.append(EVENTS)
+        if await has_lost(self._wire, RESULTS, marks.newest_result, marks.results):
+            lost.append(RESULTS)
+        return lost
 
     async def last(self) -> tuple[Checkpoint, int]:
         """The newest checkpoint and its place, which is 0 if there is none."""
@@ -135,8 +171,8 @@ class Journal:
             raise
         return seq
 
-    async def read(self) -> AsyncIterator[tuple[Checkpoint, int]]:
-        async for message in self._wire.scan(JOURNAL, self._subject):
+    async def read(self, start: int = 1) -> AsyncIterator[tuple[Checkpoint, int]]:
+        async for message in self._wire.scan(JOURNAL, self._subject, max(start, 1)):
             yield decode(message), message.seq
 
     async def forget_before(self, seq: int) -> None:

@@ -29,6 +29,8 @@ class Holder(Protocol):
 
     def floors(self) -> Floors: ...
 
+    def finished_among(self, seqs: list[int]) -> list[int]: ...
+
 
 class Partitions:
     def __init__(self, calls: Calls, layout: Layout) -> None:
@@ -56,6 +58,11 @@ class Partitions:
         answer = await self._calls.call(f"partition.{partition}", {"do": "floors"})
         return Floors(answer["cursor"], answer["floors"])
 
+    async def finished_among(self, tenant: str, seqs: list[int]) -> list[int]:
+        """Those of a tenant's events that have been read, and that no run needs any more."""
+        request = {"do": "finished_among", "seqs": seqs}
+        return list(await self._calls.call(self._holder_of(tenant), request))
+
     async def offer(self, partition: int, holder: Holder) -> Offer:
         async def answer(request: dict[str, Any], _: object) -> Any:
             match request["do"]:
@@ -67,6 +74,8 @@ class Partitions:
                     return await holder.erase(request["tenant"])
                 case "floors":
                     return holder.floors()._asdict()
+                case "finished_among":
+                    return holder.finished_among(request["seqs"])
             raise Unavailable("This worker is of an older release. Upgrade it.")
 
         return await self._calls.offer(f"partition.{partition}", answer)

@@ -1,10 +1,12 @@
 """Publishes each attempt's result, logs and recording, and reads them back."""
 
+import logging
 import zlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
+from runner.model.places import Receipt
 from runner.model.recordings import Recording
 from runner.model.runs import FINAL, Logs, PendingRun, Result, stage_of
 from runner.model.text import dumps, loads
@@ -12,6 +14,9 @@ from runner.model.waits import DECISION, SUSPENDED, Wait
 from runner.store.collections import LOGS, RECORDINGS, RESULTS
 from runner.store.nats.streams import RESULT_WINDOW
 from runner.store.nats.wire import Message, Wire
+from runner.store.room import Room
+
+log = logging.getLogger(__name__)
 
 EVERY_RESULT = RESULTS.prefix + ">"
 NOTES = "Hookrunner-Attempt"
@@ -31,6 +36,8 @@ class Notes(TypedDict, total=False):
     """The place of its logs."""
     recording: int
     """The place of its recording."""
+    logs_bytes: int
+    recording_bytes: int
     wait: dict[str, Any]
     """What the run was suspended for."""
     waits: int
@@ -48,7 +55,11 @@ class StoredAttempt:
 
     result: Result
     notes: Notes
-    seq: int
+    receipt: Receipt
+
+    @property
+    def seq(self) -> int:
+        return self.receipt.seq
 
     @property
     def wait(self) -> Wait | None:
@@ -71,7 +82,8 @@ class StoredAttempt:
 
 def decode(message: Message) -> StoredAttempt:
     result = Result.model_validate(RESULTS.fields(message.data))
-    return StoredAttempt(result, loads(message.headers.get(NOTES, "{}")), message.seq)
+    receipt = Receipt(message.seq, message.headers.get("Nats-Msg-Id", ""))
+    return StoredAttempt(result, loads(message.headers.get(NOTES, "{}")), receipt)
 
 
 def message_id(result: Result, notes: Notes) -> str:
@@ -85,21 +97,35 @@ def message_id(result: Result, notes: Notes) -> str:
     return f"{ending}/{notes['waits']}" if "waits" in notes else ending
 
 
+def _details_id(run_id: str, notes: Notes) -> str:
+    """The ID of an attempt's logs, and of its recording."""
+    return f"{run_id}/{notes.get('seed', '')[:8]}"
+
+
 def _subject(result: Result) -> str:
     return f"{RESULTS.prefix}{result.tenant}.{result.app}.{result.status}"
 
 
 class Results:
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: Wire, room: Room) -> None:
         self._wire = wire
+        self._room = room
 
-    async def publish(self, result: Result, notes: Notes, traceparent: str = "") -> int:
+    async def prepare(self, result: Result) -> bytes:
+        """The record to publish, once room has been made for it."""
+        record = dumps(result)
+        await self._room.for_history(RESULTS.stream, len(record))
+        return record
+
+    async def publish(
+        self, result: Result, notes: Notes, traceparent: str = "", record: bytes = b""
+    ) -> int:
         headers = {"Nats-Msg-Id": message_id(result, notes), NOTES: dumps(notes).decode()}
         if result.correlation_id.isprintable():
             headers["correlation_id"] = result.correlation_id
         if traceparent:
             headers["traceparent"] = traceparent
-        seq, _ = await self._wire.append(_subject(result), dumps(result), headers)
+        seq, _ = await self._wire.append(_subject(result), record or dumps(result), headers)
         return seq
 
     async def find(self, result: Result, notes: Notes, after: int) -> int | None:
@@ -109,30 +135,50 @@ class Results:
                 return message.seq
         return None
 
-    async def publish_logs(self, logs: Logs, seed: str) -> int:
-        headers = {"Nats-Msg-Id": f"{logs.run_id}/{seed}"}
+    async def publish_logs(self, logs: Logs, notes: Notes) -> None:
+        """Adds their place and their size to the notes."""
+        data = dumps(logs)
+        await self._room.for_history(LOGS.stream, len(data))
+        headers = {"Nats-Msg-Id": _details_id(logs.run_id, notes)}
         subject = f"{LOGS.prefix}{logs.tenant}.{logs.app}"
-        seq, _ = await self._wire.append(subject, dumps(logs), headers)
-        return seq
+        notes["logs"], _ = await self._wire.append(subject, data, headers)
+        notes["logs_bytes"] = len(data)
 
-    async def publish_recording(self, tenant: str, recording: Recording) -> int:
+    async def publish_recording(self, run: PendingRun, recording: Recording, notes: Notes) -> None:
+        """Adds its place and its size to the notes."""
         data = zlib.compress(dumps(recording), 1)
-        seq, _ = await self._wire.append(RECORDINGS.prefix + tenant, data)
-        return seq
+        await self._room.for_history(RECORDINGS.stream, len(data))
+        headers = {"Nats-Msg-Id": _details_id(run.id, notes)}
+        subject = RECORDINGS.prefix + run.tenant
+        notes["recording"], _ = await self._wire.append(subject, data, headers)
+        notes["recording_bytes"] = len(data)
 
-    async def read(self, seq: int) -> StoredAttempt | None:
+    async def read(self, seq: int, run_id: str) -> StoredAttempt | None:
         message = await self._wire.read(RESULTS.stream, seq)
-        return decode(message) if message else None
+        attempt = decode(message) if message else None
+        return attempt if attempt is not None and attempt.result.run_id == run_id else None
 
     async def logs_of(self, attempt: StoredAttempt) -> Logs | None:
-        seq = attempt.notes.get("logs")
-        message = await self._wire.read(LOGS.stream, seq) if seq else None
-        return Logs.model_validate(LOGS.fields(message.data)) if message else None
+        data = await self._detail(attempt, LOGS.stream, attempt.notes.get("logs"))
+        return Logs.model_validate(LOGS.fields(data)) if data else None
 
     async def recording_of(self, attempt: StoredAttempt) -> Recording | None:
-        seq = attempt.notes.get("recording")
-        message = await self._wire.read(RECORDINGS.stream, seq) if seq else None
-        return RECORDINGS.fields(zlib.decompress(message.data)) if message else None
+        data = await self._detail(attempt, RECORDINGS.stream, attempt.notes.get("recording"))
+        return RECORDINGS.fields(zlib.decompress(data)) if data else None
+
+    async def _detail(self, attempt: StoredAttempt, stream: str, seq: int | None) -> bytes | None:
+        """After a power loss, another attempt's may be at that place, and another tenant's."""
+        message = await self._wire.read(stream, seq) if seq else None
+        if message is None:
+            return None
+        result = attempt.result
+        id = _details_id(result.run_id, attempt.notes)
+        is_its_tenants = message.subject.split(".")[2] == result.tenant
+        # The first release gave recordings no ID.
+        if is_its_tenants and message.headers.get("Nats-Msg-Id", id) == id:
+            return message.data
+        log.warning("%s lost what it had of %s, as in a power loss.", stream, result.run_id)
+        return None
 
     async def since(self, seq: int, wanted: Callable[[str], bool]) -> AsyncIterator[StoredAttempt]:
         """The workers' results after `seq`, of the tenants that are `wanted`."""

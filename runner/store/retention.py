@@ -1,34 +1,36 @@
-"""Removes finished history by age and size.
+"""Chooses the finished events that should go, by age and by size. `removal.py` removes them.
 
 Only the worker that holds a partition knows which events its runs still need. Where no worker
 answers, nothing is removed.
 """
 
+import asyncio
+import logging
 from typing import NamedTuple
 
-from runner.errors import Unavailable
+from runner.errors import HookrunnerError, Unavailable
 from runner.model.names import is_tenant
-from runner.model.times import stamp
 from runner.settings import Settings
 from runner.store import events
 from runner.store.connection import Store
 from runner.store.index.search import Search
 from runner.store.nats import streams
-from runner.store.trims import note_trim
+from runner.store.removal import Removal
+from runner.store.room import HIGH, LOW
+from runner.tasks import cancel
 
-# Trimming starts at the first share of a limit, and goes down to the second.
-_HIGH = 0.8
-_LOW = 0.6
-_RESULTS_FULL = 0.95
+log = logging.getLogger(__name__)
+
 _TENANTS_AT_A_TIME = 50
-_STEPS_MARGIN = 3600  # a replay's steps are copied just before its event is stored
+_PATIENCE_SECONDS = 2
+REST_FACTOR = 5
+"""After a look that freed nothing, rest this many times as long as it took."""
 
 
 class _Needed(NamedTuple):
-    """What the workers still need."""
+    """What the worker of one partition still needs."""
 
-    first_unread: list[int]
-    """For each partition."""
+    first_unread: int
     floors: dict[str, int]
     """For each tenant with unfinished runs, the first of their events."""
 
@@ -41,31 +43,29 @@ class Retention:
         self._wire = store.wire
         self._search = search
         self._settings = settings
+        self._removal = Removal(store, search, settings)
+        self._trimming: dict[str, asyncio.Task[None]] = {}
+        """For each tenant that is being brought under its quota."""
+        self._resting_until: dict[str, float] = {}
         self.fullness = 0.0
         """The share of its limit that the fullest stream of events took at the last sweep."""
 
-    async def sweep(self, by_age: bool = True) -> None:
-        excess = await self._excess()
-        cut = await self._cut_by_age() if by_age else 0
-        quota_cuts = await self._cuts_by_quota()
-        if not (quota_cuts or excess or (cut and await self._search.has_events_before(cut))):
-            return
-        needed = await self._needed()
-        for stream, size in excess.items():
-            cut = max(cut, await self._search.seq_freeing(size, stream, floors=needed.floors))
-        cut_for_all = min(cut, *needed.first_unread, *needed.floors.values())
-        await self._trim(None, cut_for_all)
-        first_events = await self._search.first_events_between(cut_for_all, cut)
-        trims = 0
-        for tenant in filter(is_tenant, quota_cuts | first_events):
-            first_unread = needed.first_unread[self._store.layout.partition_of(tenant)]
-            wanted = max(cut, quota_cuts.get(tenant, 0))
-            before = min(wanted, first_unread, needed.floors.get(tenant, first_unread))
-            if before > first_events.get(tenant, 0) and await self._trim(tenant, before):
-                trims += 1
-            if trims == _TENANTS_AT_A_TIME:
-                break
-        await self._search.index.catch_up()
+    async def sweep(self, by_age: bool = True) -> bool:
+        """Says whether it removed any events for the whole store's sake."""
+        for tenant, used in list(self._search.index.usage.items()):
+            if used > self._settings.tenant_quota * HIGH:
+                self._trim_to_quota_soon(tenant)
+        cut = 0
+        if by_age:
+            cut = await self._search.seq_at(self._store.clock.now() - self._settings.retention)
+        for stream, size in (await self._excess()).items():
+            cut = max(cut, await self._search.seq_freeing(size, stream))
+        removed = bool(cut) and await self._search.has_events_before(cut) and await self._trim(cut)
+        if removed:
+            await self._search.index.catch_up()
+        if by_age:
+            await self._removal.of_what_no_event_needs()
+        return removed
 
     async def _excess(self) -> dict[str, float]:
         """The bytes that should go from each stream that is nearly full."""
@@ -75,58 +75,87 @@ class Retention:
             used = (await self._wire.state(stream))["bytes"]
             limit = streams.share_of(self._settings, stream)
             shares.append(used / limit)
-            if used > limit * _HIGH:
-                excess[stream] = used - limit * _LOW
+            if used > limit * HIGH:
+                excess[stream] = used - limit * LOW
         self.fullness = max(shares)
         return excess
 
-    async def _cut_by_age(self) -> int:
-        since = self._store.clock.now() - self._settings.retention
-        used = (await self._wire.state(streams.RESULTS))["bytes"]
-        if used > streams.share_of(self._settings, streams.RESULTS) * _RESULTS_FULL:
-            # JetStream is dropping the oldest results, and an event is no use without its results.
-            oldest = await self._wire.first(streams.RESULTS, ">")
-            since = max(since, oldest.time if oldest else 0)
-        return await self._search.seq_at(since)
+    async def _trim(self, cut: int) -> bool:
+        """Everyone's at once as far as that goes, and from there each tenant's."""
+        needed = [await self._needed(number) for number in range(self._store.layout.partitions)]
+        firsts = (min([each.first_unread, *each.floors.values()]) for each in needed)
+        cut_for_all = min(cut, *firsts)
+        trims = int(await self._removal.all_before(None, cut_for_all))
+        tenants = await self._search.first_events_between(cut_for_all, cut)
+        for tenant in filter(is_tenant, tenants):
+            partition = self._store.layout.partition_of(tenant)
+            trims += await self._trim_tenant(tenant, cut, needed[partition])
+            if trims >= _TENANTS_AT_A_TIME:
+                break
+        return trims > 0
 
-    async def _cuts_by_quota(self) -> dict[str, int]:
-        quota = self._settings.tenant_quota
-        return {
-            tenant: await self._search.seq_freeing(used - quota * _LOW, "quota", tenant)
-            for tenant, used in list(self._search.index.usage.items())
-            if used > quota * _HIGH
-        }
-
-    async def _needed(self) -> _Needed:
-        needed = _Needed([], {})
+    async def _needed(self, partition: int) -> _Needed:
         end = self._search.index.last_event + 1
-        for number in range(self._store.layout.partitions):
-            try:
-                cursor, floors = await self._store.partitions.floors(number)
-            except Unavailable:
-                needed.first_unread.append(0)
-                continue
-            needed.floors.update(floors)
-            subject = events.partition_subject(number)
-            first = await self._wire.first(streams.EVENTS, subject, cursor + 1)
-            needed.first_unread.append(min(first.seq, end) if first else end)
-        return needed
+        try:
+            cursor, floors = await self._store.partitions.floors(partition)
+        except Unavailable:
+            return _Needed(0, {})
+        subject = events.partition_subject(partition)
+        first = await self._wire.first(streams.EVENTS, subject, cursor + 1)
+        if first is not None:
+            return _Needed(min(first.seq, end), floors)
+        # The index is a second witness that nothing is unread.
+        first_indexed = await self._search.first_event_after(partition, cursor)
+        return _Needed(min(first_indexed or end, end), floors)
 
-    async def _trim(self, tenant: str | None, before: int) -> bool:
-        """Remove one tenant's events, or everyone's. Says whether there were any."""
-        if not await self._search.has_events_before(before, tenant):
-            return False
-        for blob in await self._search.blobs_before(before, tenant):
-            await self._store.events.bodies.remove(blob)
-        subject = events.tenant_subject(tenant) if tenant else None
-        await self._wire.purge(streams.EVENTS, subject, before)
-        await note_trim(self._store, tenant, before)
-        oldest = await self._wire.first(streams.EVENTS, subject or ">")
-        oldest_time = oldest.time if oldest else self._store.clock.now()
-        since = stamp(oldest_time - _STEPS_MARGIN)
-        # The bodies that are left by now are those whose event a crash kept from being stored.
-        for stream in (streams.STEPS, streams.BODIES):
-            end = await self._wire.last_seq(stream) + 1
-            pattern = f"{streams.subject_prefix(stream)}{tenant}.>" if tenant else None
-            await self._wire.purge(stream, pattern, await self._wire.seq_at(stream, since) or end)
-        return True
+    async def trim_tenant(self, tenant: str, cut: int) -> bool:
+        """Remove a tenant's finished events before the cut. Says whether there were any."""
+        needed = await self._needed(self._store.layout.partition_of(tenant))
+        return await self._trim_tenant(tenant, cut, needed)
+
+    async def _trim_tenant(self, tenant: str, cut: int, needed: _Needed) -> bool:
+        cut = min(cut, needed.first_unread)
+        floor = min(cut, needed.floors.get(tenant, cut))
+        removed = await self._removal.all_before(tenant, floor)
+        if floor < cut:
+            try:
+                removed |= await self._removal.finished_between(tenant, floor, cut)
+            except Unavailable as error:  # an older release's worker, say, which holds up no other
+                log.debug("Finished events stay behind a waiting one: %s", error)
+        return removed
+
+    # Quotas.
+
+    async def make_room(self, tenant: str, size: int) -> int:
+        """Remove finished events if this many more bytes call for it. Gives the tenant's usage."""
+        await self._search.index.catch_up()
+        is_high = self._search.index.usage[tenant] + size > self._settings.tenant_quota * HIGH
+        if is_high and (trimming := self._trim_to_quota_soon(tenant, size)):
+            await asyncio.wait([trimming], timeout=_PATIENCE_SECONDS)
+        return self._search.index.usage[tenant]
+
+    def _trim_to_quota_soon(self, tenant: str, size: int = 0) -> "asyncio.Task[None] | None":
+        is_rested = self._store.clock.monotonic() > self._resting_until.get(tenant, 0)
+        if tenant not in self._trimming and is_rested and is_tenant(tenant):
+            self._trimming[tenant] = asyncio.create_task(self._trim_to_quota(tenant, size))
+        return self._trimming.get(tenant)
+
+    async def _trim_to_quota(self, tenant: str, size: int) -> None:
+        clock = self._store.clock
+        began = clock.monotonic()
+        self._resting_until.pop(tenant, None)
+        try:
+            excess = self._search.index.usage[tenant] + size - self._settings.tenant_quota * LOW
+            cut = await self._search.seq_freeing(excess, "quota", tenant)
+            if await self.trim_tenant(tenant, cut):
+                await self._search.index.catch_up()
+            else:
+                took = clock.monotonic() - began
+                self._resting_until[tenant] = clock.monotonic() + took * REST_FACTOR
+        except HookrunnerError as error:
+            log.debug("A tenant's finished events stay for now: %s", error)
+        finally:
+            del self._trimming[tenant]
+
+    async def close(self) -> None:
+        await cancel(self._trimming.values())

@@ -35,6 +35,11 @@ _METRICS = {
     "store_used_ratio": _Metric(
         "gauge", (), "How full the fullest stream that refuses when full is."
     ),
+    "quota_waiting_ratio": _Metric(
+        "gauge", (), "The largest share of a quota that one tenant's waiting events take."
+    ),
+    "trouble": _Metric("gauge", ("kind",), "1 while this process has trouble of this kind."),
+    "sandbox_memory_bytes": _Metric("gauge", (), "What this process's runs count for in memory."),
 }
 _PROMETHEUS_METHODS = {"counter": "inc", "histogram": "observe", "gauge": "set"}
 _OPENTELEMETRY_METHODS = {"counter": "add", "histogram": "record", "gauge": "set"}

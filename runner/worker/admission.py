@@ -1,5 +1,8 @@
 """Says whether another run may start now: by its installation, the free slots and the CPU's load.
 
+The fewer runs a tenant has, the more of the slots are open to it. So tenants whose runs hang cannot
+fill them all, and one that comes later still gets its share.
+
 A *quiet* tenant, with only a few runs in hand, has slots and a share of the CPU that busy ones
 cannot take. A *busy* one always gets one run, and more only while the CPU has room, since hundreds
 of spinning handlers would all just time out.
@@ -18,8 +21,10 @@ _STARTING_PER_CORE = 8
 _STARTING_SECONDS = 0.25
 _BUSY_SHARE = 7 / 8
 """Of the slots, for busy tenants."""
+_FAIR_SHARE = 13 / 16
+"""Of the slots, for a tenant's further runs while it has less than an even part of the next."""
 _EXTRA_SHARE = 5 / 8
-"""Of the slots, for the runs of busy tenants past their first."""
+"""Of the slots, for any tenant's further runs."""
 
 
 def concurrency_of(lane: Lane, catalog: Catalog, ceiling: int) -> int:
@@ -47,6 +52,7 @@ class Admission:
     def __init__(self, slots: int, cores: int, clock: Clock) -> None:
         self.max_starting = _STARTING_PER_CORE * cores
         self._max_with_extras = slots * _EXTRA_SHARE
+        self._max_with_fair_extras = slots * _FAIR_SHARE
         self._clock = clock
         self._classes = {True: _Class(slots), False: _Class(max(1, int(slots * _BUSY_SHARE)))}
         """By whether they are quiet."""
@@ -58,10 +64,14 @@ class Admission:
         runs = self._classes[quiet]
         return len(self._admitted) < runs.max_slots and len(runs.starting) < self.max_starting
 
-    def has_room_for_extra(self) -> bool:
-        """For a busy tenant that has a run already."""
+    def has_room_for_extra(self, quiet: bool, running: int, tenants: int) -> bool:
+        """For a tenant that has `running` runs already, as one of `tenants` that have any."""
         load = len(self._classes[False].starting) + len(self._spinning)
-        return load < self.max_starting and len(self._admitted) < self._max_with_extras
+        if not quiet and load >= self.max_starting:
+            return False
+        is_under_its_share = running < self._max_with_extras / tenants
+        slots = self._max_with_fair_extras if is_under_its_share else self._max_with_extras
+        return len(self._admitted) < slots
 
     def is_starting(self, slot: Slot) -> bool:
         return slot in self._classes[slot.quiet].starting

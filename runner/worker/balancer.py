@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from runner.errors import HookrunnerError, Outdated, Unavailable
 from runner.store.journal import Checkpoint
+from runner.tasks import cancel
 from runner.worker.lease import LEASE_SECONDS
 from runner.worker.partition import Partition, claim
 from runner.worker.parts import WorkerParts
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 1.0
 _AFTER_A_LOST_RACE_SECONDS = 0.05
+_AFTER_A_FAILURE_SECONDS = 4
 
 
 class _Free(NamedTuple):
@@ -66,6 +68,9 @@ class Balancer:
                 async with asyncio.timeout(self._clock.until_pulse(_BEAT_SECONDS)):
                     await self._changed.wait()
             self._changed.clear()
+            if self._parts.backlog.failure is not None:
+                await self._give_up_all()
+                continue
             await self._peers.say("beats")
             try:
                 await self._balance()
@@ -79,7 +84,12 @@ class Balancer:
         for number, partition in list(self._held.items()):
             if partition.has_ended and number not in self._moving:
                 del self._held[number]
-        self._parts.newest_result.advance(await self._store.results.last_seq())
+        open_before = [partition for partition in self._held.values() if partition.is_open]
+        connection = self._store.connection
+        end_of_results = await self._store.results.last_seq()
+        if connection == self._store.connection:
+            for partition in open_before:
+                partition.runs.note_end_of_results(end_of_results)
         await self._store.catalog.sync()
         kept = [each for number, each in self._held.items() if number not in self._moving]
         lacking = self._peers.share_of(self._store.layout.partitions) - len(kept)
@@ -90,6 +100,7 @@ class Balancer:
             await asyncio.gather(*map(self._claim, free[: max(0, lacking)]))
         self._parts.metrics.record("partitions", len(self._held))
         self._parts.metrics.record("running", len(self._parts.scheduler.slots))
+        self._parts.metrics.record("sandbox_memory_bytes", self._parts.memory.used)
 
     async def _find_free(self) -> list[_Free]:
         """Those that this worker held before its restart come first."""
@@ -110,8 +121,6 @@ class Balancer:
 
     async def _claim(self, free: _Free) -> None:
         previous = free.checkpoint
-        if not free.seq:  # it has never been held, so no result so far is one of its runs'
-            previous = previous._replace(results=self._parts.newest_result.seq)
         try:
             partition = await claim(free.number, self._parts, previous, free.seq, self._worker_id)
         except (Outdated, Unavailable):
@@ -146,6 +155,20 @@ class Balancer:
     async def _leave(self, partition: Partition, patience: float) -> None:
         await partition.hand_back(patience)
         self._held.pop(partition.number, None)
+
+    def on_backlog_failure(self) -> None:
+        for partition in self._held.values():
+            partition.give_up()
+        self._changed.set()
+
+    async def _give_up_all(self) -> None:
+        """Leave the partitions to other workers, until this one can keep a backlog again."""
+        await cancel(self._moving.values())
+        await asyncio.gather(*(self._leave(each, 0) for each in list(self._held.values())))
+        await self._peers.say("leaves")
+        self._parts.metrics.record("partitions", 0)
+        await asyncio.sleep(_AFTER_A_FAILURE_SECONDS)
+        self._parts.backlog.try_again()
 
     def stop_starting(self) -> None:
         self._stopping = True

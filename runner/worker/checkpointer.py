@@ -6,14 +6,14 @@ record. Whoever takes over reads the journal, then the results and events that c
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 from runner.clock import Clock
-from runner.errors import HookrunnerError, Outdated
+from runner.errors import HookrunnerError, Outdated, Unavailable
 from runner.model.runs import PendingRun
 from runner.store.backlog import Backlog
-from runner.store.journal import LONGEST_ROW, Checkpoint, Journal, size_of
+from runner.store.journal import LONGEST_ROW, Checkpoint, Journal, Marks, size_of
 from runner.worker.lease import Lease
 
 log = logging.getLogger(__name__)
@@ -27,13 +27,8 @@ _MAX_DONE = 5000
 # The journal's size is counted in rows.
 _ROWS_OF_AN_EMPTY_CHECKPOINT = 10
 _ROWS_BETWEEN_TIDYING = 2000
-
-
-class Marks(NamedTuple):
-    """How far the event stream and the result stream have been acted on."""
-
-    cursor: int
-    results: int
+HISTORY_SECONDS = 150
+"""How far back a recovery can go after a power loss. NATS syncs every two minutes by default."""
 
 
 class Checkpointer:
@@ -54,6 +49,8 @@ class Checkpointer:
         self._urgent = asyncio.Event()
         self._rows_since_tidying = _ROWS_BETWEEN_TIDYING
         self._rows_in_journal = 0
+        self._history = deque[tuple[float, int]]()
+        """When the journal was tidied, and the first checkpoint that was needed then."""
 
     def begin(self, marks: Callable[[], Marks]) -> None:
         """Until this is called, at the end of recovery, checkpoints only renew the lease."""
@@ -92,7 +89,7 @@ class Checkpointer:
             await self.flush()
 
     async def keep_writing(self) -> None:
-        """Runs until the lease is lost, and then raises Outdated."""
+        """Raises Outdated once the lease is lost, and Unavailable if a new recovery is needed."""
         while True:
             if await _is_set_within(self._wanted, self._clock.until_pulse(_RENEW_SECONDS)):
                 await _is_set_within(self._urgent, _GATHER_SECONDS)
@@ -101,24 +98,24 @@ class Checkpointer:
             if self._marks is None:
                 await self._write(self._lease.renewal())
                 continue
-            await self._write_changes(self._marks)
+            await self._write_changes(self._marks())
             if self._rows_since_tidying >= _ROWS_BETWEEN_TIDYING:
                 await self._tidy()
 
-    async def _write_changes(self, marks: Callable[[], Marks]) -> None:
+    async def _write_changes(self, marks: Marks) -> None:
         self._being_written = self._take_changed()
         checkpoint = self._lease.renewal()._replace(
             runs=list(self._being_written.values()), done=self._done[:_MAX_DONE]
         )
         del self._done[:_MAX_DONE]
         flushes = []
-        if self._changed or self._done:
+        if self._changed or self._done:  # the marks move once every change before them is written
+            before = checkpoint.marks
+            marks = marks._replace(cursor=before.cursor, results=before.results)
+            checkpoint = checkpoint._replace(marks=marks)
             self._hurry()
-        else:  # the marks move only once every change before them is written
-            cursor, results = marks()
-            checkpoint = checkpoint._replace(
-                cursor=cursor, results=max(results, checkpoint.results)
-            )
+        else:
+            checkpoint = checkpoint._replace(marks=marks, first=self._first_needed())
             flushes = self._flushes
             self._flushes = []
         await self._write(checkpoint)
@@ -142,6 +139,8 @@ class Checkpointer:
 
     async def _write(self, checkpoint: Checkpoint) -> None:
         while True:
+            await self._check_for_losses()
+            self._backlog.check()
             try:
                 await self._lease.write(checkpoint)
                 break
@@ -153,8 +152,23 @@ class Checkpointer:
         self._rows_since_tidying += rows
         self._rows_in_journal += rows
 
+    async def _check_for_losses(self) -> None:
+        """After a reconnect, nothing goes on until the store is seen to hold what we remember."""
+        while self._lease.has_reconnected:
+            if self._marks is None:
+                raise Unavailable("The connection to NATS broke during its recovery.")
+            connection = self._journal.connection
+            try:
+                lost = await self._journal.losses(self._marks())
+            except HookrunnerError:
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            if lost:
+                raise Unavailable(f"{' and '.join(lost)} came back without the last writes.")
+            self._lease.trust_connection(connection)
+
     async def _tidy(self) -> None:
-        """Drop the checkpoints that hold nothing current.
+        """Drop the checkpoints that have held nothing current for a while.
 
         A run that has waited long would keep all the checkpoints since its own. So while most of
         the journal is out of date, the runs that were written longest ago are written again.
@@ -165,7 +179,13 @@ class Checkpointer:
             rewritten = self._write_again(_MAX_RUNS)
             # An estimate of what that frees: their old rows, and the stale rows among them.
             self._rows_in_journal -= 2 * rewritten + _ROWS_BETWEEN_TIDYING // 2
-        await self._forget_old()
+        now = self._clock.monotonic()
+        self._history.append((now, self._lease.last.first))
+        first_kept = 0
+        while self._history[0][0] < now - HISTORY_SECONDS:
+            _, first_kept = self._history.popleft()
+        if first_kept:
+            await self._forget_before(first_kept)
 
     def _write_again(self, count: int | None) -> int:
         oldest = self._backlog.written_first(self._partition, count)
@@ -174,13 +194,15 @@ class Checkpointer:
                 self.note(run)
         return len(oldest)
 
-    async def _forget_old(self) -> None:
-        if not self._lease.held:
-            return  # the backlog may no longer hold this partition's runs
+    def _first_needed(self) -> int:
         # A run that has ended since the last checkpoint has a result past that checkpoint's mark,
         # so a takeover does not need its row.
         oldest = self._backlog.written_first(self._partition, 1)
-        first_needed = oldest[0][1] if oldest else self._lease.seq
+        return oldest[0][1] if oldest else self._lease.seq
+
+    async def _forget_before(self, first_needed: int) -> None:
+        if not self._lease.held:
+            return  # the backlog may no longer hold this partition's runs
         try:
             await self._journal.forget_before(first_needed)
         except HookrunnerError as error:
@@ -192,7 +214,7 @@ class Checkpointer:
         await self.flush()
         self._write_again(count=None)
         await self.flush()
-        await self._forget_old()
+        await self._forget_before(self._first_needed())
 
 
 async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:

@@ -5,15 +5,15 @@ The runs go to `runs.py`.
 
 import asyncio
 import logging
-from collections.abc import Iterable
 from dataclasses import replace
 
-from runner.errors import HookrunnerError, NotFound
+from runner.errors import HookrunnerError, NotFound, Unavailable
 from runner.model.events import Event
 from runner.model.runs import PendingRun
 from runner.store import events
 from runner.store.connection import Store
-from runner.worker.checkpointer import Checkpointer, Marks
+from runner.store.journal import Marks
+from runner.worker.checkpointer import Checkpointer
 from runner.worker.parts import WorkerParts
 from runner.worker.read_ahead import ReadAhead
 from runner.worker.runs import PartitionRuns
@@ -36,20 +36,24 @@ class Dispatcher:
         parts: WorkerParts,
         runs: PartitionRuns,
         checkpointer: Checkpointer,
-        cursor: int,
+        recovered: Marks,
     ) -> None:
         self._partition = partition
         self._parts = parts
         self._store = parts.store
         self._runs = runs
         self._checkpointer = checkpointer
-        self._cursor = cursor
+        self._cursor = recovered.cursor
+        self._newest_event = recovered.newest_event
+        self._connection = 0
+        """The one over which the consumer reads."""
         self._read_ahead = ReadAhead(
             parts.store.events, partition, lambda: self._cursor, self._dispatch_ahead
         )
 
     def marks(self) -> Marks:
-        return Marks(self._cursor, self._read_ahead.hold_back(self._runs.results_mark()))
+        results = self._read_ahead.hold_back(self._runs.results_mark())
+        return Marks(self._cursor, results, self._newest_event, self._runs.newest_result)
 
     async def follow(self) -> None:
         """At any doubt, such as a gap in its deliveries, the consumer is replaced by a new one."""
@@ -62,19 +66,22 @@ class Dispatcher:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _consume(self) -> None:
+        await self._runs.hold_lease()
+        self._connection = self._store.connection
         async with self._store.events.consumer(self._partition, self._cursor) as consumer:
             try:
                 while True:
                     batch = await consumer.next_batch()
-                    await self._dispatch(map(events.decode, batch.messages))
+                    await self._dispatch([events.decode(each) for each in batch.messages])
                     self._read_ahead.set_behind(batch.behind)
             finally:
                 self._read_ahead.set_behind(0)
 
-    async def _dispatch(self, batch: Iterable[Event]) -> None:
+    async def _dispatch(self, batch: list[Event]) -> None:
         await self._store.catalog.sync_for_delivery()
+        repeats = await self._store.events.repeats_among(batch)
         for count, event in enumerate(batch, 1):
-            await self._add_runs(event)
+            await self._add_runs(event, event.seq in repeats)
             self._cursor = max(self._cursor, event.seq)
             if count % _EVENTS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
@@ -83,25 +90,31 @@ class Dispatcher:
     async def _dispatch_ahead(self, batch: list[Event]) -> None:
         """These are one tenant's next events, and the cursor stays where it is."""
         await self._store.catalog.sync_for_delivery()
+        repeats = await self._store.events.repeats_among(batch)
         for event in batch:
-            if await self._add_runs(event):
-                self._read_ahead.note_read(event, self._parts.newest_result.seq)
+            if await self._add_runs(event, event.seq in repeats):
+                self._read_ahead.note_read(event, self._runs.end_of_results)
 
-    async def _add_runs(self, event: Event) -> bool:
+    async def _add_runs(self, event: Event, is_repeat: bool) -> bool:
         """False if the event has been dispatched before."""
         if not self._is_new(event):
             return False
-        runs = await runs_for(self._store, event)
+        runs = [] if is_repeat else await runs_for(self._store, event)
         if not self._is_new(event):  # while a body was fetched, it may have been read ahead
             return False
         self._runs.add(event, runs)
+        if event.seq > self._newest_event.seq:
+            self._newest_event = event.place
         self._parts.metrics.record("events", 1)
         if not runs:
             about = {"correlation_id": event.correlation_id, "tenant": event.tenant}
-            log.debug("No installation subscribes to %s.", event.type, extra=about)
+            why = "it is a duplicate" if is_repeat else "no installation subscribes"
+            log.debug("Nothing runs for %s: %s.", event.type, why, extra=about)
         return True
 
     def _is_new(self, event: Event) -> bool:
+        if self._connection != self._store.connection:
+            raise Unavailable("The store may have lost this event since it was delivered.")
         return event.seq > self._cursor and not self._read_ahead.has_read(event)
 
 
@@ -111,7 +124,7 @@ async def runs_for(store: Store, event: Event) -> list[PendingRun]:
     for installation in list(store.catalog.installations.within(event.tenant).values()):
         app = installation.app
         version = store.catalog.version_for(installation)
-        if version is None or event.seq <= installation.after:
+        if version is None or not installation.was_there_for(event):
             continue
         if event.replay is not None and event.replay["app"] != app:
             continue

@@ -31,8 +31,7 @@ class EventCache:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._in_file: dict[str, tuple[int, int]] = {}
         """The size and the offset of each run's event. The file only grows until it is emptied."""
-        self._file_end = 0
-        self._file_began = clock.monotonic()
+        self._reuse_file()
 
     def keep(self, run_id: str, event: Event) -> None:
         size = _size_of(event)
@@ -43,7 +42,7 @@ class EventCache:
             self._write(run_id, event)
 
     def _write(self, run_id: str, event: Event) -> None:
-        if self._file_end > _MAX_FILE_BYTES or len(self._in_file) >= _MAX_FILE_EVENTS:
+        if self._file_end > self._max_file_bytes or len(self._in_file) >= _MAX_FILE_EVENTS:
             if self._clock.monotonic() - self._file_began < _STALE_SECONDS:
                 return
             self.clear()  # what is left may belong to a paused installation
@@ -74,6 +73,9 @@ class EventCache:
     def _reuse_file(self) -> None:
         self._file_end = 0
         self._file_began = self._clock.monotonic()
+        # The backlog shares this disk, and cannot do without it.
+        disk = os.statvfs(self._file.fileno())
+        self._max_file_bytes = min(_MAX_FILE_BYTES, disk.f_bavail * disk.f_frsize // 4)
 
     def close(self) -> None:
         self._file.close()

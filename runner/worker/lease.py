@@ -1,9 +1,11 @@
 """A worker's hold on one partition. Writing a checkpoint is what takes it and renews it."""
 
 import secrets
+from collections.abc import Sequence
 
 from runner.clock import Clock
 from runner.errors import Outdated
+from runner.model.runs import PendingRun
 from runner.store.journal import Checkpoint, Journal
 
 LEASE_SECONDS = 8.0
@@ -20,11 +22,22 @@ class Lease:
         self._last = previous
         self._seq = seq
         self._trusted_until = 0.0
+        self._connection = journal.connection
 
     @property
     def held(self) -> bool:
         """False once it is in doubt, as after an outage or a freeze."""
-        return self._clock.monotonic() < self._trusted_until
+        return self._clock.monotonic() < self._trusted_until and not self.has_reconnected
+
+    @property
+    def has_reconnected(self) -> bool:
+        """If so, the store may have lost some of what this worker remembers."""
+        return self._connection != self._journal.connection
+
+    def trust_connection(self, connection: int) -> None:
+        """Nothing was lost. The lease is held again from the next write."""
+        self._connection = connection
+        self.let_go()
 
     @property
     def last(self) -> Checkpoint:
@@ -57,10 +70,14 @@ class Lease:
     def let_go(self) -> None:
         self._trusted_until = 0
 
-    async def hand_back(self) -> None:
-        """Let another worker take the partition at once."""
+    async def hand_back(self, interrupted: Sequence[PendingRun] = ()) -> None:
+        """Let another worker take the partition at once.
+
+        The runs that were `interrupted` are written as they were before they started, so that they
+        do not count as having crashed.
+        """
         self.let_go()
         last, seq = await self._journal.last()  # a write that was cancelled may have landed
         if last.owner == self._last.owner:
-            free = last._replace(owner="", number=last.number + 1, runs=(), done=())
+            free = last._replace(owner="", number=last.number + 1, runs=interrupted, done=())
             await self._journal.write(free, seq)

@@ -5,6 +5,7 @@ itself is made by `runtime/attempt.py`, and its outcome goes to `reporter.py`.
 """
 
 import logging
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -59,17 +60,21 @@ async def take_turn(parts: TurnParts, slot: Slot, runs: PartitionRuns) -> None:
         await runs.hold_lease()  # in an outage, wait here rather than try every run
         if not slot.terminating and (next_look := await parts.waits.next_look(run)):
             runs.put_back(run, next_look)
-        elif event := await runs.event_of(run):
-            await _Turn(parts, slot, runs, event).run()
         else:
-            log.error("The event of %s has been deleted from the store.", run.id)
-            runs.finish(run)
+            event = await runs.event_of(run) or _in_place_of_lost(run, parts.store.clock.now())
+            await _Turn(parts, slot, runs, event).run()
     # If the handler has run, the run goes back as `running`, and its next turn counts a crash.
     except Unavailable:
         runs.put_back(run, parts.store.clock.now() + _AFTER_AN_OUTAGE_SECONDS)
     except Exception:
         log.exception("An attempt of %s could not be made.", run.id)
         runs.put_back(run, parts.store.clock.now() + _AFTER_A_FAULT_SECONDS)
+
+
+def _in_place_of_lost(run: PendingRun, now: float) -> Event:
+    """An event with no number, which is enough to give the run its final record."""
+    log.error("The store has lost the event of %s.", run.id, extra={"tenant": run.tenant})
+    return Event(run.tenant, type="", source="", id="", correlation_id="", stored_at=now)
 
 
 class _Turn:
@@ -86,6 +91,8 @@ class _Turn:
         self._version: Version | None = None
         self._recorder: Recorder | None = None
         self._executed: Attempt | None = None
+        self._holding: AsyncExitStack | None = None
+        """The event's body, if it is large."""
 
     async def run(self) -> None:
         with _consume_span(self._slot.run, self._event) as consuming:
@@ -98,6 +105,9 @@ class _Turn:
                 raise
             except Exception as error:
                 outcome = self._outcome_of(error)
+            finally:
+                if self._holding is not None:
+                    await self._holding.aclose()
             await self._record(outcome, consuming)
 
     async def _load(self) -> Attempt:
@@ -111,6 +121,8 @@ class _Turn:
         self._version = installed[1] if installed else None
         if self._slot.terminating:
             raise Interruption(TERMINATED, "The run was terminated.")
+        if not self._event.seq:
+            raise Interruption("event", "The store has lost this run's event, as in a power loss.")
         if installed is None:
             raise removed()
         installation, version = installed
@@ -118,10 +130,7 @@ class _Turn:
         if run.status == "running":
             raise Interruption("internal", "The worker stopped during this attempt.")
         await self._parts.waits.check_ended_well(run)
-        try:
-            event = await store.events.fetch_body(self._event)
-        except NotFound:
-            raise Interruption("event", "The event's body is no longer in the store.") from None
+        event = await self._with_body() if self._event.blob else self._event
         iparams = self._parts.iparams.open(installation, version)
         tenant_options = store.catalog.tenants.get(ALL, run.tenant)
         if version.manifest.record and (tenant_options is None or tenant_options.record):
@@ -140,6 +149,19 @@ class _Turn:
             max_memory=self._parts.settings.max_memory,
             background=not self._slot.quiet,
         )
+
+    async def _with_body(self) -> Event:
+        self._holding = AsyncExitStack()
+        body = self._parts.store.events.shared_bodies.held(self._event)
+        try:
+            return await self._holding.enter_async_context(body)
+        except NotFound:
+            log.error("The store has lost the body of the event of %s.", self._slot.run.id)
+            message = (
+                "The event's body is no longer in the store. Send the event again with the same "
+                "ID, and then replay this run."
+            )
+            raise Interruption("event", message) from None
 
     async def _execute(self, attempt: Attempt) -> Outcome:
         with span("execute"):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from runner.errors import HookrunnerError, Outdated, Unavailable
+from runner.model.runs import PendingRun
 from runner.store.calls import Offer
 from runner.store.journal import Checkpoint
 from runner.store.partitions import Floors
@@ -46,6 +47,7 @@ class Partition:
         self._draining = False
         self._lost = False
         self._offer: Offer | None = None
+        self._interrupted: list[PendingRun] = []
         self._reading = asyncio.create_task(self._read())
         self._serving = asyncio.create_task(self._serve())
 
@@ -66,10 +68,13 @@ class Partition:
             self._checkpointer.note(run)
         for run_id in recovered.ended:
             self._checkpointer.note_done(run_id, journaled=True)
+        self.runs.begin(recovered.marks)
         dispatcher = Dispatcher(
-            self.number, self._parts, self.runs, self._checkpointer, recovered.cursor
+            self.number, self._parts, self.runs, self._checkpointer, recovered.marks
         )
         self._checkpointer.begin(dispatcher.marks)
+        # After a loss, a new result could land before the old mark, where no takeover would look.
+        await self._checkpointer.flush()
         self._recovered = True
         backlog.release(self.number, lambda lane: self._store.catalog.installed(lane) is None)
         self._parts.timers.look_now()
@@ -86,13 +91,17 @@ class Partition:
         except Exception:
             log.exception("Partition %d failed, and will be taken up again.", self.number)
         finally:
-            self._lost = True
-            self._lease.let_go()
+            self.give_up()
             self.runs.drop()  # first, so that a `terminate` starts no more tasks
-            await _abandon(self.slots(), *tasks)
+            await self._interrupt(*tasks)
             self.runs.drop()
             if self._offer is not None:
                 await self._offer.withdraw()
+
+    async def _interrupt(self, *others: "asyncio.Task[None]") -> None:
+        slots = self.slots()
+        await _abandon(slots, *others)
+        self._interrupted += [slot.run for slot in slots if slot.task.cancelled()]
 
     def slots(self, tenant: str | None = None) -> list[Slot]:
         """Its runs in flight, or one tenant's."""
@@ -128,7 +137,13 @@ class Partition:
 
     def floors(self) -> Floors:
         self._check_answerable()
-        return Floors(self._lease.last.cursor, self._parts.backlog.oldest_events(self.number))
+        cursor = self._lease.last.marks.cursor
+        return Floors(cursor, self._parts.backlog.oldest_events(self.number))
+
+    def finished_among(self, seqs: list[int]) -> list[int]:
+        self._check_answerable()
+        cursor = self._lease.last.marks.cursor
+        return [seq for seq in seqs if seq <= cursor and not self._parts.backlog.needs_event(seq)]
 
     # Leaving.
 
@@ -138,6 +153,11 @@ class Partition:
     def reopen(self) -> None:
         self._draining = False
         self._parts.scheduler.reconsider()
+
+    def give_up(self) -> None:
+        """Stop at once, with no more checkpoints. It must still be handed back."""
+        self._lost = True
+        self._lease.let_go()
 
     async def drain(self, patience: float) -> bool:
         """Start no more runs, and say whether those in flight have ended in time."""
@@ -154,12 +174,12 @@ class Partition:
         try:
             await cancel([self._reading])
             if not await self.drain(patience):
-                await _abandon(self.slots())
+                await self._interrupt()
             async with asyncio.timeout(_HAND_BACK_SECONDS):
                 if self._recovered and not self._lost:
                     await self._checkpointer.flush()
                 await cancel([self._serving])
-                await self._lease.hand_back()
+                await self._lease.hand_back(self._interrupted)
         except (TimeoutError, HookrunnerError):
             log.warning("Partition %d was not handed back. Its lease will run out.", self.number)
         finally:

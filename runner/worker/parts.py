@@ -6,22 +6,9 @@ from runner.store.backlog import Backlog
 from runner.store.connection import Store
 from runner.telemetry.metrics import Metrics
 from runner.worker.event_cache import EventCache
+from runner.worker.memory import MemoryBudget
 from runner.worker.scheduler import Scheduler
 from runner.worker.timers import Timers
-
-
-class NewestResult:
-    """The place of the newest result that this worker knows to be stored."""
-
-    def __init__(self) -> None:
-        self._seq = 0
-
-    @property
-    def seq(self) -> int:
-        return self._seq
-
-    def advance(self, seq: int) -> None:
-        self._seq = max(self._seq, seq)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +17,6 @@ class WorkerParts:
     backlog: Backlog
     event_cache: EventCache
     scheduler: Scheduler
+    memory: MemoryBudget
     timers: Timers
-    newest_result: NewestResult
     metrics: Metrics

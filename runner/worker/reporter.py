@@ -111,11 +111,11 @@ class Reporter:
                 entries=outcome.logs,
                 dropped=outcome.dropped,
             )
-            notes["logs"] = await self._store.results.publish_logs(logs, seed[:8])
+            await self._store.results.publish_logs(logs, notes)
         if notes["calls"] and ended.recorder is not None and "recording" not in notes:
             error = outcome.error.model_dump() if outcome.error else None
             recording = ended.recorder.finish(context.transcript.masker, error)
-            notes["recording"] = await self._store.results.publish_recording(run.tenant, recording)
+            await self._store.results.publish_recording(run, recording, notes)
         if context.budgets and (cost := self._cost(outcome, context.counted(http.CALLS))):
             await self._budgets.charge(context.budgets, cost, key=seed)
 

@@ -5,12 +5,15 @@ The backlog is the queue: it tells `scheduler.py` of each run that becomes ready
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from runner.errors import Unavailable
-from runner.model.events import Event, event_seq_of
+from runner.model.events import Event
+from runner.model.places import Receipt
 from runner.model.runs import FINAL, PendingRun, Result
-from runner.store.results import SAFE_TO_REPEAT_SECONDS, Notes, StoredAttempt
+from runner.store.journal import Marks
+from runner.store.results import SAFE_TO_REPEAT_SECONDS, Notes, StoredAttempt, message_id
 from runner.worker.checkpointer import Checkpointer
 from runner.worker.parts import WorkerParts
 
@@ -36,9 +39,21 @@ class PartitionRuns:
         self._careful_starts = _CAREFUL_STARTS if after_crash else 0
         self._publishing: dict[str, tuple[str, int]] = {}
         """For each run whose result is on its way: its tenant, and the newest result before."""
+        self.end_of_results = 0
+        """The place of the newest result, of any partition, that is known to be stored."""
+        self.newest_result = Receipt()
+        """Of this partition."""
+
+    def begin(self, recovered: Marks) -> None:
+        self.end_of_results = recovered.results
+        self.newest_result = recovered.newest_result
+
+    def note_end_of_results(self, seq: int) -> None:
+        self.end_of_results = max(self.end_of_results, seq)
 
     def add(self, event: Event, runs: list[PendingRun]) -> None:
         """The runs of a new event. The event may also be what older runs wait for."""
+        self._backlog.check()
         for run in runs:
             self._parts.event_cache.keep(run.id, event)
             self._backlog.add(self._number, run)
@@ -47,7 +62,7 @@ class PartitionRuns:
 
     async def event_of(self, run: PendingRun) -> Event | None:
         cached = self._parts.event_cache.take(run.id)
-        return cached or await self._parts.store.events.read(event_seq_of(run.id))
+        return cached or await self._parts.store.events.of_run(run.id, run.app)
 
     def start(self, run: PendingRun) -> bool:
         """Mark a run as running. Says whether that must be in the journal before its handler is.
@@ -64,28 +79,29 @@ class PartitionRuns:
 
     async def commit(self, run: PendingRun, result: Result, notes: Notes, traceparent: str) -> None:
         """Publish a result, which is the one step that commits an attempt, and act on it."""
-        seq = await self._publish(run, result, notes, traceparent)
+        receipt = await self._publish(run, result, notes, traceparent)
         if result.status in FINAL:
             self.finish(run)
             return
-        run = StoredAttempt(result, notes, seq).applied_to(run)
+        run = StoredAttempt(result, notes, receipt).applied_to(run)
         self._backlog.update(run)
         self._checkpointer.note(run)
         self.put_back(run, run.due or 0)
 
     async def _publish(
         self, run: PendingRun, result: Result, notes: Notes, traceparent: str
-    ) -> int:
+    ) -> Receipt:
         results = self._parts.store.results
+        record = await results.prepare(result)
         clock = self._parts.store.clock
         began = clock.monotonic()
-        known_before = self._parts.newest_result.seq
+        known_before = self.end_of_results
 
         async def publish_once() -> int:
             may_be_doubled = clock.monotonic() - began > SAFE_TO_REPEAT_SECONDS
             if may_be_doubled and (landed := await results.find(result, notes, known_before)):
                 return landed
-            return await results.publish(result, notes, traceparent)
+            return await results.publish(result, notes, traceparent, record)
 
         self._publishing[run.id] = (run.tenant, known_before)
         try:
@@ -96,8 +112,10 @@ class PartitionRuns:
             del self._publishing[run.id]
             raise
         del self._publishing[run.id]
-        self._parts.newest_result.advance(seq)
-        return seq
+        receipt = Receipt(seq, message_id(result, notes))
+        self.note_end_of_results(seq)
+        self.newest_result = max(self.newest_result, receipt)
+        return receipt
 
     def finish(self, run: PendingRun) -> None:
         self._checkpointer.note_done(run.id, journaled=self._backlog.remove(run))
@@ -108,12 +126,13 @@ class PartitionRuns:
     def results_mark(self) -> int:
         """Every result of these runs up to this place has been acted on."""
         marks = (mark for _, mark in self._publishing.values())
-        return min(marks, default=self._parts.newest_result.seq)
+        return min(marks, default=self.end_of_results)
 
     def drop(self, tenant: str | None = None) -> None:
         """Forget all the runs, or one tenant's, with no result."""
-        if self._backlog.drop(self._number, tenant):
-            self._parts.event_cache.clear()
+        with suppress(Unavailable):  # a backlog that fails forgets them too
+            if self._backlog.drop(self._number, tenant):
+                self._parts.event_cache.clear()
 
     async def erase(self, tenant: str) -> None:
         """Leave no trace of a tenant, none of whose runs is in flight."""

@@ -1,19 +1,22 @@
 """Decides which run starts next, so that no tenant holds up another.
 
 Tenants take turns, and so do the installations of one tenant. Quiet tenants have a queue of their
-own, which is served first. `admission.py` says whether there is room. A run that gets its turn is
-given a slot, whose task runs `take_turn` in `lifecycle.py`.
+own, which is served first. `admission.py` and `memory.py` say whether there is room. A run that
+gets its turn is given a slot, whose task runs `take_turn` in `lifecycle.py`.
 """
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from runner.clock import Clock
+from runner.errors import Unavailable
 from runner.model.runs import Lane, PendingRun
 from runner.store.backlog import Backlog
 from runner.worker.admission import Admission
+from runner.worker.memory import MemoryBudget
 from runner.worker.result_batch import ResultBatch
 from runner.worker.slot import Slot, Work
 
@@ -55,17 +58,20 @@ class Scheduler:
         self,
         backlog: Backlog,
         admission: Admission,
+        memory: MemoryBudget,
         clock: Clock,
         concurrency_of: Callable[[Lane], int],
         work: Work,
     ) -> None:
         self._backlog = backlog
         self._admission = admission
+        self._memory = memory
         self._clock = clock
         self._concurrency_of = concurrency_of
         self._work = work
         self._slots: dict[str, Slot] = {}
         self._tenants: dict[str, _Tenant] = {}
+        self._tenants_with_runs = 0
         self._quiet_queue: deque[_Tenant] = deque()
         self._busy_queue: deque[_Tenant] = deque()
         self._batch = ResultBatch(_BATCH_SECONDS, self._make_way)
@@ -97,8 +103,16 @@ class Scheduler:
             await asyncio.sleep(0.01)
         return found
 
+    def forget_ready(self) -> None:
+        """The backlog has lost its runs."""
+        for tenant in self._tenants.values():
+            tenant.ready = 0
+            for lane in tenant.lanes.values():
+                lane.ready = 0
+
     def close(self) -> None:
         self._closed = True
+        self._memory.close()
         if self._next_look is not None:
             self._next_look.cancel()
 
@@ -142,8 +156,9 @@ class Scheduler:
         self._pass_is_due = False
         if self._closed:
             return
-        self._serve(quiet=True)
-        self._serve(quiet=False)
+        with suppress(Unavailable):  # the backlog has failed, and the worker has been told
+            self._serve(quiet=True)
+            self._serve(quiet=False)
         if self._next_look is None and (self._quiet_queue or self._busy_queue):
             delay = self._admission.seconds_between_looks
             self._next_look = self._loop.call_later(delay, self._look_for_room)
@@ -161,22 +176,33 @@ class Scheduler:
                 tenant = queue.popleft()
                 if quiet and not tenant.quiet:
                     self._busy_queue.append(tenant)
-                elif not quiet and tenant.running and not self._admission.has_room_for_extra():
+                elif (lane := self._next_lane(tenant)) is None:
+                    continue
+                elif not self._has_room_for(lane, quiet):
                     passed_over.append(tenant)
-                elif lane := self._next_lane(tenant):
+                else:
+                    tenant.line.rotate(-1)
                     queue.append(tenant)
                     self._start(self._backlog.take_next(lane.lane), quiet)
         finally:
             queue.extendleft(reversed(passed_over))
 
+    def _has_room_for(self, lane: _Lane, quiet: bool) -> bool:
+        running = lane.tenant.running
+        if running and not self._admission.has_room_for_extra(
+            quiet, running, self._tenants_with_runs
+        ):
+            return False
+        return self._memory.has_room(lane.lane, is_first=not running)
+
     def _next_lane(self, tenant: _Tenant) -> _Lane | None:
         """A lane that cannot start a run leaves the line, until something lines it up again."""
         while tenant.line:
-            lane = tenant.line.popleft()
+            lane = tenant.line[0]
             handlers = lane.running - len(lane.made_way)
             if lane.ready and handlers < self._concurrency_of(lane.lane):
-                tenant.line.append(lane)
                 return lane
+            tenant.line.popleft()
             lane.in_line = False
             if not lane.ready and not lane.running:
                 del tenant.lanes[lane.lane]
@@ -193,10 +219,13 @@ class Scheduler:
 
     def _start(self, run: PendingRun, quiet: bool) -> Slot:
         lane = self._lane(run.lane)
+        is_first = not lane.tenant.running
+        self._tenants_with_runs += is_first
         lane.running += 1
         lane.tenant.running += 1
         slot = self._slots[run.id] = Slot(run, quiet, self._clock.monotonic(), self._work)
         self._admission.admit(slot)
+        self._memory.admit(slot, is_first)
         slot.task.add_done_callback(lambda _: self._free(slot, lane))
         return slot
 
@@ -205,10 +234,13 @@ class Scheduler:
         if self._slots.get(slot.run.id) is slot:
             del self._slots[slot.run.id]
         self._admission.release(slot)
+        self._memory.release(slot)
         self._may_make_way.discard(slot)
         lane.made_way.discard(slot)
         lane.running -= 1
         lane.tenant.running -= 1
+        if not lane.tenant.running:
+            self._tenants_with_runs -= 1
         self._line_up(lane)
 
     # Finishing runs together.

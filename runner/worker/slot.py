@@ -38,6 +38,9 @@ class Slot:
     def wants_cpu(self) -> bool:
         return self._sandbox is None or self._sandbox.wants_cpu()
 
+    def memory(self) -> int | None:
+        return None if self._sandbox is None else self._sandbox.memory()
+
     @property
     def terminating(self) -> bool:
         return self._terminating

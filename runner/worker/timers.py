@@ -1,8 +1,10 @@
 """Brings runs back that were put aside: at their time, or earlier when something wakes them."""
 
 import math
+from contextlib import suppress
 
 from runner.clock import Alarm, Clock
+from runner.errors import Unavailable
 from runner.model.events import Event
 from runner.model.runs import Lane
 from runner.store.backlog import Backlog
@@ -45,8 +47,9 @@ class Timers:
     def _ring(self) -> None:
         self._alarm = None
         self._alarm_at = math.inf
-        if (due := self._backlog.release_due(self._clock.now())) is not None:
-            self._expect(due)
+        with suppress(Unavailable):  # the backlog has failed, and the worker has been told
+            if (due := self._backlog.release_due(self._clock.now())) is not None:
+                self._expect(due)
 
     def _cancel(self) -> None:
         if self._alarm is not None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from typing import Any
 
+from runner import machine
 from runner.errors import HookrunnerError
 from runner.model.runs import Lane
 from runner.runtime.context import Services
@@ -19,7 +20,8 @@ from runner.worker.admission import Admission, concurrency_of
 from runner.worker.balancer import Balancer
 from runner.worker.event_cache import EventCache
 from runner.worker.lifecycle import TurnParts, take_turn
-from runner.worker.parts import NewestResult, WorkerParts
+from runner.worker.memory import MemoryBudget
+from runner.worker.parts import WorkerParts
 from runner.worker.reporter import Reporter
 from runner.worker.scheduler import Scheduler
 from runner.worker.slot import Slot
@@ -27,6 +29,11 @@ from runner.worker.timers import Timers
 from runner.worker.waits import Waits
 
 log = logging.getLogger(__name__)
+
+
+def memory_budget_of(settings: Settings) -> int:
+    """The other half is for the service itself, its snapshots and NATS."""
+    return settings.memory_budget or machine.memory() // 2
 
 
 class Worker:
@@ -48,14 +55,15 @@ class Worker:
         clock = store.clock
         backlog = Backlog()
         admission = Admission(settings.max_processes, cores(), clock)
-        scheduler = Scheduler(backlog, admission, clock, self._concurrency_of, self._work)
+        memory = MemoryBudget(memory_budget_of(settings), clock, self._memory_limit_of)
+        scheduler = Scheduler(backlog, admission, memory, clock, self._concurrency_of, self._work)
         self._parts = WorkerParts(
             store=store,
             backlog=backlog,
             event_cache=EventCache(clock),
             scheduler=scheduler,
             timers=Timers(backlog, clock),
-            newest_result=NewestResult(),
+            memory=memory,
             metrics=metrics,
         )
         self._turn_parts = TurnParts(
@@ -70,6 +78,12 @@ class Worker:
         )
         self._balancer = Balancer(worker_id, self._parts, settings.drain_timeout)
         self._tasks = Tasks()
+        backlog.watch_for_failure(self._on_backlog_failure)
+
+    @property
+    def trouble(self) -> str | None:
+        """What keeps it from working, apart from the store."""
+        return self._parts.backlog.failure
 
     async def start(self) -> None:
         catalog = self._store.catalog
@@ -101,6 +115,15 @@ class Worker:
         if partition is None or not partition.is_open:
             return 0
         return concurrency_of(lane, self._store.catalog, self._max_concurrency)
+
+    def _memory_limit_of(self, lane: Lane) -> int:
+        installed = self._store.catalog.installed(lane)
+        return installed[1].manifest.limits.memory if installed else 0
+
+    def _on_backlog_failure(self) -> None:
+        self._parts.scheduler.forget_ready()
+        self._parts.event_cache.clear()
+        self._balancer.on_backlog_failure()
 
     async def _work(self, slot: Slot) -> None:
         if partition := self._balancer.partition_of(slot.run.tenant):

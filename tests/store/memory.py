@@ -8,6 +8,7 @@ from functools import cache
 from types import SimpleNamespace
 
 from runner.errors import Outdated, Unavailable
+from runner.model.places import Place
 from runner.settings import Settings
 from runner.store.collections import COLLECTIONS
 from runner.store.connection import Store
@@ -90,6 +91,14 @@ class JetStream:
         gone = self.matching(stream, subject or ">")
         seqs = {each.seq for each in gone if before is None or each.seq < before}
         self.messages[stream] = [each for each in self.messages[stream] if each.seq not in seqs]
+
+    def lose_after(self, stream, seq):
+        """As in a power loss. Every connection must be cut first."""
+        self.messages[stream] = [each for each in self.messages[stream] if each.seq <= seq]
+        self.last_seqs[stream] = min(seq, self.last_seqs[stream])
+        self._ids = {
+            key: first for key, first in self._ids.items() if key[0] != stream or first.seq <= seq
+        }
 
 
 class MemoryWire(Wire):
@@ -192,7 +201,23 @@ class MemoryWire(Wire):
         return Counter(each.subject for each in await self.page(stream, pattern, 1, None))
 
     async def state(self, stream):
-        return await self._read(lambda: {"last_seq": self.jetstream.last_seqs[stream], "bytes": 0})
+        def look():
+            count = len(self.jetstream.messages[stream])
+            return {"last_seq": self.jetstream.last_seqs[stream], "bytes": 0, "messages": count}
+
+        return await self._read(look)
+
+    async def end(self, stream):
+        return Place(await self.last_seq(stream), self.jetstream.clock.now())
+
+    async def first_since(self, stream, subject, time):
+        return next((x for x in await self.page(stream, subject, 1, None) if x.time >= time), None)
+
+    async def last_of_each(self, stream, subjects):
+        return [last for subject in subjects if (last := await self.last(stream, subject))]
+
+    async def probe(self, stream, timeout=None):
+        await self._read(lambda: None)
 
     async def subscribe(self, subject, receive, queue=""):
         subscription = (self, subject, receive, queue)

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from runner.model.places import Place, Receipt
 from runner.model.runs import PendingRun
 from runner.model.waits import DECISION, EVENT, Wait
-from runner.store.journal import Checkpoint, decode, encode, size_of
+from runner.store.journal import Checkpoint, Marks, decode, encode, size_of
 from runner.store.nats.wire import Message
 
 pytestmark = pytest.mark.quick
@@ -26,7 +27,8 @@ def decoded(data):
 
 
 def test_every_kind_of_run_comes_back_as_it_was():
-    checkpoint = Checkpoint("owner", "one", 3, 10, 20, RUNS, ["run_0"])
+    marks = Marks(10, 20, Place(11, 1798761600.123456), Receipt(19, "run_0/final"))
+    checkpoint = Checkpoint("owner", "one", 3, marks, RUNS, ["run_0"], first=2)
     assert decoded(encode(checkpoint)) == checkpoint
 
 

@@ -36,7 +36,8 @@ def test_busy_tenants_starts_do_not_use_up_the_quiet_ones():
 def test_busy_tenants_get_extra_runs_only_while_theirs_leave_the_cpu_alone(spins):
     admission, _ = admitted(8, spins=spins)
     admission.look_at_cpu(ended=())
-    assert (admission.has_room(quiet=False), admission.has_room_for_extra()) == (True, not spins)
+    extra = admission.has_room_for_extra(quiet=False, running=8, tenants=1)
+    assert (admission.has_room(quiet=False), extra) == (True, not spins)
 
 
 @pytest.mark.parametrize(
@@ -51,5 +52,5 @@ def test_busy_tenants_get_extra_runs_only_while_theirs_leave_the_cpu_alone(spins
 def test_the_last_slots_are_for_first_runs_and_then_for_quiet_tenants(count, room):
     admission, _ = admitted(count, slots=16)
     admission.look_at_cpu(ended=())
-    extra = admission.has_room_for_extra()
+    extra = admission.has_room_for_extra(quiet=False, running=10, tenants=1)
     assert [extra, admission.has_room(quiet=False), admission.has_room(quiet=True)] == room

@@ -11,9 +11,9 @@ from runner.model.runs import PendingRun
 from runner.settings import Settings
 from runner.store.backlog import Backlog
 from runner.store.connection import connect
-from runner.store.journal import Checkpoint, Journal
+from runner.store.journal import Checkpoint, Journal, Marks
 from runner.store.nats.streams import JOURNAL
-from runner.worker.checkpointer import Checkpointer, Marks
+from runner.worker.checkpointer import Checkpointer
 from runner.worker.lease import Lease
 from tests.store.direct import Cluster
 
@@ -26,7 +26,8 @@ async def wire(tmp_path):
         await store.close()
 
 
-async def test_the_journal_stays_small_and_keeps_an_old_waiting_run(wire):
+async def test_the_journal_stays_small_and_keeps_an_old_waiting_run(wire, monkeypatch):
+    monkeypatch.setattr("runner.worker.checkpointer.HISTORY_SECONDS", 0.001)
     journal = Journal(wire, 0)
     backlog = Backlog()
     lease = Lease(journal, SYSTEM_CLOCK, Checkpoint(), 0)

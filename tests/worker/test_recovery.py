@@ -6,7 +6,7 @@ from runner.model.events import event_seq_of
 from runner.model.runs import PendingRun, Result
 from runner.model.waits import DECISION, TIME, Wait
 from runner.store.backlog import Backlog
-from runner.store.journal import Checkpoint
+from runner.store.journal import Checkpoint, Marks
 from runner.worker.recovery import Recovery
 from tests.worker.world import APP, World
 
@@ -16,9 +16,9 @@ pytestmark = pytest.mark.quick
 class Past(World):
     """No worker runs here. A test writes what the last one left."""
 
-    def checkpoint(self, *runs, **fields):
+    def checkpoint(self, *runs, cursor=0, **fields):
         journal = self.store.journal(self.store.layout.partition_of("acme"))
-        self.last = Checkpoint("owner", "one", runs=runs, **fields)
+        self.last = Checkpoint("owner", "one", marks=Marks(cursor), runs=runs, **fields)
         self.do(journal.write(self.last, self.do(journal.last())[1]))
 
     def run(self, id, **fields):
@@ -51,7 +51,7 @@ def test_a_later_checkpoint_replaces_a_run_or_ends_it(past):
     past.checkpoint(past.run(kept, status="running"), done=[ended], cursor=2, number=1)
     recovered, runs = past.recover(kept, ended)
     assert runs == [past.run(kept, status="running"), None]
-    assert (recovered.cursor, recovered.changed, recovered.ended) == (2, {}, [])
+    assert (recovered.marks.cursor, recovered.changed, recovered.ended) == (2, {}, [])
 
 
 def test_events_past_the_cursor_become_runs_up_to_the_last_that_has_a_result(past):
@@ -60,7 +60,7 @@ def test_events_past_the_cursor_become_runs_up_to_the_last_that_has_a_result(pas
     past.result(finished, "completed")
     recovered, runs = past.recover(unstarted, finished, unread)
     assert runs == [past.run(unstarted), None, None]
-    assert (recovered.cursor, list(recovered.changed)) == (2, [unstarted])
+    assert (recovered.marks.cursor, list(recovered.changed)) == (2, [unstarted])
 
 
 def test_a_result_that_the_journal_has_gone_past_does_not_take_a_run_back(past):

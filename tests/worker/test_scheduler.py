@@ -10,6 +10,7 @@ from runner.model.events import run_id_prefix
 from runner.model.runs import PendingRun
 from runner.store.backlog import Backlog
 from runner.worker import admission
+from runner.worker.memory import MemoryBudget
 from runner.worker.scheduler import Scheduler
 from runner.worker.slot import Slot
 
@@ -24,7 +25,10 @@ class Bench:
         self._ends = asyncio.Semaphore(0)
         self.backlog = Backlog()
         room = admission.Admission(slots, cores, clock)
-        self.scheduler = Scheduler(self.backlog, room, clock, self._concurrency_of, self._work)
+        memory = MemoryBudget(1 << 40, clock, lambda _: 1)
+        self.scheduler = Scheduler(
+            self.backlog, room, memory, clock, self._concurrency_of, self._work
+        )
 
     def close(self):
         self.scheduler.close()
@@ -65,6 +69,29 @@ async def test_a_quiet_tenant_starts_at_once_behind_more_busy_tenants_than_slots
     await bench.add("quiet", "app")
     assert bench.started[-1] == "quiet/app"
     assert len(bench.scheduler.slots) <= 16
+
+
+async def test_a_tenant_that_comes_late_gets_its_share_of_the_idle_slots():
+    bench = Bench(slots=256)
+    for number in range(5):
+        await bench.add(f"slow{number}", "app", 32)
+    await bench.add("slow0", "app", 100)
+    assert len(bench.started) == 160
+    await bench.add("sixth", "app", 40)
+    assert bench.started.count("sixth/app") == 27
+    await bench.end(400)
+    bench.close()
+
+
+@pytest.mark.parametrize(("tenants", "each"), [(64, 4), (85, 3), (128, 2), (30, 50)])
+async def test_tenants_whose_runs_hang_leave_a_slot_for_a_quiet_one(tenants, each):
+    bench = Bench(slots=256)
+    for number in range(tenants):
+        await bench.add(f"hung{number}", "app", each)
+    await bench.add("quiet", "app")
+    assert bench.started[-1] == "quiet/app"
+    await bench.end(2000)
+    bench.close()
 
 
 async def test_tenants_take_turns_however_many_installations_they_have(bench):

@@ -253,6 +253,7 @@ class World:
             tenant=tenant,
             app=APP,
             after=self.jetstream.last_seqs[streams.EVENTS],
+            after_time=self.clock.now(),
             sealed=self.store.keyring.seal({}, f"iparams/{tenant}/{APP}"),
             created_at=now,
             updated_at=now,

@@ -1,9 +1,11 @@
 """Events that a handler sends to its tenant's other apps."""
 
+import asyncio
 from typing import Any
 
 from pydantic import Field
 
+from runner.errors import LimitReached
 from runner.model.base import Input
 from runner.model.events import MAX_LABEL, Event
 from runner.model.manifest import MAX_DELAY
@@ -13,7 +15,7 @@ from runner.model.units import show_size
 from runner.runtime.capabilities import steps
 from runner.runtime.capabilities.capability import Capability, PlayedCall
 from runner.runtime.context import Context
-from runner.sandbox.job import Refusal
+from runner.sandbox.job import Interruption, Refusal
 from runner.telemetry.spans import messaging, span
 
 MAX_DATA = 512 << 10
@@ -23,6 +25,8 @@ MAX_PER_CHAIN = 5000
 LOOP_DELAY = 60
 """An event delayed this long starts a new chain, so that a handler may keep a schedule."""
 _CHAINS_KEPT = 10_000
+_LOOKS_FOR_ROOM = 8
+_BETWEEN_LOOKS_SECONDS = 0.25
 
 
 class Emission(Input):
@@ -62,7 +66,7 @@ class Emit(Capability[Emission, str]):
                 trace_id=context.event.trace_id,
                 lineage=_lineage(context, starts_chain),
             )
-            await context.services.send_event(event, delay, context.installation)
+            await _send(context, event, delay)
         await steps.remember(context, "emit", request.key, event.id)
         later = f", due in {delay:g}s" if delay else ""
         context.note("emit", f"emitted {event.type}{later}", 0, event_id=event.id)
@@ -70,6 +74,19 @@ class Emit(Capability[Emission, str]):
 
     def play(self, request: Emission, played: PlayedCall) -> str:
         return str(played.answer(otherwise="evt_playback"))
+
+
+async def _send(context: Context, event: Event, delay: float) -> None:
+    """At the tenant's quota, wait a moment for finished events to go, and then retry the run."""
+    for looks_left in reversed(range(_LOOKS_FOR_ROOM)):
+        try:
+            await context.services.send_event(event, delay, context.installation)
+            return
+        except LimitReached as error:
+            if not looks_left:
+                raise Interruption("retry", f"An event was not emitted. {error}") from None
+        await asyncio.sleep(_BETWEEN_LOOKS_SECONDS)
+        await context.guard.before_write()
 
 
 def _lineage(context: Context, starts_chain: bool) -> dict[str, Any]:

@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runner.errors import HookrunnerError, Unavailable
+from runner.model.places import Place
 from runner.store import events, results
 from runner.store.connection import Store
 from runner.store.index.tables import SCHEMA_VERSION, Tables
+from runner.store.losses import has_lost
 from runner.store.nats import streams
 from runner.store.nats.wire import Message
 
@@ -40,11 +42,14 @@ class Index:
     It writes on the event loop, a small page at a time, since a thread would fight for the GIL.
     """
 
-    def __init__(self, store: Store, path: Path) -> None:
+    def __init__(self, store: Store, path: Path, store_size: int) -> None:
         self.path = path
         self.rebuilding = False
         self._store = store
         self._turn = asyncio.Lock()
+        self._store_size = store_size
+        self._checked_over = -1
+        """The connection over which the store was last seen to hold all that the index has read."""
         self._generation = 0
         self._damaged = False
         self._open()
@@ -58,6 +63,11 @@ class Index:
     def last_event(self) -> int:
         return int(self.tables.marks.get(streams.EVENTS, 0))
 
+    @property
+    def generation(self) -> int:
+        """Changes at each rebuild."""
+        return self._generation
+
     def _open(self, fresh: bool = False) -> None:
         identity = f"{SCHEMA_VERSION}/{self._store.layout.id}"
         self.path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -66,7 +76,7 @@ class Index:
                 leftover.unlink()
         self._db = sqlite3.connect(self.path)
         try:
-            self.tables = Tables(self._db, identity)
+            self.tables = Tables(self._db, identity, self._store_size)
             usable = self.tables.marks.get("id") == identity
         except sqlite3.DatabaseError:
             if fresh:
@@ -78,8 +88,9 @@ class Index:
         if not usable:
             self.rebuild()
 
-    def rebuild(self) -> None:
-        log.warning("The index is missing, damaged or another store's. Rebuilding it.")
+    def rebuild(self, why: str = "The index is missing, damaged or of another kind.") -> None:
+        log.warning("%s Rebuilding the index.", why)
+        self._damaged = True  # until the new one is open, which a full disk may prevent
         self._db.close()
         self._open(fresh=True)
 
@@ -104,10 +115,17 @@ class Index:
         return int(self.tables.marks.get(f"cursor.{partition}", 0))
 
     async def check_against_store(self) -> None:
-        """The store may have been restored from a backup that is older than the index."""
+        """The store may have lost its last writes, or be a backup that is older than the index."""
+        connection = self._store.connection
+        lost = []
         for stream, _, _ in _FEEDS:
-            if self.tables.marks.get(stream, 0) > await self._store.wire.last_seq(stream):
-                self.rebuild()
+            marks = self.tables.marks
+            last_read = Place(marks.get(stream, 0), marks.get(f"{stream}.time"))
+            if await has_lost(self._store.wire, stream, last_read):
+                lost.append(stream)
+        if lost:
+            self.rebuild(f"{' and '.join(lost)} lost the last writes, as in a power loss.")
+        self._checked_over = connection
 
     async def follow(self) -> None:
         while True:
@@ -128,11 +146,8 @@ class Index:
     async def _advance(self, thorough: bool) -> bool:
         async with self._turn:
             while True:
-                try:
-                    if self._damaged or self.path.stat().st_ino != self._inode:
-                        self.rebuild()
-                except FileNotFoundError:
-                    self.rebuild()
+                with self.guarded():
+                    await self._make_usable()
                 fresh = self.tables.marks.keys() == {"id"}
                 try:
                     with self.guarded():
@@ -140,6 +155,15 @@ class Index:
                 except Unavailable:
                     if fresh or not self._damaged:
                         raise
+
+    async def _make_usable(self) -> None:
+        try:
+            if self._damaged or self.path.stat().st_ino != self._inode:
+                self.rebuild()
+        except FileNotFoundError:
+            self.rebuild()
+        if self._checked_over != self._store.connection:
+            await self.check_against_store()
 
     async def _read_feeds(self, thorough: bool) -> bool:
         """Says whether anything but a lease's renewal came in."""
@@ -151,6 +175,8 @@ class Index:
                 page = await wire.page(stream, subject, start, _PAGE)
                 if not page and thorough and (newer := await wire.first(stream, subject, start)):
                     page = [newer]  # the replica that answered lags
+                if self._checked_over != self._store.connection:
+                    raise Unavailable("The connection to NATS broke. Try again shortly.")
                 if page:
                     self._commit(stream, add, page)
                     busy = busy or stream != streams.JOURNAL
@@ -165,7 +191,7 @@ class Index:
         try:
             with self._db:
                 add(self.tables, page)
-                self.tables.mark({stream: page[-1].seq})
+                self.tables.mark({stream: page[-1].seq, f"{stream}.time": page[-1].time})
         except sqlite3.OperationalError:  # rolled back, as on a full disk
             self.tables.load()
             raise

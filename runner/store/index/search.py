@@ -1,7 +1,6 @@
 """Questions put to the index. Each runs in a thread, on a connection of its own."""
 
 import asyncio
-import json
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,14 +8,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.errors import Unavailable
-from runner.model.events import run_id_prefix
-from runner.model.runs import UNFINISHED
+from runner.model.events import event_seq_of, run_id_of, run_id_prefix
+from runner.model.runs import FINAL, UNFINISHED
 from runner.model.text import printable
 from runner.store.index.follower import Index
 from runner.store.nats.streams import BODIES, EVENT_OVERHEAD, EVENTS
 
 Row = sqlite3.Row
-_RUNS_OF_EVENT = "runs.id > printf('run_%010x', seq) AND runs.id < printf('run_%010x', seq + 1)"
+# The range finds the runs quickly. The ID leaves out those of a lost event with the same number.
+_RUNS_OF_EVENT = (
+    "runs.id > printf('run_%010x', seq) AND runs.id < printf('run_%010x', seq + 1) "
+    "AND +runs.id = run_id_of(seq, events.tenant, runs.app, "
+    "coalesce(labels, CAST(events.id || char(10) || correlation_id AS BLOB)))"
+)
+_IS_FINISHED = (
+    "NOT EXISTS (SELECT 1 FROM runs WHERE runs.id > printf('run_%010x', seq) "
+    f"AND runs.id < printf('run_%010x', seq + 1) AND +status NOT IN {FINAL})"
+)
 _BY_STATUS = "runs INDEXED BY runs_status WHERE status != 'completed'"
 _MAX_FAILURES = 20_000
 _ROOM_TAKEN = {
@@ -77,6 +85,8 @@ class Search:
             uri = self.index.path.resolve().as_uri() + "?mode=ro"
             with closing(sqlite3.connect(uri, uri=True)) as db:
                 db.row_factory = Row
+                db.create_function("run_id_of", 4, run_id_of, deterministic=True)
+                db.create_function("event_seq_of", 1, event_seq_of, deterministic=True)
                 return db.execute(sql, values).fetchall()
 
         try:
@@ -134,9 +144,9 @@ class Search:
         return await self._rows(sql, [*where.values, limit])
 
     async def runs_of(self, scope: Scope, seqs: Sequence[int]) -> list[Row]:
-        where = _Where().add("+tenant = ?", scope.tenant).among("+app", scope.apps)
+        where = _Where().add("+runs.tenant = ?", scope.tenant).among("+app", scope.apps)
         sql = (
-            "SELECT runs.* FROM (SELECT value AS seq FROM json_each(?)) "
+            "SELECT runs.* FROM json_each(?) AS wanted CROSS JOIN events ON seq = wanted.value "
             f"CROSS JOIN runs ON {_RUNS_OF_EVENT}{where.sql} ORDER BY runs.id"
         )
         return await self._rows(sql, [str(list(seqs)), *where.values])
@@ -153,7 +163,7 @@ class Search:
         where = _Where().add(f"{column} = ?", value).events_in(scope)
         sql = f"SELECT * FROM events WHERE 1{where.sql} ORDER BY seq LIMIT ?"
         # The plus keeps SQLite off the tenant's index, since the column's own is far narrower.
-        sql = sql.replace("events.tenant =", "+tenant =")
+        sql = sql.replace("events.tenant =", "+events.tenant =")
         return await self._rows(sql, [*where.values, limit])
 
     async def minutes(self, scope: Scope, first: int, step: int) -> list[Row]:
@@ -212,34 +222,46 @@ class Search:
             await self._rows(f"SELECT 1 FROM events WHERE 1{where.sql} LIMIT 1", where.values)
         )
 
-    async def blobs_before(self, seq: int, tenant: str | None) -> list[str]:
-        where = _Where().add("seq < ?", seq).add("tenant = ?", tenant)
-        sql = f"SELECT blob FROM events INDEXED BY events_blob WHERE blob IS NOT NULL{where.sql}"
-        return [blob for (blob,) in await self._rows(sql, where.values)]
+    async def leftovers(
+        self, tenant: str | None, after: int, before: int, young_since: float, limit: int
+    ) -> list[Row]:
+        """The events between two places that have a large body, or an ID to be remembered."""
+        where = _Where().add("seq > ?", after).add("seq < ?", before).add("tenant = ?", tenant)
+        where.add("(blob IS NOT NULL OR (seen_key IS NOT NULL AND time > ?))", young_since)
+        sql = f"SELECT * FROM events WHERE 1{where.sql} ORDER BY seq LIMIT ?"
+        return await self._rows(sql, [*where.values, limit])
+
+    async def finished_events(self, tenant: str, after: int, before: int, limit: int) -> list[Row]:
+        """Those with no unfinished run, as far as the index knows."""
+        sql = (
+            f"SELECT * FROM events WHERE tenant = ? AND seq > ? AND seq < ? AND {_IS_FINISHED} "
+            "ORDER BY seq LIMIT ?"
+        )
+        return await self._rows(sql, [tenant, after, before, limit])
+
+    async def waiting_bytes(self, tenant: str, cursor: int) -> int:
+        """What a tenant's unread events, and those of its unfinished runs, take of its quota."""
+        where = _Where().among("status", UNFINISHED).add("tenant = ?", tenant)
+        sql = (
+            f"SELECT total({_ROOM_TAKEN['quota']}) FROM events WHERE seq IN ("
+            f"SELECT event_seq_of(id) FROM {_BY_STATUS}{where.sql} "
+            "UNION SELECT seq FROM events WHERE tenant = ? AND seq > ?)"
+        )
+        return int((await self._rows(sql, [*where.values, tenant, cursor]))[0][0])
+
+    async def first_event_after(self, partition: int, seq: int) -> int | None:
+        sql = "SELECT min(seq) FROM events WHERE part = ? AND seq > ?"
+        first: int | None = (await self._rows(sql, [partition, seq]))[0][0]
+        return first
 
     async def first_events_between(self, start: int, end: int) -> dict[str, int]:
         """Each tenant's first event from `start` on and before `end`."""
         sql = "SELECT tenant, min(seq) FROM events WHERE seq >= ? AND seq < ? GROUP BY +tenant"
         return {row[0]: row[1] for row in await self._rows(sql, [start, end])}
 
-    async def seq_freeing(
-        self,
-        size: float,
-        where: str,
-        tenant: str | None = None,
-        floors: dict[str, int] | None = None,
-    ) -> int:
-        """The place before which the events take at least `size` of a stream or of a quota.
-
-        A tenant's events from its floor on cannot be removed, so they do not count.
-        """
-        whose = _Where().add("tenant = ?", tenant)
-        if floors:
-            whose.add(
-                "seq NOT IN (SELECT seq FROM json_each(?) AS floors CROSS JOIN events "
-                "ON tenant = floors.key AND seq >= floors.value)",
-                json.dumps(floors),
-            )
+    async def seq_freeing(self, size: float, where: str, tenant: str | None = None) -> int:
+        """The place before which the finished events take `size` of a stream or of a quota."""
+        whose = _Where().add("tenant = ?", tenant).add(_IS_FINISHED)
         sql = (
             f"SELECT seq + 1 FROM (SELECT seq, sum({_ROOM_TAKEN[where]}) OVER (ORDER BY seq) "
             f"AS total FROM events WHERE 1{whose.sql}) WHERE total >= ? LIMIT 1"

@@ -3,22 +3,25 @@
 import re
 import sqlite3
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from runner.model.events import run_id_prefix
+from runner.model.events import event_seq_of, run_id_prefix
 from runner.model.runs import stage_of
 from runner.model.text import loads, printable
-from runner.store import collections, events, journal, results
-from runner.store.nats.streams import EVENT_OVERHEAD
+from runner.store import collections, events, journal, results, seen
+from runner.store.index.holdings import Holdings
+from runner.store.nats.streams import EVENT_OVERHEAD, LOGS, RECORDINGS, RESULTS
 from runner.store.nats.wire import Message
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 _SCHEMA = """
 CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE events (
     seq INTEGER PRIMARY KEY, time REAL, part INTEGER, tenant TEXT, type TEXT, source TEXT, id TEXT,
-    correlation_id TEXT, trace_id TEXT, size INTEGER, blob TEXT, replay_of TEXT);
+    correlation_id TEXT, trace_id TEXT, size INTEGER, blob TEXT, replay_of TEXT,
+    seen_key TEXT, labels BLOB);
 CREATE INDEX events_correlation ON events (correlation_id);
 CREATE INDEX events_id ON events (id);
 CREATE INDEX events_trace ON events (trace_id);
@@ -38,6 +41,9 @@ CREATE TABLE minutes (
     duration REAL, wait REAL, slowest REAL, backlog INTEGER,
     PRIMARY KEY (scope, minute)) WITHOUT ROWID;
 CREATE TABLE usage (tenant TEXT PRIMARY KEY, bytes INTEGER) WITHOUT ROWID;
+CREATE TABLE holdings (
+    stream TEXT, tenant TEXT, first INTEGER, last INTEGER, bytes INTEGER, last_event INTEGER,
+    PRIMARY KEY (stream, tenant, first)) WITHOUT ROWID;
 """
 # Results and checkpoints arrive in either order, so a run's status only ever moves up in rank,
 # which is its stage.
@@ -100,8 +106,9 @@ class Tables:
     `marks` says how far each stream has been read. It and `usage` are copies of their tables.
     """
 
-    def __init__(self, db: sqlite3.Connection, identity: str) -> None:
+    def __init__(self, db: sqlite3.Connection, identity: str, store_size: int) -> None:
         self.db = db
+        self.holdings = Holdings(db, store_size)
         self._read_cursors: dict[str, int] = {}
         """Not yet among the marks, since the results that go with them may be unread."""
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;")
@@ -114,7 +121,7 @@ class Tables:
         self.marks: dict[str, Any] = dict(self.db.execute("SELECT * FROM marks"))
         self.usage = Counter[str](dict(self.db.execute("SELECT * FROM usage")))
 
-    def mark(self, marks: dict[str, int]) -> None:
+    def mark(self, marks: Mapping[str, float]) -> None:
         self.db.executemany("REPLACE INTO marks VALUES (?, ?)", marks.items())
         self.marks |= marks
 
@@ -127,8 +134,9 @@ class Tables:
         for message in page:
             checkpoint = journal.decode(message)
             name = "cursor." + message.subject.rpartition(".")[2]
-            if checkpoint.cursor != self.marks.get(name, 0):
-                self._read_cursors[name] = checkpoint.cursor
+            cursor = checkpoint.marks.cursor
+            if cursor != self._read_cursors.get(name, self.marks.get(name, 0)):
+                self._read_cursors[name] = cursor
             rows = [
                 (run.id, run.tenant, run.app, run.status, run.shown_attempt, run.stage, "", None)
                 for run in checkpoint.runs
@@ -149,11 +157,22 @@ class Tables:
             cause = _cause_of(record["error"]) if status == "failed" else None
             run = (record["run_id"], record["tenant"], record["app"])
             rows.append((*run, status, attempt, stage, f" {message.seq}", cause))
+            self._add_holdings(message, record, notes)
             for scope in _scopes(record["tenant"], record["app"]):
                 minute = minutes[scope, int(message.time // 60)]
                 minute.add(status, record["duration_ms"] or 0, notes.get("wait_ms", 0))
         self.db.executemany(_UPSERT_RUN, rows)
         self.db.executemany(_ADD_MINUTE, [(*key, *astuple(sums)) for key, sums in minutes.items()])
+        self.holdings.write()
+
+    def _add_holdings(self, result: Message, record: dict[str, Any], notes: results.Notes) -> None:
+        whose = (record["tenant"], event_seq_of(record["run_id"]))
+        self.holdings.add(RESULTS, *whose, result.seq, len(result.data))
+        if "logs" in notes:
+            self.holdings.add(LOGS, *whose, notes["logs"], notes.get("logs_bytes", 0))
+        if "recording" in notes:
+            size = notes.get("recording_bytes", 0)
+            self.holdings.add(RECORDINGS, *whose, notes["recording"], size)
 
     def add_events(self, page: list[Message]) -> None:
         rows = []
@@ -163,10 +182,12 @@ class Tables:
             place = (event.seq, event.stored_at, events.partition_in(message.subject))
             texts = (event.tenant, event.type, event.source, event.id, event.correlation_id)
             replay_of = event.replay["of"] if event.replay else None
-            rest = (event.trace_id, event.size, event.blob or None, replay_of)
-            rows.append((*place, *map(printable, texts), *rest))
+            rest = (event.trace_id, event.size, event.blob or None, replay_of, seen.key_of(event))
+            # The labels are kept apart only if their columns do not hold them as they are.
+            is_plain = event.id.isprintable() and event.correlation_id.isprintable()
+            rows.append((*place, *map(printable, texts), *rest, None if is_plain else event.labels))
             added[printable(event.tenant)] += event.size + EVENT_OVERHEAD
-        self.db.executemany("REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self.db.executemany(f"REPLACE INTO events VALUES ({', '.join('?' * 14)})", rows)
         self._add_usage(added)
 
     def _add_usage(self, change: dict[str, int]) -> None:
@@ -176,15 +197,33 @@ class Tables:
     def apply_trims(self, page: list[Message]) -> None:
         for message in page:
             trim = collections.TRIMS.load(message.data)
-            self._forget(trim["tenant"], trim["before"])
+            self._forget_before(trim["tenant"], trim["before"], message.time)
+            for seq in trim.get("seqs", ()):
+                self._forget_one(seq, message.time)
             if trim.get("erased"):
                 self.db.execute("DELETE FROM minutes WHERE scope = ?", [f"tenant:{trim['tenant']}"])
                 self.db.execute("DELETE FROM usage WHERE bytes <= 0")
+                self.db.execute("DELETE FROM holdings WHERE tenant = ?", [trim["tenant"]])
 
-    def _forget(self, tenant: str | None, before: int) -> None:
-        """Drop events that the store has dropped, and their runs."""
+    def _forget_one(self, seq: int, time: float) -> None:
+        found = self.db.execute("SELECT time, tenant, size FROM events WHERE seq = ?", [seq])
+        for stored_at, tenant, size in found.fetchall():
+            if stored_at > time:
+                return
+            self._add_usage({tenant: -size - EVENT_OVERHEAD})
+        self.db.execute("DELETE FROM events WHERE seq = ?", [seq])
+        ids = [run_id_prefix(seq), run_id_prefix(seq + 1)]
+        self.db.execute("DELETE FROM runs WHERE id > ? AND id < ?", ids)
+
+    def _forget_before(self, tenant: str | None, before: int, time: float) -> None:
+        """Drop events that the store had dropped by `time`, and their runs.
+
+        An event that came later was given the number of one that a power loss took, and stays.
+        """
         whose = "AND tenant = ?" if tenant else ""
         values = [tenant] if tenant else []
+        sql = f"SELECT min(seq) FROM events WHERE seq < ? AND time > ? {whose}"
+        before = self.db.execute(sql, [before, time, *values]).fetchone()[0] or before
         sizes = self.db.execute(
             f"SELECT tenant, -sum(size + {EVENT_OVERHEAD}) FROM events "
             f"WHERE seq < ? {whose} GROUP BY +tenant",

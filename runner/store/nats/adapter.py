@@ -2,8 +2,9 @@
 
 It makes the client read whatever a publisher can store, so that none can wedge a consumer. As it
 comes, the client stops reading at a subject that is not UTF-8 or that holds a form feed, loses
-headers that are oddly written, and takes any message with a status for the server's own. It also
-has no way to ask whether the server is in a cluster.
+headers that are oddly written, and takes any message with a status for the server's own. It
+closes for good when the server reports an error, such as a password that is refused for a moment.
+It also has no way to ask whether the server is in a cluster.
 
 `tests/store/nats/test_adapter.py` fails if the library changes any of this.
 """
@@ -11,6 +12,7 @@ has no way to ask whether the server is in a cluster.
 import re
 from typing import Any
 
+import nats.errors
 from nats.aio.client import Client
 from nats.protocol import parser
 
@@ -41,6 +43,18 @@ def without_status(headers: dict[str, str]) -> dict[str, str]:
 def server_info(client: Client) -> dict[str, Any]:
     """What the server said of itself when the client connected."""
     return client._server_info
+
+
+def survive_errors(client: Client) -> None:
+    """Have the client reconnect where it would close."""
+
+    async def process_error(text: str) -> None:
+        error = nats.errors.Error(text.strip("'"))
+        await client._error_cb(error)
+        if "permissions violation" not in text.lower():  # after which the connection still works
+            await client._process_op_err(error)
+
+    client._process_err = process_error  # type: ignore[method-assign, assignment]
 
 
 def tolerate_odd_messages(client: Client) -> None:

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -19,6 +20,11 @@ from runner.store.nats.streams import LOGS, RESULTS
 
 log = logging.getLogger(__name__)
 
+_ROOM_TO_RESTART = 4 << 20
+_STOP_SECONDS = 20
+_KILL_SECONDS = 5
+_FAILED_STARTS = 30
+_BETWEEN_RESTARTS_SECONDS = 5
 _READS = [
     subject
     for stream in (RESULTS, LOGS)
@@ -75,7 +81,8 @@ class EmbeddedNats:
         self._port = _free_port(before.get("port", 0))
         write_private(self._file, json.dumps(self._config(settings), indent=2, ensure_ascii=False))
         self._process: subprocess.Popen[bytes] | None = None
-        self._watch: asyncio.Task[None] | None = None
+        self._launching = asyncio.Lock()
+        self._launched_at = 0.0
 
     def _config(self, settings: Settings) -> dict[str, Any]:
         users = [
@@ -101,10 +108,6 @@ class EmbeddedNats:
         return f"nats://{user}:{self._passwords[user]}@127.0.0.1:{self._port}"
 
     async def start(self) -> None:
-        await self._launch()
-        self._watch = asyncio.create_task(self._keep_alive())
-
-    async def _launch(self) -> None:
         parent = os.getpid()
         self._process = process = subprocess.Popen(
             [self._binary, "-c", self._file],
@@ -118,28 +121,45 @@ class EmbeddedNats:
         while process.poll() is None:
             try:
                 socket.create_connection(("127.0.0.1", self._port), 1).close()
+                self._launched_at = SYSTEM_CLOCK.monotonic()
                 return
             except OSError:
                 await asyncio.sleep(0.01)
         raise SetupError(f"nats-server stopped as it started. See {self._folder / 'nats.log'}.")
 
-    async def _keep_alive(self) -> None:
-        while self._process is not None:
+    def has_room(self) -> bool:
+        return shutil.disk_usage(self._folder).free > _ROOM_TO_RESTART
+
+    async def keep_alive(self) -> None:
+        """Raises SetupError if the server will not start again, though its disk has room."""
+        failures = 0
+        while True:
             await asyncio.sleep(SYSTEM_CLOCK.until_pulse(1))
-            if self._process.poll() is not None:
+            async with self._launching:
+                if self._process is None or self._process.poll() is None:
+                    continue
                 log.error("nats-server stopped. Starting it again.")
                 try:
-                    await self._launch()
+                    await self.start()
+                    failures = 0
                 except SetupError as error:
+                    failures += self.has_room()
+                    if failures == _FAILED_STARTS:
+                        raise
                     log.error("%s", error)
 
-    async def stop(self) -> None:
-        if self._watch is not None:
-            self._watch.cancel()
-        if self._process is not None:
-            self._process.terminate()
+    async def restart(self) -> None:
+        """Stop it, for `keep_alive` to start it again. One that is still starting is left to."""
+        is_new = SYSTEM_CLOCK.monotonic() - self._launched_at < _BETWEEN_RESTARTS_SECONDS
+        if not is_new and not self._launching.locked():
+            log.warning("Restarting nats-server, since it takes no writes.")
+            await self.stop(_KILL_SECONDS)
+
+    async def stop(self, patience: float = _STOP_SECONDS) -> None:
+        if (process := self._process) is not None:
+            process.terminate()
             try:
-                await asyncio.to_thread(self._process.wait, 20)
+                await asyncio.to_thread(process.wait, patience)
             except subprocess.TimeoutExpired:
-                self._process.kill()
-                self._process.wait()
+                process.kill()
+                process.wait()

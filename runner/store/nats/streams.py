@@ -26,6 +26,10 @@ RECORDINGS = "HOOKRUNNER_RECORDINGS"
 AUDIT = "HOOKRUNNER_AUDIT"
 FEEDS = "HOOKRUNNER_FEEDS"
 TRIMS = "HOOKRUNNER_TRIMS"
+SEEN = "HOOKRUNNER_SEEN"
+PULSES = "HOOKRUNNER_PULSES"
+RESTORING = "HOOKRUNNER_RESTORING"
+"""Holds nothing. It is there from the start of a restore until its end."""
 
 DUPLICATE_WINDOW = 4 * 86400
 RESULT_WINDOW = 120
@@ -102,6 +106,8 @@ def _configs(settings: Settings, layout: Layout) -> dict[str, dict[str, Any]]:
         RECORDS: table,
         STEPS: table,
         TRIMS: table,
+        SEEN: {"max_msgs_per_subject": 1, "max_age": DUPLICATE_WINDOW * NANOSECONDS},
+        PULSES: table,
         FILES: {"allow_msg_ttl": True},
         AUDIT: {"max_bytes": settings.store_size // 20},
         FEEDS: {
@@ -129,7 +135,7 @@ def share_of(settings: Settings, stream: str) -> int:
     return int(settings.store_size * _SHARES[stream])
 
 
-async def _config_of(wire: Wire, stream: str) -> dict[str, Any] | None:
+async def config_of(wire: Wire, stream: str) -> dict[str, Any] | None:
     try:
         config: dict[str, Any] = (await wire.api(f"STREAM.INFO.{stream}"))["config"]
     except NotFound:
@@ -139,9 +145,14 @@ async def _config_of(wire: Wire, stream: str) -> dict[str, Any] | None:
 
 async def declare(wire: Wire, settings: Settings) -> Layout:
     """Make the streams that are missing. A process that serves the API also applies its limits."""
-    version = wire.client.connected_server_version
-    if (version.major, version.minor) < (2, 12):
-        raise SetupError(f"NATS {version.major}.{version.minor} is too old. Use 2.12 or later.")
+    major, minor, _ = wire.server_version
+    if (major, minor) < (2, 12):
+        raise SetupError(f"NATS {major}.{minor} is too old. Use 2.12.9 or later.")
+    if await config_of(wire, RESTORING) is not None:
+        raise SetupError(
+            "A restore into this store has not finished. Wait for it, or run `hookrunner restore` "
+            "again."
+        )
     layout = await _layout(wire, settings)
     configs = _configs(settings, layout).values()
     await asyncio.gather(*(_ensure(wire, settings, config) for config in configs))
@@ -150,10 +161,10 @@ async def declare(wire: Wire, settings: Settings) -> Layout:
 
 async def _layout(wire: Wire, settings: Settings) -> Layout:
     """The event stream's metadata holds the layout, and the store's format."""
-    if await _config_of(wire, EVENTS) is None:
+    if await config_of(wire, EVENTS) is None:
         fresh = Layout(secrets.token_hex(8), settings.partitions, secrets.randbelow(2**32 - 1) + 1)
         await _create(wire, settings, _configs(settings, fresh)[EVENTS])
-    config = await _config_of(wire, EVENTS)
+    config = await config_of(wire, EVENTS)
     if config is None or "metadata" not in config:
         raise Unavailable("The event stream is not ready.")
     facts = config["metadata"]
@@ -165,15 +176,18 @@ async def _layout(wire: Wire, settings: Settings) -> Layout:
     return Layout(facts["id"], int(facts["partitions"]), int(facts["hash_seed"]))
 
 
+def replicas_for(wire: Wire, settings: Settings) -> int:
+    return settings.replicas or (3 if wire.clustered else 1)
+
+
 async def _create(wire: Wire, settings: Settings, config: dict[str, Any]) -> None:
-    replicas = settings.replicas or (3 if wire.clustered else 1)
-    request = config | {"num_replicas": replicas}
+    request = config | {"num_replicas": replicas_for(wire, settings)}
     await wire.api(f"STREAM.CREATE.{config['name']}", request, _CHANGE_SECONDS)
 
 
 async def _ensure(wire: Wire, settings: Settings, config: dict[str, Any]) -> None:
     name = config["name"]
-    existing = await _config_of(wire, name)
+    existing = await config_of(wire, name)
     if existing is None:
         await _create(wire, settings, config)
         return

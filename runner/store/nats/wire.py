@@ -15,10 +15,13 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from runner.errors import NotFound, Outdated, StoreFull, TooLarge, Unavailable
+from runner.model.places import Place
 from runner.model.text import dumps, loads
+from runner.model.times import stamp
 from runner.store.nats.adapter import (
     read_headers,
     server_info,
+    survive_errors,
     tolerate_odd_messages,
     without_status,
 )
@@ -31,7 +34,16 @@ TIMEOUT = 5.0
 _CLOSE_SECONDS = 3
 _WRONG_SEQUENCE = {10071, 10164}  # the second: a rival write is in flight
 _NO_MESSAGE = 10037
-_NOT_FOUND = {_NO_MESSAGE, 10059, 10014}
+_NOT_FOUND = {_NO_MESSAGE, 10043, 10059, 10014}
+_PAGE_BYTES = 4 << 20
+_PAGES_AT_ONCE = 6
+"""NATS cuts off a client that has 64 MiB on its way to it."""
+_END_OF_BATCH = "204"
+_EMPTY_BATCH = "404"
+
+
+class Refused(Unavailable):
+    """JetStream answered with an error, where it more often does not answer at all."""
 
 
 @dataclass(slots=True)
@@ -44,8 +56,12 @@ class Message:
     headers: dict[str, str]
     data: bytes
 
+    @property
+    def place(self) -> Place:
+        return Place(self.seq, self.time)
 
-def _time(text: str) -> float:
+
+def parse_time(text: str) -> float:
     whole, _, fraction = text.rstrip("Z").partition(".")
     seconds = int(datetime.fromisoformat(whole + "Z").timestamp())
     return (seconds * 1_000_000 + int(fraction[:6].ljust(6, "0"))) / 1e6
@@ -62,7 +78,7 @@ def _from_direct(reply: Msg) -> Message | None:
     headers = reply.headers or {}
     if "Nats-Sequence" not in headers:
         return None
-    time = _time(headers["Nats-Time-Stamp"])
+    time = parse_time(headers["Nats-Time-Stamp"])
     return Message(
         headers["Nats-Subject"], int(headers["Nats-Sequence"]), time, headers, reply.data
     )
@@ -78,6 +94,42 @@ def from_delivery(message: Msg) -> tuple[Message, int]:
     return stored, int(delivery)
 
 
+def _check_whole(messages: list[Message], end: dict[str, str]) -> None:
+    """Each reply of a batch names the one before it, so one that was dropped on the way shows."""
+    status = end.get("Status")
+    if status == _EMPTY_BATCH and not messages:
+        return
+    if status not in (_END_OF_BATCH, _EMPTY_BATCH):
+        raise Unavailable(f"JetStream refused a read: {end.get('Description', status)}.")
+    replies = [message.headers for message in messages]
+    if status == _END_OF_BATCH:
+        replies.append(end)
+    named = [int(reply["Nats-Last-Sequence"]) for reply in replies]
+    received = [0, *(message.seq for message in messages)]
+    if named != received[: len(named)]:
+        raise Unavailable("Part of a read from NATS went missing. Try again shortly.")
+
+
+def checked(reply: Msg) -> dict[str, Any]:
+    """JetStream's answer, or its error as one of ours."""
+    answer: dict[str, Any] = loads(reply.data)
+    error = answer.get("error")
+    if error is None:
+        return answer
+    code = error.get("err_code")
+    description = error.get("description", "")
+    if code in _WRONG_SEQUENCE:
+        raise Outdated("Something else changed this at the same moment. Try again.")
+    if code in _NOT_FOUND:
+        raise NotFound(description, err_code=code)
+    if "maximum" in description and "exceeded" in description:
+        raise StoreFull(
+            f"The store is full ({description}). It takes more once waiting runs have "
+            "finished, or if the operator raises `store_size`."
+        )
+    raise Refused(f"JetStream refused: {description}.", err_code=code)
+
+
 class Wire:
     """One connection to NATS."""
 
@@ -87,7 +139,13 @@ class Wire:
         self._count = 0
         self._listeners: dict[str, Callable[[Msg], None]] = {}
         self._loop = asyncio.get_running_loop()
+        self._pages = asyncio.Semaphore(_PAGES_AT_ONCE)
+        self.problem = ""
+        """What the client has last complained of, while it is not connected."""
+        self.unanswered_writes = 0
+        """A stream that cannot write to its disk says nothing, so this is the first sign."""
         tolerate_odd_messages(client)
+        survive_errors(client)
 
     @property
     def clustered(self) -> bool:
@@ -102,8 +160,23 @@ class Wire:
         return self.client.is_connected
 
     @property
+    def closed(self) -> bool:
+        """For good."""
+        return self.client.is_closed
+
+    @property
     def reconnects(self) -> int:
+        """While this stays the same, no server has lost a write that it told us of."""
         return self.client.stats["reconnects"]
+
+    @property
+    def server_name(self) -> str:
+        return str(server_info(self.client).get("server_name", ""))
+
+    @property
+    def server_version(self) -> tuple[int, ...]:
+        version = self.client.connected_server_version
+        return (version.major or 0, version.minor or 0, version.patch or 0)
 
     async def open(self) -> None:
         async def route(reply: Msg) -> None:
@@ -117,6 +190,10 @@ class Wire:
             await asyncio.wait_for(self.client.close(), _CLOSE_SECONDS)
         except (TimeoutError, OSError, nats.errors.Error):
             log.warning("The connection to NATS did not close cleanly.")
+
+    async def move(self) -> None:
+        """Connect to the next server of the cluster."""
+        await self.client.force_reconnect()
 
     async def subscribe(
         self, subject: str, receive: Callable[[Msg], Awaitable[None]], queue: str = ""
@@ -137,7 +214,8 @@ class Wire:
         # The client would hold the message until it has reconnected, and a write that lands much
         # later could undo a newer one.
         if not self.connected:
-            raise Unavailable("NATS cannot be reached. Try again shortly.")
+            cause = f" ({self.problem})" if self.problem else ""
+            raise Unavailable(f"NATS cannot be reached{cause}. Try again shortly.")
         if len(data) + _size_of(headers) > self.client.max_payload:
             raise TooLarge(f"A record is over NATS's limit of {self.client.max_payload:,} bytes.")
         try:
@@ -178,29 +256,11 @@ class Wire:
             raise Unavailable("NATS did not answer. Try again shortly.")
         return reply
 
-    def _checked(self, reply: Msg) -> dict[str, Any]:
-        answer: dict[str, Any] = loads(reply.data)
-        error = answer.get("error")
-        if error is None:
-            return answer
-        code = error.get("err_code")
-        description = error.get("description", "")
-        if code in _WRONG_SEQUENCE:
-            raise Outdated("Something else changed this at the same moment. Try again.")
-        if code in _NOT_FOUND:
-            raise NotFound(description, err_code=code)
-        if "maximum" in description and "exceeded" in description:
-            raise StoreFull(
-                f"The store is full ({description}). It takes more once waiting runs have "
-                "finished, or if the operator raises `store_size`."
-            )
-        raise Unavailable(f"JetStream refused: {description}.")
-
     async def api(
         self, name: str, request: object = None, timeout: float = TIMEOUT
     ) -> dict[str, Any]:
         data = b"" if request is None else dumps(request)
-        return self._checked(await self.ask(f"$JS.API.{name}", data, timeout=timeout))
+        return checked(await self.ask(f"$JS.API.{name}", data, timeout=timeout))
 
     async def append(
         self,
@@ -210,7 +270,12 @@ class Wire:
         timeout: float = TIMEOUT,
     ) -> tuple[int, bool]:
         """Store a message. Gives its place, and whether its ID was already there."""
-        ack = self._checked(await self.ask(subject, data, headers, timeout=timeout))
+        try:
+            reply = await self.ask(subject, data, headers, timeout=timeout)
+        except Unavailable:
+            self.unanswered_writes += 1
+            raise
+        ack = checked(reply)
         return ack["seq"], ack.get("duplicate", False)
 
     async def _from_leader(self, stream: str, request: dict[str, Any]) -> Message | None:
@@ -223,7 +288,7 @@ class Wire:
             raise Unavailable(f"JetStream refused: {error}.") from None
         headers = without_status(read_headers(base64.b64decode(found.get("hdrs", ""))))
         data = base64.b64decode(found.get("data", ""))
-        return Message(found["subject"], found["seq"], _time(found["time"]), headers, data)
+        return Message(found["subject"], found["seq"], parse_time(found["time"]), headers, data)
 
     async def last(self, stream: str, subject: str) -> Message | None:
         """The newest message on a subject, never from a replica that lags."""
@@ -238,14 +303,11 @@ class Wire:
         reply = await self.ask(f"$JS.API.DIRECT.GET.{stream}", b'{"seq":%d}' % seq)
         return _from_direct(reply) or await self._from_leader(stream, {"seq": seq})
 
-    async def seq_at(self, stream: str, time: str) -> int | None:
-        """The place of the first message stored at or after `time`."""
-        reply = await self.ask(f"$JS.API.DIRECT.GET.{stream}", dumps({"start_time": time}))
-        message = _from_direct(reply)
-        return message.seq if message else None
+    async def first_since(self, stream: str, subject: str, time: float) -> Message | None:
+        """From the leader, since a direct get finds nothing if it lands on a deleted message."""
+        return await self._from_leader(stream, {"start_time": stamp(time), "next_by_subj": subject})
 
-    async def page(self, stream: str, subject: str, start: int, count: int = 200) -> list[Message]:
-        """The next messages, perhaps from a replica that lacks the newest."""
+    async def _batch(self, stream: str, request: dict[str, Any]) -> list[Message]:
         messages: list[Message] = []
 
         def collect(reply: Msg) -> bool:
@@ -253,9 +315,19 @@ class Wire:
                 messages.append(message)
             return message is not None
 
-        request = {"seq": start, "next_by_subj": subject, "batch": count, "max_bytes": 4 << 20}
-        await self.ask(f"$JS.API.DIRECT.GET.{stream}", dumps(request), collect=collect)
+        async with self._pages:
+            end = await self.ask(f"$JS.API.DIRECT.GET.{stream}", dumps(request), collect=collect)
+        _check_whole(messages, end.headers or {})
         return messages
+
+    async def page(self, stream: str, subject: str, start: int, count: int = 200) -> list[Message]:
+        """The next messages with no gap, perhaps from a replica that lacks the newest."""
+        request = {"seq": start, "next_by_subj": subject, "batch": count, "max_bytes": _PAGE_BYTES}
+        return await self._batch(stream, request)
+
+    async def last_of_each(self, stream: str, subjects: list[str]) -> list[Message]:
+        """For up to 1,024 subjects, perhaps from a replica that lacks the newest."""
+        return await self._batch(stream, {"multi_last": subjects})
 
     async def scan(self, stream: str, subject: str, start: int = 1) -> AsyncIterator[Message]:
         """Every message from `start` to the one that is newest now."""
@@ -286,6 +358,11 @@ class Wire:
     async def last_seq(self, stream: str) -> int:
         return int((await self.state(stream))["last_seq"])
 
+    async def end(self, stream: str) -> Place:
+        """The last sequence number so far, and the time by the stream's own clock."""
+        info = await self.api(f"STREAM.INFO.{stream}")
+        return Place(info["state"]["last_seq"], parse_time(info["ts"]))
+
     async def subject_counts(self, stream: str, pattern: str) -> dict[str, int]:
         info = await self.api(f"STREAM.INFO.{stream}", {"subjects_filter": pattern})
         return info["state"].get("subjects") or {}
@@ -296,3 +373,21 @@ class Wire:
         request = {"filter": subject, "seq": before}
         wanted = {name: value for name, value in request.items() if value is not None}
         await self.api(f"STREAM.PURGE.{stream}", wanted, timeout=60)
+
+    async def delete(self, stream: str, seq: int) -> None:
+        """Safe to repeat."""
+        try:
+            await self.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": True})
+        except NotFound:
+            pass
+        except Refused:  # a cluster has other words for a message that is gone
+            if await self._from_leader(stream, {"seq": seq}):
+                raise
+
+    async def probe(self, stream: str, timeout: float = TIMEOUT) -> None:
+        """Raises unless the stream can be written to now. It changes nothing.
+
+        A purge takes a cluster's majority, and it answers with a write error that the stream has
+        had, where a publish gets no answer. No stream holds this subject.
+        """
+        await self.api(f"STREAM.PURGE.{stream}", {"filter": "nothing"}, timeout)

@@ -47,7 +47,7 @@ def build_app(
 
     @app.get("/readyz", tags=["probes"], responses=PROBLEMS)
     async def check_readiness() -> dict[str, str]:
-        """It can reach the store, and is not stopping."""
+        """It can write to the store, and is not stopping. If not, the problem says why."""
         await check_ready()
         return {"status": "ok"}
 

@@ -36,7 +36,8 @@ def guarded(endpoint: Endpoint) -> Endpoint:
         try:
             response = await endpoint(request)
         except HookrunnerError as error:
-            response = _sign_in_page(request, error.status, error.message)
+            obstacle = operations_of(request).health.obstacle if error.status >= 500 else None
+            response = _sign_in_page(request, error.status, obstacle or error.message)
         for name, value in HEADERS.items():
             response.headers.setdefault(name, value)
         return response

@@ -97,12 +97,17 @@ class Visit:
             visit=self,
             actor=self.actor,
             notice=notice,
+            troubles=self._troubles(),
             proof=session.form_proof(session.read_cookie(request, session.TOKEN)),
             **values,
         )
         if notice:
             session.write_cookie(request, response, session.NOTICE, "")
         return response
+
+    def _troubles(self) -> list[str]:
+        """Only those who see the whole service are told what is wrong with its machines."""
+        return self.do.health.everyones if self.actor.role in ("operator", "viewer") else []
 
     def go(self, path: str, notice: str) -> Response:
         """Redirects to `path`, whose page shows the notice once."""
