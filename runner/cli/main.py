@@ -17,6 +17,8 @@ _COMMANDS = {
         "demo": ("demo:demo", "Start everything, run the example apps and show the results."),
         "serve": ("serve:serve", "Run the service."),
         "doctor": ("doctor:doctor", "Say which sandbox layers work, and what is wrong."),
+        "backup": ("backups:backup", "Copy the whole store into one file, while it runs."),
+        "restore": ("backups:restore", "Put a backup into a new data folder or cluster."),
     },
     "Write an app": {
         "init": ("local:init", "Make a working app, with a sample event and a test."),

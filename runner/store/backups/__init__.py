@@ -1,0 +1,1 @@
+"""A copy of the whole store in one file, taken while the service runs."""
