@@ -44,6 +44,24 @@ groups:
             Unfinished runs keep retention from freeing room. Find them with `hookrunner tenant
             list` and `hookrunner runs --status queued`, or raise `store_size`.
 
+      - alert: HookrunnerTrouble
+        expr: max by (kind) (hookrunner_trouble) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A process has trouble with the {{ $labels.kind }}.
+          description: Its log and the console say what is wrong, and what to do.
+
+      - alert: HookrunnerQuotaFilling
+        expr: max(hookrunner_quota_waiting_ratio) > 0.7
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Waiting events take {{ $value | humanizePercentage }} of a tenant's quota.
+          description: >-
+            At 100% its webhooks get 429. The log names the tenant. Look for a paused installation
+            or a run that holds its order key, or raise `tenant_quota`.
+
       - alert: HookrunnerRunsWaiting
         expr: max(hookrunner_oldest_waiting_age_seconds) > 300
         for: 10m

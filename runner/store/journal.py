@@ -168,7 +168,9 @@ class Journal:
                 return seq  # an earlier try landed, and its answer was lost
             if seq == after:
                 raise Unavailable("An earlier write is still in flight.") from None
-            raise
+            if seq < after:
+                raise Outdated(f"{JOURNAL} lost the last writes, as in a power loss.") from None
+            raise Outdated("Another worker has taken it.") from None
         return seq
 
     async def read(self, start: int = 1) -> AsyncIterator[tuple[Checkpoint, int]]:

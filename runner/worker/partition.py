@@ -3,8 +3,7 @@
 import asyncio
 import logging
 
-from runner.errors import HookrunnerError, Outdated, Unavailable
-from runner.model.runs import PendingRun
+from runner.errors import HookrunnerError, Unavailable
 from runner.store.calls import Offer
 from runner.store.journal import Checkpoint
 from runner.store.partitions import Floors
@@ -47,7 +46,8 @@ class Partition:
         self._draining = False
         self._lost = False
         self._offer: Offer | None = None
-        self._interrupted: list[PendingRun] = []
+        self._is_ending = False
+        self._interrupted: set[Slot] = set()
         self._reading = asyncio.create_task(self._read())
         self._serving = asyncio.create_task(self._serve())
 
@@ -84,13 +84,12 @@ class Partition:
         tasks = [self._reading, asyncio.create_task(self._checkpointer.keep_writing())]
         try:
             await first_failure(tasks)
-        except Outdated:
-            log.warning("Another worker has taken partition %d.", self.number)
         except HookrunnerError as error:
             log.warning("Partition %d is given up for now: %s", self.number, error)
         except Exception:
             log.exception("Partition %d failed, and will be taken up again.", self.number)
         finally:
+            self._is_ending = True
             self.give_up()
             self.runs.drop()  # first, so that a `terminate` starts no more tasks
             await self._interrupt(*tasks)
@@ -100,8 +99,14 @@ class Partition:
 
     async def _interrupt(self, *others: "asyncio.Task[None]") -> None:
         slots = self.slots()
+        self._interrupted.update(slots)
         await _abandon(slots, *others)
-        self._interrupted += [slot.run for slot in slots if slot.task.cancelled()]
+
+    async def _stop_serving(self) -> None:
+        """If it is ending already, it is left to clean up."""
+        if not self._is_ending:
+            self._serving.cancel()
+        await asyncio.wait([self._serving])
 
     def slots(self, tenant: str | None = None) -> list[Slot]:
         """Its runs in flight, or one tenant's."""
@@ -178,8 +183,9 @@ class Partition:
             async with asyncio.timeout(_HAND_BACK_SECONDS):
                 if self._recovered and not self._lost:
                     await self._checkpointer.flush()
-                await cancel([self._serving])
-                await self._lease.hand_back(self._interrupted)
+                await self._stop_serving()
+                cut_short = [slot.run for slot in self._interrupted if slot.task.cancelled()]
+                await self._lease.hand_back(cut_short)
         except (TimeoutError, HookrunnerError):
             log.warning("Partition %d was not handed back. Its lease will run out.", self.number)
         finally:

@@ -52,6 +52,28 @@ def test_old_history_goes_from_the_store_and_the_index_but_waiting_events_stay(t
         assert finals(server, "paused", 1)[0]["result"] == 600_002
 
 
+def test_an_id_is_still_a_duplicate_after_its_event_has_gone_and_nats_has_restarted(tmp_path):
+    def directly(id):
+        return ("hooks.events.acme.test", b"{}", {"Nats-Msg-Id": f"acme/{id}"})
+
+    with Server(tmp_path, retention="3s") as server:
+        server.setup("acme", SIZE)
+        first = server.client.send("acme", "test", {}, event_id="by-http")
+        publish(server.nats_url, [directly("by-nats")])
+        eventually(lambda: not stored(server, EVENTS) and not stored(server, RESULTS))
+        server.stop()
+        server.env["HOOKRUNNER_RETENTION"] = "1h"
+        server.start()
+        again = server.client.send("acme", "test", {}, event_id="by-http")
+        assert (again.duplicate, again.correlation_id) == (True, first.correlation_id)
+        assert not server.client.send("other", "test", {}, event_id="by-http").duplicate
+        publish(server.nats_url, [directly("by-nats"), directly("by-http"), directly("new")])
+        assert [each["event_id"] for each in finals(server, "acme", 1)] == ["new"]
+        notes = [each.note for each in server.client.events(tenant="acme").items]
+        assert ["duplicate" in (note or "") for note in notes] == [False, True, True]
+        assert len(server.client.runs().items) == 1
+
+
 def test_a_full_store_refuses_clearly_loses_nothing_and_forgets_what_it_refused(tmp_path):
     with Server(tmp_path, store_size="4MiB") as server:
         server.setup("acme", SIZE)

@@ -22,7 +22,7 @@ from runner.model.runs import FINAL, Lane
 from runner.model.waits import DECISION
 from runner.store import erasure
 from runner.store.backlog import Backlog
-from runner.worker.checkpointer import Marks
+from runner.store.journal import Marks
 from runner.worker.dispatcher import Dispatcher
 from runner.worker.recovery import Recovery
 from runner.worker.waits import Waits

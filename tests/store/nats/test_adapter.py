@@ -22,6 +22,12 @@ def test_the_client_still_calls_what_is_replaced_with_the_same_arguments():
     assert server_info(client) == {}
 
 
+def test_the_client_still_closes_at_an_error_and_can_be_made_to_reconnect_instead():
+    assert "self._close(Client.CLOSED" in inspect.getsource(Client._process_err)
+    assert "self._attempt_reconnect()" in inspect.getsource(Client._process_op_err)
+    assert "self.nc._process_err(" in inspect.getsource(parser.Parser.parse)
+
+
 def test_the_parser_still_stops_at_a_form_feed_and_its_groups_are_where_ours_are():
     spec = importlib.util.spec_from_file_location("untouched", parser.__file__)
     untouched = importlib.util.module_from_spec(spec)
