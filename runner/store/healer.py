@@ -44,6 +44,7 @@ class Healer:
         """Raises if this process cannot heal, and should exit."""
         if self._wire.closed:
             raise Unavailable("The connection to NATS has closed for good.")
+        self._wire.keep_reconnecting()
         if not self._is_time_to_look():
             return
         self._unanswered_writes = self._wire.unanswered_writes

@@ -88,7 +88,7 @@ def test_one_tenants_flood_leaves_anothers_dead_letter_whole(small, name, stream
 
 def test_emitted_events_count_in_the_quota_and_their_runs_retry_until_there_is_room(small, name):
     small.setup(name, EMITS, SOON_AGAIN)
-    small.deploy(f"{name}-sink", "def handler(payload): pass", '[[on]]\nevents = ["large"]')
+    small.deploy(f"{name}-sink", "def handler(payload): pass", f'[[on]]\nsources = ["app:{name}"]')
     small.client.install(name, f"{name}-sink")
     small.client.pause(name, f"{name}-sink")
     small.setup(f"{name}-other", "def handler(payload): pass")

@@ -25,7 +25,7 @@ def handler(payload):
         emit("later", {}, delay=8)
     return len(payload.iparams["token"])
 """
-MANIFEST = '[iparams.token]\ntype = "secret"'
+MANIFEST = '[[on]]\nsources = ["platform", "app:acme"]\n[retry]\nattempts = 1\n[iparams.token]\ntype = "secret"'
 
 
 @pytest.fixture(scope="module")

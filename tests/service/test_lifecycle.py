@@ -134,16 +134,17 @@ def test_stopping_drains_the_runs_in_flight_and_leaves_the_rest_for_the_next_sta
         assert len(gate.seen) == 5
 
 
-def test_a_run_that_outlasts_the_drain_is_retried_after_the_next_start(tmp_path):
+def test_a_run_that_outlasts_the_drain_starts_again_and_uses_no_attempt(tmp_path):
     with Server(tmp_path, drain_timeout="200ms") as server, Gate() as gate:
-        gate.install(server, "acme", '[retry]\nfirst_delay = "10ms"')
+        gate.install(server, "acme", "[retry]\nattempts = 1")
         send_many(server, "acme", [{"hold": True}])
-        gate.wait_for(1)
-        assert server.stop() == 0
+        for starts in (1, 2):
+            gate.wait_for(starts)
+            assert server.stop() == 0
+            server.start()
         gate.open()
-        server.start()
         finals(server, "acme", 1)
-        assert [x["status"] for x in results(server, "acme")] == ["retrying", "completed"]
+        assert [(x["status"], x["attempt"]) for x in results(server, "acme")] == [("completed", 1)]
 
 
 def test_two_workers_share_the_tenants_and_deliver_a_long_run_once(tmp_path):

@@ -1,7 +1,7 @@
 """Copies the streams into an archive while they are being written to, and back out of it.
 
 The streams cannot be copied at one moment. So each is copied before those that it refers to, and a
-restored store looks like one whose workers have crashed: what the journal and the results do not
+restored store looks like one whose workers have stopped: what the journal and the results do not
 show as finished is run.
 """
 
@@ -15,10 +15,12 @@ from datetime import UTC, datetime
 
 from runner.clock import SYSTEM_CLOCK
 from runner.errors import Conflict, HookrunnerError, NotFound, SetupError, Unavailable
+from runner.model.runs import PendingRun
 from runner.model.text import dumps, loads
 from runner.settings import Settings
 from runner.store.backups.archive import Contents, StreamCopy
 from runner.store.collections import BACKUPS, PULSES
+from runner.store.journal import Journal
 from runner.store.nats import snapshots, streams
 from runner.store.nats.dialling import dial
 from runner.store.nats.wire import Message, Wire
@@ -184,6 +186,9 @@ async def copy_in(
                 await wire.api(f"STREAM.DELETE.{name}", timeout=_CHANGE_SECONDS)
         for copy in contents.streams:
             await _restore(wire, copy, archive, replicas)
+        [events] = [copy for copy in contents.streams if copy.name == streams.EVENTS]
+        for partition in range(int(events.config["metadata"]["partitions"])):
+            await _hand_back(Journal(wire, partition))
         await wire.api(f"STREAM.DELETE.{streams.RESTORING}", timeout=_CHANGE_SECONDS)
 
 
@@ -218,6 +223,21 @@ async def _restore(wire: Wire, copy: StreamCopy, archive: zipfile.ZipFile, repli
         for line in file:
             subject, headers, data = loads(line)
             await wire.append(subject, base64.b64decode(data), headers or None, _CHANGE_SECONDS)
+
+
+async def _hand_back(journal: Journal) -> None:
+    """As a stopping worker does, so that no lease is waited for, and no run loses an attempt."""
+    last, last_seq = await journal.last()
+    if not last.owner:
+        return
+    unfinished: dict[str, PendingRun] = {}
+    async for checkpoint, _ in journal.read(last.first):
+        unfinished |= {run.id: run for run in checkpoint.runs}
+        for id in checkpoint.done:
+            unfinished.pop(id, None)
+    running = [run for run in unfinished.values() if run.status == "running"]
+    queued = [run._replace(status="queued") for run in running]
+    await journal.write(last._replace(owner="", runs=queued, done=()), last_seq)
 
 
 async def _wait_for_copies(wire: Wire, stream: str) -> None:

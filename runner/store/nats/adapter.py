@@ -9,7 +9,9 @@ It also has no way to ask whether the server is in a cluster.
 `tests/store/nats/test_adapter.py` fails if the library changes any of this.
 """
 
+import asyncio
 import re
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import nats.errors
@@ -45,16 +47,32 @@ def server_info(client: Client) -> dict[str, Any]:
     return client._server_info
 
 
-def survive_errors(client: Client) -> None:
-    """Have the client reconnect where it would close."""
+def survive_errors(client: Client, on_error: Callable[[Exception], Awaitable[None]]) -> None:
+    """Have the client reconnect where it would close, and tell only `on_error`.
+
+    FastStream's own callback raises at a refused password, which ends the reconnecting.
+    """
 
     async def process_error(text: str) -> None:
         error = nats.errors.Error(text.strip("'"))
-        await client._error_cb(error)
+        await on_error(error)
         if "permissions violation" not in text.lower():  # after which the connection still works
             await client._process_op_err(error)
 
+    client._error_cb = on_error
     client._process_err = process_error  # type: ignore[method-assign, assignment]
+
+
+def keep_reconnecting(client: Client) -> None:
+    """Start the reconnecting again if an odd error has ended it, or free it if it is stuck."""
+    if not client.is_reconnecting or client._reconnection_task is None:
+        return
+    if client._reconnection_task.done():
+        client._reconnection_task = asyncio.create_task(client._attempt_reconnect())
+    # It waits to send the old connection's last bytes, for minutes if that server has vanished.
+    writer = getattr(client._transport, "_io_writer", None)
+    if writer is not None and writer.is_closing():
+        writer.transport.abort()
 
 
 def tolerate_odd_messages(client: Client) -> None:

@@ -11,6 +11,7 @@ from faststream.security import BaseSecurity
 
 from runner.errors import SetupError, Unavailable
 from runner.settings import Settings
+from runner.store.nats.adapter import survive_errors
 from runner.store.nats.wire import INBOX, Wire
 
 log = logging.getLogger(__name__)
@@ -74,6 +75,7 @@ async def dial(settings: Settings, url: str) -> tuple[NatsBroker, Wire]:
         raise Unavailable(
             f"NATS cannot be reached: {cause or 'no answer'}. Check `nats_url` and its credentials."
         ) from None
+    survive_errors(wire.client, note_problem)
     try:
         if not wire.has_jetstream:
             raise SetupError("This NATS server has no JetStream. Start it with -js.")

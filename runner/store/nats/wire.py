@@ -19,9 +19,9 @@ from runner.model.places import Place
 from runner.model.text import dumps, loads
 from runner.model.times import stamp
 from runner.store.nats.adapter import (
+    keep_reconnecting,
     read_headers,
     server_info,
-    survive_errors,
     tolerate_odd_messages,
     without_status,
 )
@@ -145,7 +145,6 @@ class Wire:
         self.unanswered_writes = 0
         """A stream that cannot write to its disk says nothing, so this is the first sign."""
         tolerate_odd_messages(client)
-        survive_errors(client)
 
     @property
     def clustered(self) -> bool:
@@ -190,6 +189,9 @@ class Wire:
             await asyncio.wait_for(self.client.close(), _CLOSE_SECONDS)
         except (TimeoutError, OSError, nats.errors.Error):
             log.warning("The connection to NATS did not close cleanly.")
+
+    def keep_reconnecting(self) -> None:
+        keep_reconnecting(self.client)
 
     async def move(self) -> None:
         """Connect to the next server of the cluster."""

@@ -5,6 +5,7 @@ import inspect
 
 import pytest
 from nats.aio.client import Client
+from nats.aio.transport import TcpTransport
 from nats.protocol import parser
 
 from runner.store.nats.adapter import server_info
@@ -26,6 +27,9 @@ def test_the_client_still_closes_at_an_error_and_can_be_made_to_reconnect_instea
     assert "self._close(Client.CLOSED" in inspect.getsource(Client._process_err)
     assert "self._attempt_reconnect()" in inspect.getsource(Client._process_op_err)
     assert "self.nc._process_err(" in inspect.getsource(parser.Parser.parse)
+    reconnecting = inspect.getsource(Client._attempt_reconnect)
+    assert "self._transport.wait_closed()" in reconnecting and "self._error_cb(" in reconnecting
+    assert (Client()._reconnection_task, TcpTransport()._io_writer) == (None, None)
 
 
 def test_the_parser_still_stops_at_a_form_feed_and_its_groups_are_where_ours_are():
