@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import Sequence
 
 from runner.errors import Unavailable
-from runner.model.base import FORMAT
 from runner.settings import Settings
 from runner.store import events
 from runner.store.collections import BACKUPS, SeenEvent
@@ -16,6 +15,7 @@ from runner.store.connection import Store
 from runner.store.index.search import Row, Search
 from runner.store.nats import streams
 from runner.store.nats.wire import parse_time
+from runner.store.seen import record_of
 from runner.store.trims import note_deleted, note_trim
 
 _PAGE = 2000
@@ -118,6 +118,4 @@ class Removal:
 
 
 def _seen(row: Row) -> SeenEvent:
-    return SeenEvent(
-        format=FORMAT, id=row["id"], correlation_id=row["correlation_id"], time=row["time"]
-    )
+    return record_of(row["id"], row["correlation_id"], row["time"])

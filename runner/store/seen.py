@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 from runner.clock import Clock
+from runner.model.base import FORMAT
 from runner.model.events import Event
 from runner.model.names import digest, is_tenant
 from runner.store.collections import SEEN, SeenEvent
@@ -24,6 +25,10 @@ def key_of(event: Event) -> str | None:
     if not event.duplicate_key or not is_tenant(event.tenant):
         return None
     return f"{event.tenant}.{digest(event.duplicate_key)}"
+
+
+def record_of(id: str, correlation_id: str, time: float) -> SeenEvent:
+    return SeenEvent(format=FORMAT, id=id, correlation_id=correlation_id, time=time)
 
 
 class Seen:

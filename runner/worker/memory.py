@@ -15,7 +15,9 @@ from runner.worker.slot import Slot
 FORK_BYTES = 2 << 20
 """What any fork costs in page tables and copied pages, which its own figures do not show."""
 _LOOK_SECONDS = 0.05
-_KNOWN_AFTER_SECONDS = 0.3
+_SETTLED_SECONDS = 0.3
+"""A first run shows what its app takes once it has left the CPU alone this long, or has ended."""
+_LONGEST_UNKNOWN_SECONDS = 5
 _FADING = 0.9
 """Each run that ends lowers a high estimate to this share of it."""
 _FURTHER_RUNS_SHARE = 3 / 4
@@ -27,8 +29,8 @@ _FURTHER_GUESS_SHARE = 1 / 2
 @dataclass(slots=True)
 class _Use:
     counted: int
+    last_busy: float
     peak: int = 0
-    first_measured: float | None = None
 
 
 class MemoryBudget:
@@ -59,7 +61,7 @@ class MemoryBudget:
         return min(self._limit_of(lane), int(self._budget * share))
 
     def admit(self, slot: Slot, is_first: bool) -> None:
-        use = self._runs[slot] = _Use(self._expected(slot.run.lane, is_first))
+        use = self._runs[slot] = _Use(self._expected(slot.run.lane, is_first), slot.began)
         self.used += use.counted
         self._look_soon()
 
@@ -92,16 +94,19 @@ class MemoryBudget:
         # Most runs end within a moment, in which they cannot have taken much.
         taken = slot.memory() if now - slot.began > _LOOK_SECONDS / 2 else None
         if taken is None:
+            use.last_busy = now
             return 0
         size = FORK_BYTES + taken
         use.peak = max(use.peak, size)
-        if use.first_measured is None:
-            use.first_measured = now
         estimate = self._estimate(slot.run.lane)
-        is_telling = estimate is not None or now - use.first_measured > _KNOWN_AFTER_SECONDS
-        if is_telling and use.peak > (estimate or 0):
+        if (estimate or self._has_settled(slot, use, now)) and use.peak > (estimate or 0):
             self._learn(slot.run.lane, use.peak)
         return size
+
+    def _has_settled(self, slot: Slot, use: _Use, now: float) -> bool:
+        if slot.wants_cpu():
+            use.last_busy = now
+        return now - use.last_busy > _SETTLED_SECONDS or now - slot.began > _LONGEST_UNKNOWN_SECONDS
 
     def close(self) -> None:
         if self._next_look is not None:

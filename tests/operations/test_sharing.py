@@ -25,8 +25,9 @@ FLOODS = {
         from runner.sdk import state
 
         def handler(payload):
-            for _ in range(8):
+            for _ in range(7):
                 state.set("k", random.randbytes(50_000).hex())
+                state.get("k")
     """,
 }
 EMITS = """

@@ -25,7 +25,11 @@ def handler(payload):
         emit("later", {}, delay=8)
     return len(payload.iparams["token"])
 """
-MANIFEST = '[[on]]\nsources = ["platform", "app:acme"]\n[retry]\nattempts = 1\n[iparams.token]\ntype = "secret"'
+MANIFEST = """
+on = [{ sources = ["platform", "app:acme"] }]
+retry.attempts = 1
+iparams.token.type = "secret"
+"""
 
 
 @pytest.fixture(scope="module")

@@ -21,6 +21,7 @@ class Run:
         self.run = SimpleNamespace(lane=lane)
         self.began = began
         self.memory = lambda: size
+        self.wants_cpu = lambda: False
 
 
 class Machine:

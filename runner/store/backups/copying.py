@@ -18,8 +18,10 @@ from runner.errors import Conflict, HookrunnerError, NotFound, SetupError, Unava
 from runner.model.runs import PendingRun
 from runner.model.text import dumps, loads
 from runner.settings import Settings
+from runner.store import seen
 from runner.store.backups.archive import Contents, StreamCopy
 from runner.store.collections import BACKUPS, PULSES
+from runner.store.events import decode
 from runner.store.journal import Journal
 from runner.store.nats import snapshots, streams
 from runner.store.nats.dialling import dial
@@ -57,6 +59,7 @@ _REPLACING = (
     streams.RECORDS,
 )
 COPIED = (*_WHILE_RETENTION_WAITS, *_AFTERWARDS)
+_IDS_AT_ONCE = 1000
 _HOLD_SECONDS = 30
 _READY_SECONDS = 60
 _CHANGE_SECONDS = 30
@@ -189,6 +192,8 @@ async def copy_in(
         [events] = [copy for copy in contents.streams if copy.name == streams.EVENTS]
         for partition in range(int(events.config["metadata"]["partitions"])):
             await _hand_back(Journal(wire, partition))
+        if settings.nats_url is not None:  # a data folder's server is about to restart
+            await _remember_ids(wire, settings)
         await wire.api(f"STREAM.DELETE.{streams.RESTORING}", timeout=_CHANGE_SECONDS)
 
 
@@ -238,6 +243,25 @@ async def _hand_back(journal: Journal) -> None:
     running = [run for run in unfinished.values() if run.status == "running"]
     queued = [run._replace(status="queued") for run in running]
     await journal.write(last._replace(owner="", runs=queued, done=()), last_seq)
+
+
+async def _remember_ids(wire: Wire, settings: Settings) -> None:
+    """A server drops no duplicate of a restored event until it has been restarted."""
+    since = SYSTEM_CLOCK.now() - streams.DUPLICATE_WINDOW
+    first = await wire.first_since(streams.EVENTS, ">", since)
+    if first is None:
+        return
+    await streams.ensure(wire, settings, streams.SEEN)  # the first release's backup lacks it
+    memory = seen.Seen(wire, SYSTEM_CLOCK)
+    records = []
+    async for message in wire.scan(streams.EVENTS, ">", first.seq):
+        event = decode(message)
+        if key := seen.key_of(event):
+            records.append((key, seen.record_of(event.id, event.correlation_id, event.stored_at)))
+        if len(records) == _IDS_AT_ONCE:
+            await memory.remember(records)
+            records = []
+    await memory.remember(records)
 
 
 async def _wait_for_copies(wire: Wire, stream: str) -> None:

@@ -159,6 +159,12 @@ async def declare(wire: Wire, settings: Settings) -> Layout:
     return layout
 
 
+async def ensure(wire: Wire, settings: Settings, stream: str) -> None:
+    """Make one stream, if it is missing."""
+    if await config_of(wire, stream) is None:
+        await _create(wire, settings, _configs(settings, await _layout(wire, settings))[stream])
+
+
 async def _layout(wire: Wire, settings: Settings) -> Layout:
     """The event stream's metadata holds the layout, and the store's format."""
     if await config_of(wire, EVENTS) is None:
