@@ -5,7 +5,6 @@ import fcntl
 import mmap
 import os
 import socket
-import tempfile
 import termios
 from functools import cache
 from typing import Any
@@ -51,7 +50,7 @@ def _add(rules: Any, action: int, name: str, *conditions: Any) -> None:
 
 
 def _export(rules: Any) -> bytes:
-    with tempfile.TemporaryFile() as file:
+    with open(os.memfd_create("filter"), "w+b") as file:  # the temporary folder may be full
         rules.export_bpf(file)
         file.seek(0)
         return file.read()

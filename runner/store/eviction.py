@@ -56,6 +56,7 @@ class Eviction:
         self._retention = retention
         self._settings = settings
         self._turns = {stream: asyncio.Lock() for stream in HISTORY}
+        self._first_seqs: dict[str, int] = {}
 
     async def sweep(self) -> None:
         for stream in HISTORY:
@@ -65,7 +66,9 @@ class Eviction:
         limit = streams.share_of(self._settings, stream)
         async with self._turns[stream]:
             state = await self._wire.state(stream)
-            self._forget(stream, None, state["first_seq"])
+            if self._first_seqs.get(stream) != state["first_seq"]:  # some have passed `retention`
+                self._forget(stream, None, state["first_seq"])
+                self._first_seqs[stream] = state["first_seq"]
             if state["bytes"] <= limit * HIGH:
                 return
             await self._index.catch_up()

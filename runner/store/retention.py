@@ -35,6 +35,19 @@ class _Needed(NamedTuple):
     """For each tenant with unfinished runs, the first of their events."""
 
 
+def level_down(held: dict[str, int], excess: float) -> dict[str, float]:
+    """What to take from those who hold most, so that they are left with the same."""
+    largest_first = sorted(held, key=held.__getitem__, reverse=True)
+    total = 0
+    level = 0.0
+    for count, tenant in enumerate(largest_first):
+        if count and held[tenant] <= level:
+            break
+        total += held[tenant]
+        level = max(0, (total - excess) / (count + 1))
+    return {tenant: size - level for tenant, size in held.items() if size > level}
+
+
 class Retention:
     """A cut is a place in the event stream, before which finished events should go."""
 
@@ -58,9 +71,17 @@ class Retention:
         cut = 0
         if by_age:
             cut = await self._search.seq_at(self._store.clock.now() - self._settings.retention)
+        removed = False
         for stream, size in (await self._excess()).items():
-            cut = max(cut, await self._search.seq_freeing(size, stream))
-        removed = bool(cut) and await self._search.has_events_before(cut) and await self._trim(cut)
+            losses = level_down(await self._search.finished_bytes(stream), size)
+            if len(losses) > _TENANTS_AT_A_TIME:  # one purge for all is far quicker
+                cut = max(cut, await self._search.seq_freeing(size, stream))
+                continue
+            for tenant, loss in losses.items():
+                own_cut = await self._search.seq_freeing(loss, stream, tenant)
+                removed |= await self.trim_tenant(tenant, own_cut)
+        if cut and await self._search.has_events_before(cut):
+            removed |= await self._trim(cut)
         if removed:
             await self._search.index.catch_up()
         if by_age:
@@ -110,6 +131,8 @@ class Retention:
 
     async def trim_tenant(self, tenant: str, cut: int) -> bool:
         """Remove a tenant's finished events before the cut. Says whether there were any."""
+        if not is_tenant(tenant):  # as a subject it could be a wildcard
+            return await self._trim(cut)
         needed = await self._needed(self._store.layout.partition_of(tenant))
         return await self._trim_tenant(tenant, cut, needed)
 

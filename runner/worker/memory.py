@@ -5,6 +5,7 @@ if that is more. Only while an app has never been measured does its limit stand 
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -21,7 +22,9 @@ _LONGEST_UNKNOWN_SECONDS = 5
 _FADING = 0.9
 """Each run that ends lowers a high estimate to this share of it."""
 _FURTHER_RUNS_SHARE = 3 / 4
-"""Of the budget. The rest is kept for tenants that have no run."""
+"""Of the budget, for any tenant's further runs."""
+_FAIR_SHARE = 7 / 8
+"""Of the budget, for a tenant's further runs while it has less than an even part of that."""
 _FIRST_GUESS_SHARE = 1 / 16
 _FURTHER_GUESS_SHARE = 1 / 2
 
@@ -42,14 +45,33 @@ class MemoryBudget:
         self._clock = clock
         self._limit_of = limit_of
         self._runs: dict[Slot, _Use] = {}
+        self._by_tenant = Counter[str]()
         self._by_installation: dict[tuple[str, str], int] = {}
         self._by_app: dict[str, int] = {}
+        """These two hold estimates of one run."""
         self._next_look: asyncio.TimerHandle | None = None
 
     def has_room(self, lane: Lane, is_first: bool) -> bool:
         """`is_first` says that the tenant has no run. One run is let in however large it is."""
-        room = self._budget if is_first else self._budget * _FURTHER_RUNS_SHARE
-        return not self._runs or self.used + self._expected(lane, is_first) <= room
+        if not self._runs:
+            return True
+        expected = self._expected(lane, is_first)
+        even_part = self._budget * _FURTHER_RUNS_SHARE / len(self._by_tenant)
+        if is_first:
+            share = 1.0
+        elif self._by_tenant[lane.tenant] + expected <= even_part:
+            share = _FAIR_SHARE
+        else:
+            share = _FURTHER_RUNS_SHARE
+        return self.used + expected <= self._budget * share
+
+    def _count(self, slot: Slot, use: _Use, size: int) -> None:
+        tenant = slot.run.lane.tenant
+        self.used += size - use.counted
+        self._by_tenant[tenant] += size - use.counted
+        use.counted = size
+        if not self._by_tenant[tenant]:
+            del self._by_tenant[tenant]
 
     def _estimate(self, lane: Lane) -> int | None:
         return self._by_installation.get((lane.tenant, lane.app)) or self._by_app.get(lane.app)
@@ -58,16 +80,16 @@ class MemoryBudget:
         if estimate := self._estimate(lane):
             return min(estimate, int(self._budget * _FURTHER_RUNS_SHARE))
         share = _FIRST_GUESS_SHARE if is_first else _FURTHER_GUESS_SHARE
-        return min(self._limit_of(lane), int(self._budget * share))
+        return max(FORK_BYTES, min(self._limit_of(lane), int(self._budget * share)))
 
     def admit(self, slot: Slot, is_first: bool) -> None:
-        use = self._runs[slot] = _Use(self._expected(slot.run.lane, is_first), slot.began)
-        self.used += use.counted
+        use = self._runs[slot] = _Use(0, slot.began)
+        self._count(slot, use, self._expected(slot.run.lane, is_first))
         self._look_soon()
 
     def release(self, slot: Slot) -> None:
         use = self._runs.pop(slot)
-        self.used -= use.counted
+        self._count(slot, use, 0)
         if slot.has_sandbox:
             lane = slot.run.lane
             self._learn(lane, max(use.peak, FORK_BYTES, int((self._estimate(lane) or 0) * _FADING)))
@@ -86,8 +108,7 @@ class MemoryBudget:
         now = self._clock.monotonic()
         sizes = {slot: self._measure(slot, use, now) for slot, use in self._runs.items()}
         for slot, use in self._runs.items():
-            use.counted = max(sizes[slot], self._estimate(slot.run.lane) or use.counted)
-        self.used = sum(use.counted for use in self._runs.values())
+            self._count(slot, use, max(sizes[slot], self._estimate(slot.run.lane) or use.counted))
         self._look_soon()
 
     def _measure(self, slot: Slot, use: _Use, now: float) -> int:

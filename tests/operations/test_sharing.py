@@ -25,9 +25,8 @@ FLOODS = {
         from runner.sdk import state
 
         def handler(payload):
-            for _ in range(7):
-                state.set("k", random.randbytes(50_000).hex())
-                state.get("k")
+            for _ in range(14):
+                state.set("k", random.randbytes(25_000).hex())
     """,
 }
 EMITS = """
@@ -87,6 +86,17 @@ def test_one_tenants_flood_leaves_anothers_dead_letter_whole(small, name, stream
     assert small.client.runs(tenant=name).items, "the newest of its own stay"
 
 
+def test_when_events_fill_their_share_the_tenant_that_holds_most_loses_its_oldest(tmp_path):
+    with Server(tmp_path, store_size="8MiB") as server:
+        server.setup("quiet", FAILS)
+        dead = server.run("quiet")
+        for _ in range(3):
+            send_many(server, "loud", ["x" * 100_000] * (29 - len(stored(server, EVENTS))))
+            eventually(lambda: len(stored(server, EVENTS)) < 25)
+        server.client.replay(dead.run_id)
+        assert finals(server, "quiet", 2)[1]["result"] == "mended"
+
+
 def test_emitted_events_count_in_the_quota_and_their_runs_retry_until_there_is_room(small, name):
     small.setup(name, EMITS, SOON_AGAIN)
     small.deploy(f"{name}-sink", "def handler(payload): pass", f'[[on]]\nsources = ["app:{name}"]')
@@ -98,7 +108,7 @@ def test_emitted_events_count_in_the_quota_and_their_runs_retry_until_there_is_r
     assert "tenant_quota" in retries[0]["error"]["message"]
     assert 18 * MIB < stored_bytes(small, name) < 23 * MIB
     assert small.run(f"{name}-other", "x" * 400_000).success
-    eventually(lambda: "% of a tenant's quota" in small.http.get("/metrics").text + small.log)
+    eventually(lambda: small.http.get("/metrics") and "% of a tenant's quota" in small.log)
     small.client.resume(name, f"{name}-sink")
     ended = finals(small, name, 20 + 240, seconds=240)
     assert [each["status"] for each in ended] == ["completed"] * 260

@@ -66,8 +66,9 @@ def test_a_small_machine_runs_many_small_handlers(machine):
 
 
 def test_large_handlers_stay_within_the_budget_and_leave_room_for_another_tenant(machine):
-    assert machine.offer("large", 90 * MIB) == 3
+    assert machine.offer("large", 95 * MIB) == 3
     assert machine.offer("quiet", 1 * MIB, count=1, seconds=0.05) == 1
+    assert machine.offer("busy", 1 * MIB) == 18
     machine.end_all()
     assert machine.budget.used == 0
 

@@ -239,6 +239,11 @@ class Search:
         )
         return await self._rows(sql, [tenant, after, before, limit])
 
+    async def finished_bytes(self, stream: str) -> dict[str, int]:
+        """What each tenant's finished events take of a stream."""
+        sql = f"SELECT tenant, sum({_ROOM_TAKEN[stream]}) FROM events WHERE {_IS_FINISHED}"
+        return {row[0]: row[1] for row in await self._rows(f"{sql} GROUP BY +tenant")}
+
     async def waiting_bytes(self, tenant: str, cursor: int) -> int:
         """What a tenant's unread events, and those of its unfinished runs, take of its quota."""
         where = _Where().among("status", UNFINISHED).add("tenant = ?", tenant)

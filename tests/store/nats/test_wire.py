@@ -1,6 +1,7 @@
 """What JetStream's "not found" and its batches can and cannot be trusted for."""
 
 import asyncio
+import os
 
 import pytest
 
@@ -9,7 +10,8 @@ from runner.model.events import Event
 from runner.settings import Settings
 from runner.store.blobs import CHUNK
 from runner.store.connection import connect
-from runner.store.nats.streams import BODIES, STEPS
+from runner.store.diagnosis import diagnose
+from runner.store.nats.streams import BODIES, RESULTS, STEPS
 from runner.store.removal import Removal
 from tests.store.direct import Cluster
 
@@ -20,6 +22,27 @@ async def store(tmp_path):
         connected = await connect(Settings(data=tmp_path), nats.url)
         yield connected
         await connected.close()
+
+
+@pytest.mark.parametrize("subject", ["", "hooks.results.>"])
+async def test_a_probe_takes_nothing_from_a_stream_or_from_its_readers(store, subject):
+    wire = store.wire
+    for _ in range(5):
+        await wire.append("hooks.results.acme.app.completed", b"x")
+    reader = await wire.client.jetstream().pull_subscribe(subject, "reader", stream=RESULTS)
+    await reader.fetch(2)
+    await wire.probe(RESULTS)
+    info = await reader.consumer_info()
+    assert (info.num_ack_pending, info.num_pending) == (2, 3)
+    assert [each.metadata.sequence.stream for each in await reader.fetch(3)] == [3, 4, 5]
+
+
+async def test_a_snapshot_under_way_does_not_look_like_a_broken_stream(store):
+    await store.events.bodies.put("acme.x", os.urandom(30 << 20))
+    chunks = await store.wire.client.subscribe("unanswered")
+    await store.wire.api(f"STREAM.SNAPSHOT.{BODIES}", {"deliver_subject": "unanswered"})
+    await chunks.next_msg(30)
+    assert (await diagnose(store.wire)).is_well
 
 
 @pytest.mark.parametrize("dropped", [1, 3, 5])
