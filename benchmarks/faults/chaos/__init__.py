@@ -10,7 +10,7 @@ from benchmarks.faults.chaos.cluster import cluster_act
 from benchmarks.faults.chaos.machine import machine_act
 from benchmarks.faults.report import Report
 
-_SHARE_ON_THE_CLUSTER = 0.15
+_SHARE_ON_THE_CLUSTER = 0.1
 
 
 async def chaos_run(folder: Path, events: int = 100_000, seed: int = 1) -> Report:

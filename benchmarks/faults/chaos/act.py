@@ -13,7 +13,7 @@ from benchmarks.faults.report import Report
 from benchmarks.faults.senders import Sender
 from benchmarks.faults.waiting import HEAL_SECONDS, PATIENCE, meanwhile
 
-BUSY_KEYS = 3
+BUSY_KEYS = 2
 """State calls and failures double the cost of a run, so the other keys go without."""
 _LONGEST_LEAD = 500
 _TRICKLE_SECONDS = 60

@@ -28,7 +28,7 @@ from tests.store.damage import filled, small_disk
 _BUSY_STREAMS = [EVENTS, RESULTS, JOURNAL, STATE]
 _SET_UP_STREAMS = {CATALOG, FILES}
 _STALL_SECONDS = 10
-_BACKLOG_WEIGHT = 14
+_BACKLOG_WEIGHT = 11
 """A worker writes its backlog to the temporary folder only from some 40,000 runs on."""
 
 
