@@ -22,7 +22,7 @@ from nats.js import api
 
 from runner.clock import Clock
 from runner.errors import HookrunnerError, Unavailable
-from runner.store.nats.wire import INBOX, Message, Wire, from_delivery
+from runner.store.nats.wire import INBOX, TIMEOUT, Message, Wire, from_delivery
 from runner.tasks import Tasks, cancel
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,9 @@ _WATCH_SECONDS = 5
 _IN_FLIGHT_SECONDS = 0.2
 _FIRST_WINDOW_SECONDS = 1
 _PULL_SECONDS = 5
+_ANSWER_SECONDS = 2
+"""A cluster may put a consumer on a node that is cut off. The next one may be luckier."""
+_TURN_SECONDS = 0.5
 
 
 class Batch(NamedTuple):
@@ -89,9 +92,13 @@ class OrderedConsumer:
         self._arrived.append(delivery)
         self._has_arrived.set()
 
+    async def _info(self) -> dict[str, Any]:
+        timeout = _ANSWER_SECONDS if self._wire.clustered else TIMEOUT
+        return await self._wire.api(self._info_request, timeout=timeout)
+
     async def wait_for_first_window(self) -> None:
         """Until the server has sent what it sends unasked, or a moment has passed."""
-        info = await self._wire.api(self._info_request)
+        info = await self._info()
         expected = min(WINDOW, info["delivered"]["consumer_seq"] + info["num_pending"])
         with suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_WINDOW_SECONDS):
@@ -142,7 +149,7 @@ class OrderedConsumer:
 
     async def _check_alive(self) -> None:
         """A consumer that has vanished, or lost its last deliveries, looks like a quiet one."""
-        info = await self._wire.api(self._info_request)
+        info = await self._info()
         if info["num_pending"] or info["delivered"]["consumer_seq"] != self._delivered:
             await asyncio.sleep(_IN_FLIGHT_SECONDS)
             if not self._arrived:
@@ -184,17 +191,31 @@ class Consumers:
         )
         subscriber(consumer.receive)
         try:
-            # A new consumer sends a whole window, however large, so they start one at a time.
-            async with self._starting:
-                with _errors_as_ours():
-                    await subscriber.start()
-                await consumer.wait_for_first_window()
+            await self._start(subscriber, consumer)
             yield consumer
         finally:
             await _stop(subscriber)
             with suppress(HookrunnerError):  # it also expires by itself
                 deletion = f"$JS.API.CONSUMER.DELETE.{stream}.{name}"
                 await self._wire.tell(deletion, reply=f"{INBOX}.none")
+
+    async def _start(self, subscriber: Any, consumer: OrderedConsumer) -> None:
+        """A new consumer sends a whole window, however large, so they start one at a time.
+
+        One that the cluster is slow to make holds up no other.
+        """
+        making = None
+        try:
+            async with self._starting:
+                making = asyncio.create_task(subscriber.start())
+                await asyncio.wait([making], timeout=_TURN_SECONDS)
+                if making.done() and making.exception() is None:
+                    await consumer.wait_for_first_window()
+            with _errors_as_ours():
+                await asyncio.wait_for(making, _ANSWER_SECONDS if self._wire.clustered else None)
+        finally:
+            if making is not None:
+                await cancel([making])
 
     async def share(
         self, stream: str, subject: str, name: str, take: Callable[[Message], Awaitable[None]]

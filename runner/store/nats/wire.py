@@ -5,6 +5,7 @@ import base64
 import logging
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -38,6 +39,8 @@ _NOT_FOUND = {_NO_MESSAGE, 10043, 10059, 10014}
 _PAGE_BYTES = 4 << 20
 _PAGES_AT_ONCE = 6
 """NATS cuts off a client that has 64 MiB on its way to it."""
+_DIRECT_PATIENCES = (0.3, 0.3, 0.6, 1.2)
+"""A cluster sends each direct get to any replica, and for minutes also to one that is cut off."""
 _END_OF_BATCH = "204"
 _EMPTY_BATCH = "404"
 
@@ -233,21 +236,31 @@ class Wire:
         *,
         timeout: float = TIMEOUT,
         collect: Callable[[Msg], bool] | None = None,
+        patience: float | None = None,
     ) -> Msg:
-        """The reply. With `collect`, the first reply that it does not take."""
+        """The reply. With `collect`, the first reply that it does not take.
+
+        `patience` is a shorter timeout, for any reply at all.
+        """
         self._count += 1
         inbox = f"{self._inbox}{self._count}"
         answer: asyncio.Future[Msg | None] = self._loop.create_future()
+        timer: asyncio.TimerHandle
 
         def listen(reply: Msg | None) -> None:
             """None means that the time is up."""
+            nonlocal timer, patience
             if answer.done():
                 return
             if reply is None or collect is None or not collect(reply):
                 answer.set_result(reply)
+            elif patience is not None:
+                patience = None
+                timer.cancel()
+                timer = self._loop.call_later(timeout, listen, None)
 
         self._listeners[inbox] = listen
-        timer = self._loop.call_later(timeout, listen, None)
+        timer = self._loop.call_later(patience or timeout, listen, None)
         try:
             await self.tell(subject, data, headers, inbox)
             reply = await answer
@@ -302,14 +315,33 @@ class Wire:
         return await self._from_leader(stream, {"seq": start, "next_by_subj": subject})
 
     async def read(self, stream: str, seq: int) -> Message | None:
-        reply = await self.ask(f"$JS.API.DIRECT.GET.{stream}", b'{"seq":%d}' % seq)
-        return _from_direct(reply) or await self._from_leader(stream, {"seq": seq})
+        patience = _DIRECT_PATIENCES[0] if self.clustered else None
+        try:
+            request = b'{"seq":%d}' % seq
+            reply = await self.ask(f"$JS.API.DIRECT.GET.{stream}", request, patience=patience)
+            if message := _from_direct(reply):
+                return message
+        except Unavailable:
+            if not self.clustered:
+                raise
+        return await self._from_leader(stream, {"seq": seq})
 
     async def first_since(self, stream: str, subject: str, time: float) -> Message | None:
         """From the leader, since a direct get finds nothing if it lands on a deleted message."""
         return await self._from_leader(stream, {"start_time": stamp(time), "next_by_subj": subject})
 
-    async def _batch(self, stream: str, request: dict[str, Any]) -> list[Message]:
+    async def _batch(
+        self, stream: str, request: dict[str, Any]
+    ) -> tuple[list[Message], dict[str, str]]:
+        """The messages, and the headers of the reply that ends them."""
+        for patience in _DIRECT_PATIENCES if self.clustered else ():
+            with suppress(Unavailable):
+                return await self._try_batch(stream, request, patience)
+        return await self._try_batch(stream, request, None)
+
+    async def _try_batch(
+        self, stream: str, request: dict[str, Any], patience: float | None
+    ) -> tuple[list[Message], dict[str, str]]:
         messages: list[Message] = []
 
         def collect(reply: Msg) -> bool:
@@ -317,19 +349,22 @@ class Wire:
                 messages.append(message)
             return message is not None
 
+        subject = f"$JS.API.DIRECT.GET.{stream}"
         async with self._pages:
-            end = await self.ask(f"$JS.API.DIRECT.GET.{stream}", dumps(request), collect=collect)
+            end = await self.ask(subject, dumps(request), collect=collect, patience=patience)
         _check_whole(messages, end.headers or {})
-        return messages
+        return messages, end.headers or {}
 
     async def page(self, stream: str, subject: str, start: int, count: int = 200) -> list[Message]:
         """The next messages with no gap, perhaps from a replica that lacks the newest."""
         request = {"seq": start, "next_by_subj": subject, "batch": count, "max_bytes": _PAGE_BYTES}
-        return await self._batch(stream, request)
+        messages, _ = await self._batch(stream, request)
+        return messages
 
     async def last_of_each(self, stream: str, subjects: list[str]) -> list[Message]:
         """For up to 1,024 subjects, perhaps from a replica that lacks the newest."""
-        return await self._batch(stream, {"multi_last": subjects})
+        messages, _ = await self._batch(stream, {"multi_last": subjects})
+        return messages
 
     async def scan(self, stream: str, subject: str, start: int = 1) -> AsyncIterator[Message]:
         """Every message from `start` to the one that is newest now."""
@@ -346,12 +381,8 @@ class Wire:
             start = page[-1].seq + 1
 
     async def count(self, stream: str, subject: str) -> int:
-        request = dumps({"seq": 1, "next_by_subj": subject, "batch": 1})
-        end = await self.ask(
-            f"$JS.API.DIRECT.GET.{stream}", request, collect=lambda reply: bool(_from_direct(reply))
-        )
-        pending = (end.headers or {}).get("Nats-Num-Pending")
-        return 0 if pending is None else int(pending) + 1
+        first, end = await self._batch(stream, {"seq": 1, "next_by_subj": subject, "batch": 1})
+        return len(first) + int(end.get("Nats-Num-Pending", 0))
 
     async def state(self, stream: str) -> dict[str, Any]:
         state: dict[str, Any] = (await self.api(f"STREAM.INFO.{stream}"))["state"]
