@@ -20,6 +20,10 @@ _KEEP_THE_KEYS = (
 )
 
 
+def _count(contents: Contents) -> str:
+    return "1 event" if contents.events == 1 else f"{contents.events:,} events"
+
+
 def _summary(file: Path, contents: Contents) -> dict[str, object]:
     return {
         "file": str(file),
@@ -44,7 +48,7 @@ def backup(
     if as_json:
         show_json(_summary(file, contents))
         return
-    say(f"Saved the store, with {contents.events:,} events, to {file}.")
+    say(f"Saved the store, with {_count(contents)}, to {file}.")
     has_keys = backups.KEYS in contents.files
     say("The file holds the encryption keys, so keep it private." if has_keys else _KEEP_THE_KEYS)
 
@@ -65,7 +69,7 @@ def restore(
     if as_json:
         show_json(summary)
         return
-    say(f"Restored {contents.events:,} events, from the backup of {summary['began_at']}.")
+    say(f"Restored {_count(contents)}, from the backup of {summary['began_at']}.")
     if backups.KEYS not in contents.files:
         say(_KEEP_THE_KEYS)
     elif settings.nats_url is not None or settings.secret_keys is not None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from runner.model.base import Stored
 
-Trouble = Literal["connection", "store", "replica", "backlog", "clock"]
+Trouble = Literal["connection", "store", "replica", "backlog", "index", "clock"]
 BLOCKING: tuple[Trouble, ...] = ("connection", "store", "backlog")
 """With one of these, a process is not ready."""
 MAX_SKEW = 5.0

@@ -15,6 +15,7 @@ from runner.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
+_NAMES = {"all": "service", "api": "API process", "worker": "worker"}
 _BEAT_SECONDS = 2
 _FIRST_BEAT_TRIES = 10
 _LAST_WORD_SECONDS = 1
@@ -25,23 +26,23 @@ class Health:
         self, store: Store, role: str, own_server: OwnServer | None, metrics: Metrics
     ) -> None:
         self._store = store
-        self._name = f"{role} on {socket.gethostname()}"
+        self._name = f"{_NAMES[role]} on {socket.gethostname()}"
         self._serves_people = role != "worker"
         self._healer = Healer(store, own_server, surveys=self._serves_people)
         self._metrics = metrics
-        self._worker_trouble: Callable[[], str | None] = lambda: None
+        self._watched: dict[Trouble, Callable[[], str | None]] = {}
         self._logged: dict[Trouble, str] = {}
         self._others: list[Pulse] = []
 
-    def watch_worker(self, trouble: Callable[[], str | None]) -> None:
-        self._worker_trouble = trouble
+    def watch(self, kind: Trouble, ask: Callable[[], str | None]) -> None:
+        """`ask` gives what is wrong with a part of this process, if anything is."""
+        self._watched[kind] = ask
 
     @property
     def troubles(self) -> dict[Trouble, str]:
         """This process's own."""
         troubles = dict(self._healer.troubles)
-        if backlog := self._worker_trouble():
-            troubles["backlog"] = backlog
+        troubles |= {kind: trouble for kind, ask in self._watched.items() if (trouble := ask())}
         if abs(skew := self._store.pulses.skew) > MAX_SKEW:
             troubles["clock"] = (
                 f"The machine's clock is {describe_skew(skew)}. Due times follow the "
@@ -57,7 +58,7 @@ class Health:
             f"The {pulse.name}: {message}"
             for pulse in self._others
             for kind, message in pulse.troubles.items()
-            if message not in own or kind in ("backlog", "clock")
+            if message not in own or kind in ("backlog", "index", "clock")
         ]
 
     @property

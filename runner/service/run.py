@@ -163,6 +163,8 @@ class Service:
             }
         self._store = store = await connect(settings, url, self._clock)
         stack.push_async_callback(store.close)
+        if nats is not None and nats.was_cut_short:
+            await store.log_ends()
         self._health = Health(store, settings.role, nats, self._metrics)
         stack.push_async_callback(self._health.stop)
         await self._health.start()
@@ -200,6 +202,7 @@ class Service:
         settings = self.settings
         index = Index(self._store, settings.data / "index" / "index.sqlite", settings.store_size)
         self._stack.callback(index.close)
+        self._health.watch("index", lambda: index.trouble)
         search = Search(index)
         retention = Retention(self._store, search, settings)
         self._stack.push_async_callback(retention.close)
@@ -259,7 +262,7 @@ class Service:
         worker = Worker(
             self._worker_id, store, self._programs, services, settings, self._metrics, self._export
         )
-        self._health.watch_worker(lambda: worker.trouble)
+        self._health.watch("backlog", lambda: worker.trouble)
         for_children = {"role": "worker", "nats_url": SecretStr(self.connection["nats_url"] or "")}
         children = await stack.enter_async_context(AsyncExitStack())
         await children.enter_async_context(

@@ -14,6 +14,7 @@ from runner.store.calls import Calls
 from runner.store.catalog import Catalog
 from runner.store.collections import Collection
 from runner.store.delayed import DelayedEvents
+from runner.store.diagnosis import ends_of_streams
 from runner.store.events import Events
 from runner.store.feeds import Feed
 from runner.store.journal import Journal
@@ -102,6 +103,13 @@ class Store:
                 "process lacks. Give every process the same HOOKRUNNER_SECRET_KEYS; the first "
                 "one to start wrote its key to the file `keys` in its data folder."
             )
+
+    async def log_ends(self) -> None:
+        """Nothing refers to the last writes of most streams, so their loss cannot be told."""
+        log.warning(
+            "NATS was not stopped cleanly. If the power failed, writes after these are lost: %s.",
+            await ends_of_streams(self.wire),
+        )
 
     async def close(self) -> None:
         await self.calls.close()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from runner.errors import HookrunnerError, NotFound
 from runner.store.collections import COLLECTIONS
+from runner.store.nats.streams import PULSES
 from runner.store.nats.wire import Refused, Wire
 
 _PROBE_SECONDS = 2
@@ -41,6 +42,16 @@ async def diagnose(wire: Wire) -> Diagnosis:
         elif error is not None:
             raise error
     return diagnosis
+
+
+async def ends_of_streams(wire: Wire) -> str:
+    """When each stream was last written to, as far as it has kept that."""
+    states = await asyncio.gather(*map(wire.state, _STREAMS))
+    return "; ".join(
+        f"{stream} at {state['last_seq']}, written {state['last_ts']}"
+        for stream, state in zip(_STREAMS, states, strict=True)
+        if state["last_seq"] and stream != PULSES
+    )
 
 
 async def server_of(wire: Wire, stream: str) -> str:

@@ -41,6 +41,8 @@ class Checkpointer:
         self._backlog = backlog
         self._clock = clock
         self._marks: Callable[[], Marks] | None = None
+        self._has_marked = False
+        """Until it has, the marks are the last holder's, and may count on writes that were lost."""
         self._changed: dict[str, PendingRun] = {}
         self._done: list[str] = []
         self._being_written: dict[str, PendingRun] = {}
@@ -110,11 +112,13 @@ class Checkpointer:
         del self._done[:_MAX_DONE]
         flushes = []
         if self._changed or self._done:  # the marks move once every change before them is written
-            before = checkpoint.marks
-            marks = marks._replace(cursor=before.cursor, results=before.results)
-            checkpoint = checkpoint._replace(marks=marks)
+            if self._has_marked:
+                before = checkpoint.marks
+                marks = marks._replace(cursor=before.cursor, results=before.results)
+                checkpoint = checkpoint._replace(marks=marks)
             self._hurry()
         else:
+            self._has_marked = True
             checkpoint = checkpoint._replace(marks=marks, first=self._first_needed())
             flushes = self._flushes
             self._flushes = []

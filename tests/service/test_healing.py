@@ -1,7 +1,6 @@
 """When the cause of a fault ends, work goes on with no hand on it. Until then, it is said."""
 
 import json
-import re
 import signal
 import time
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from runner.store.nats.streams import EVENTS
 from tests.harness import ROOT, Server, eventually, hookrunner
 from tests.store.damage import cut_tail, filled, small_disk
 from tests.store.direct import Cluster, finals, on_wire, results, send_many
+from tests.web.console.browsing import proof_in
 
 ECHO = "def handler(payload): return len(payload.body)"
 KEYS = "k" * 32
@@ -26,9 +26,8 @@ def is_ready(server):
 
 def console(server):
     with httpx.Client(base_url=server.url, timeout=30) as browser:
-        proof = re.search(r'name="proof" value="([^"]+)"', browser.get("/").text)[1]
-        answer = browser.post("/sign-in", data={"token": server.token, "proof": proof})
-        return (browser.get("/") if answer.is_redirect else answer).text
+        form = {"token": server.token, "proof": proof_in(browser.get("/"))}
+        return browser.post("/sign-in", data=form, follow_redirects=True).text
 
 
 def check_it_is_said(server, kind, words):
@@ -84,6 +83,18 @@ def test_of_an_operators_own_server_it_says_which_one_to_restart(tmp_path):
         nats.kill("node0")
         nats.start("node0")
         check_it_heals(server, "store")
+
+
+def test_an_index_with_no_room_is_said_and_catches_up(tmp_path, nats):
+    with small_disk(tmp_path / "data") as disk, Server(tmp_path, nats_url=nats.url) as server:
+        server.setup("acme", ECHO)
+        with filled(disk):
+            send_many(server, "acme", range(50))
+            finals(server, "acme", 50)
+            eventually(lambda: "The index cannot be written" in server.log)
+            assert is_ready(server)
+        check_it_heals(server, "index")
+        assert len(server.client.runs(limit=100).items) == 51
 
 
 SMALL_CACHE = """

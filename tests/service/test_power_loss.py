@@ -102,6 +102,9 @@ def test_what_is_accepted_after_a_power_loss_is_right(killed, streams):
         assert server.run("newcomer", {"name": "first"}).result == "first"
     for stream in {*streams} & {*REFERRING}:
         assert any(stream in line and "power loss" in line for line in server.log.splitlines())
+    for stream in streams:
+        if killed.synced[stream] and stream != CATALOG:  # to which a start may write
+            assert f"{stream} at {killed.synced[stream]}," in server.log
     assert "Traceback" not in server.log
 
 

@@ -45,6 +45,8 @@ class Index:
     def __init__(self, store: Store, path: Path, store_size: int) -> None:
         self.path = path
         self.rebuilding = False
+        self.trouble: str | None = None
+        """Why it cannot follow the store, if its own file is the cause."""
         self._store = store
         self._turn = asyncio.Lock()
         self._store_size = store_size
@@ -192,9 +194,14 @@ class Index:
             with self._db:
                 add(self.tables, page)
                 self.tables.mark({stream: page[-1].seq, f"{stream}.time": page[-1].time})
-        except sqlite3.OperationalError:  # rolled back, as on a full disk
+        except sqlite3.OperationalError as error:  # rolled back, as on a full disk
+            self.trouble = (
+                f"The index cannot be written ({error}), so listings, quotas and retention stand "
+                "still. Make room in the data folder."
+            )
             self.tables.load()
             raise
+        self.trouble = None
 
     def note_backlog(self, waiting: list[tuple[str, str, int]], keep_seconds: float) -> None:
         with self.guarded(), self._db:

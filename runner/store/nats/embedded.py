@@ -8,6 +8,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,9 @@ class EmbeddedNats:
         self._port = _free_port(before.get("port", 0))
         write_private(self._file, json.dumps(self._config(settings), indent=2, ensure_ascii=False))
         self._process: subprocess.Popen[bytes] | None = None
+        self._running = self._folder / "running"
+        self.was_cut_short = self._running.exists()
+        """Whether the last server on this folder was killed, or lost its power."""
         self._launching = asyncio.Lock()
         self._launched_at = 0.0
 
@@ -109,6 +113,8 @@ class EmbeddedNats:
 
     async def start(self) -> None:
         parent = os.getpid()
+        with suppress(OSError):  # a full disk is reported when something is to be stored
+            self._running.touch()
         self._process = process = subprocess.Popen(
             [self._binary, "-c", self._file],
             stdin=subprocess.DEVNULL,
@@ -160,6 +166,7 @@ class EmbeddedNats:
             process.terminate()
             try:
                 await asyncio.to_thread(process.wait, patience)
+                self._running.unlink(missing_ok=True)
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
