@@ -30,6 +30,7 @@ TAKEN = 3
 
 _RELEASED_AT_ONCE = 500
 _ROOM_TO_TRY_AGAIN = 2 << 20
+_LISTED = "(SELECT value FROM json_each(?))"
 _WAIT = PendingRun._fields.index("wait")
 _SCHEMA = f"""
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;
@@ -282,8 +283,7 @@ class Backlog:
             self._sql(sql, (*place, run.due, written, self._awaited_topic(run), _pack(run)))
 
     def discard(self, ids: Iterable[str]) -> None:
-        for id in ids:
-            self._sql("DELETE FROM runs WHERE id = ?", (id,))
+        self._sql(f"DELETE FROM runs WHERE id IN {_LISTED}", (json.dumps(list(ids)),))
 
     def after_event(self, partition: int, seq: int) -> list[PendingRun]:
         sql = "SELECT run FROM runs WHERE id > ? AND part = ?"
@@ -293,7 +293,7 @@ class Backlog:
         """Let the first restored run of each key go on. Those of a removed lane do not wait."""
         lanes = self._sql("SELECT DISTINCT lane FROM runs WHERE part = ?", (partition,))
         if removed := [name for (name,) in lanes if is_removed(_lane(name))]:
-            sql = "UPDATE runs SET due = NULL WHERE lane IN (SELECT value FROM json_each(?))"
+            sql = f"UPDATE runs SET due = NULL WHERE lane IN {_LISTED}"
             self._sql(sql, (json.dumps(removed),))
         self._sql(
             f"UPDATE runs SET state = iif(due IS NULL, {READY}, {TIMED}) WHERE part = ? AND "
@@ -311,8 +311,8 @@ class Backlog:
     # What the journal holds.
 
     def mark_written(self, ids: Iterable[str], seq: int) -> None:
-        for id in ids:
-            self._sql("UPDATE runs SET written = ? WHERE id = ?", (seq, id))
+        sql = f"UPDATE runs SET written = ? WHERE id IN {_LISTED}"
+        self._sql(sql, (seq, json.dumps(list(ids))))
 
     def written_first(self, partition: int, count: int | None) -> list[tuple[str, int]]:
         """The runs whose last checkpoints are the oldest, with those checkpoints' places."""

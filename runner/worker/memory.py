@@ -31,6 +31,7 @@ _FURTHER_GUESS_SHARE = 1 / 2
 
 @dataclass(slots=True)
 class _Use:
+    lane: Lane
     counted: int
     last_busy: float
     peak: int = 0
@@ -65,8 +66,8 @@ class MemoryBudget:
             share = _FURTHER_RUNS_SHARE
         return self.used + expected <= self._budget * share
 
-    def _count(self, slot: Slot, use: _Use, size: int) -> None:
-        tenant = slot.run.lane.tenant
+    def _count(self, use: _Use, size: int) -> None:
+        tenant = use.lane.tenant
         self.used += size - use.counted
         self._by_tenant[tenant] += size - use.counted
         use.counted = size
@@ -82,16 +83,16 @@ class MemoryBudget:
         share = _FIRST_GUESS_SHARE if is_first else _FURTHER_GUESS_SHARE
         return max(FORK_BYTES, min(self._limit_of(lane), int(self._budget * share)))
 
-    def admit(self, slot: Slot, is_first: bool) -> None:
-        use = self._runs[slot] = _Use(0, slot.began)
-        self._count(slot, use, self._expected(slot.run.lane, is_first))
+    def admit(self, slot: Slot, lane: Lane, is_first: bool) -> None:
+        use = self._runs[slot] = _Use(lane, 0, slot.began)
+        self._count(use, self._expected(lane, is_first))
         self._look_soon()
 
     def release(self, slot: Slot) -> None:
         use = self._runs.pop(slot)
-        self._count(slot, use, 0)
+        self._count(use, 0)
         if slot.has_sandbox:
-            lane = slot.run.lane
+            lane = use.lane
             self._learn(lane, max(use.peak, FORK_BYTES, int((self._estimate(lane) or 0) * _FADING)))
 
     def _learn(self, lane: Lane, size: int) -> None:
@@ -108,7 +109,7 @@ class MemoryBudget:
         now = self._clock.monotonic()
         sizes = {slot: self._measure(slot, use, now) for slot, use in self._runs.items()}
         for slot, use in self._runs.items():
-            self._count(slot, use, max(sizes[slot], self._estimate(slot.run.lane) or use.counted))
+            self._count(use, max(sizes[slot], self._estimate(use.lane) or use.counted))
         self._look_soon()
 
     def _measure(self, slot: Slot, use: _Use, now: float) -> int:
@@ -119,9 +120,9 @@ class MemoryBudget:
             return 0
         size = FORK_BYTES + taken
         use.peak = max(use.peak, size)
-        estimate = self._estimate(slot.run.lane)
+        estimate = self._estimate(use.lane)
         if (estimate or self._has_settled(slot, use, now)) and use.peak > (estimate or 0):
-            self._learn(slot.run.lane, use.peak)
+            self._learn(use.lane, use.peak)
         return size
 
     def _has_settled(self, slot: Slot, use: _Use, now: float) -> bool:

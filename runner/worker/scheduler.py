@@ -225,7 +225,7 @@ class Scheduler:
         lane.tenant.running += 1
         slot = self._slots[run.id] = Slot(run, quiet, self._clock.monotonic(), self._work)
         self._admission.admit(slot)
-        self._memory.admit(slot, is_first)
+        self._memory.admit(slot, lane.lane, is_first)
         slot.task.add_done_callback(lambda _: self._free(slot, lane))
         return slot
 

@@ -1,7 +1,6 @@
 """Which runs `memory_budget` lets in."""
 
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 
@@ -17,8 +16,7 @@ MIB = 1 << 20
 class Run:
     has_sandbox = True
 
-    def __init__(self, lane, size, began):
-        self.run = SimpleNamespace(lane=lane)
+    def __init__(self, size, began):
         self.began = began
         self.memory = lambda: size
         self.wants_cpu = lambda: False
@@ -41,8 +39,8 @@ class Machine:
             own = 0
             for _ in range(int(seconds * 20)):
                 while own < count and self.budget.has_room(lane, is_first=not own):
-                    self.running.append(Run(lane, size, self.clock.monotonic()))
-                    self.budget.admit(self.running[-1], is_first=not own)
+                    self.running.append(Run(size, self.clock.monotonic()))
+                    self.budget.admit(self.running[-1], lane, is_first=not own)
                     own += 1
                 await asyncio.sleep(0.05)
             return own
