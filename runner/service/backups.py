@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 
 from runner.errors import InvalidInput, SetupError
@@ -74,16 +75,21 @@ async def back_up(settings: Settings, file: Path, overwrite: bool) -> Contents:
 
 async def restore(settings: Settings, file: Path, overwrite: bool) -> Contents:
     with _files_errors(file), archive.reading(file) as (opened, contents):
-        if settings.nats_url is not None:
-            url = settings.nats_url.get_secret_value()
-            await copying.copy_in(settings, url, opened, contents, overwrite)
-        else:
-            with folder.locked(settings.data) as lock:
-                _restore_nats_config(settings.data, contents)
-                async with _own_server(settings, lock) as url:
-                    await copying.copy_in(settings, url, opened, contents, overwrite)
-        _restore_keys(settings.data, contents)
+        async with _store_to_restore(settings, contents) as url:
+            keys = partial(_restore_keys, settings.data, contents)
+            await copying.copy_in(settings, url, opened, contents, overwrite, keys)
     return contents
+
+
+@asynccontextmanager
+async def _store_to_restore(settings: Settings, contents: Contents) -> AsyncIterator[str]:
+    if settings.nats_url is not None:
+        yield settings.nats_url.get_secret_value()
+        return
+    with folder.locked(settings.data) as lock:
+        _restore_nats_config(settings.data, contents)
+        async with _own_server(settings, lock) as url:
+            yield url
 
 
 def _restore_nats_config(data: Path, contents: Contents) -> None:

@@ -57,7 +57,7 @@ class Store:
         self.keyring = Keyring(keys.get_secret_value() if keys else None, settings.data / "keys")
         self.catalog = Catalog(wire)
         self.calls = Calls(wire)
-        self.room = Room(wire, self.calls, settings)
+        self.room = Room(wire, self.calls, settings, clock)
         self.events = Events(wire, consumers, clock)
         delayed_bytes = streams.share_of(settings, streams.LATER)
         self.delayed = DelayedEvents(

@@ -1,6 +1,7 @@
 """Events that handlers emit with a delay. JetStream holds each as a schedule until it is due."""
 
 import logging
+import random
 from dataclasses import replace
 
 from runner.clock import Clock
@@ -19,7 +20,9 @@ from runner.store.room import Room
 log = logging.getLogger(__name__)
 
 _PUT_OFF_SECONDS = 10
-"""How much later a due event is tried again, if its tenant is at its quota."""
+"""How much later a due event is tried again if its tenant is at its quota. It doubles each time."""
+_LONGEST_PUT_OFF_SECONDS = 300
+_REFUSAL_SECONDS = 5
 _OVERHEAD = 1024
 
 
@@ -97,11 +100,20 @@ class DelayedEvents:
             log.info("A delayed event is dropped: its installation was removed.", extra=about)
             return
         try:
-            await self.send(event, 0, "")
-        except LimitReached:  # left in the queue, such events would hold up other tenants'
-            app = event.source.removeprefix("app:")
-            if installation := self._catalog.installations.get(event.tenant, app):
-                await self._schedule(event, _PUT_OFF_SECONDS, installation.id)
+            await self._room.for_event(event.tenant, len(event.body), _REFUSAL_SECONDS)
+        except LimitReached:
+            await self._put_off(event)
+        else:
+            await self._events.append(event)
+
+    async def _put_off(self, event: Event) -> None:
+        """Left in the queue, a full tenant's events would hold up the others'."""
+        lineage = event.lineage or {}
+        delay = min(2 * lineage.get("put_off", _PUT_OFF_SECONDS / 2), _LONGEST_PUT_OFF_SECONDS)
+        event = replace(event, lineage=lineage | {"put_off": delay})
+        app = event.source.removeprefix("app:")
+        if installation := self._catalog.installations.get(event.tenant, app):
+            await self._schedule(event, delay * random.uniform(1, 2), installation.id)
 
     async def remove_orphans(self, tenant: str) -> None:
         """For the events whose key does not name their installation."""

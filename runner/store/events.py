@@ -39,6 +39,9 @@ log = logging.getLogger(__name__)
 MAX_ENVELOPE = 48 << 10
 NO_PARTITION = -1
 _TIME_STEP = 0.001
+NOBODY = "_"
+"""The tenant of the messages that only use up a number. No real one can have this name."""
+_FILLERS_AT_ONCE = 64
 _ENVELOPE = "Hookrunner-Event"
 _CARRIED = ("type", "source", "id", "correlation_id", "content_type", "headers", "traceparent")
 _CARRIED_IF_SET = ("trace_id", "size", "blob", "lineage", "replay")
@@ -216,6 +219,17 @@ class Events:
     async def end(self) -> Place:
         """Every event that is stored from now on has a higher number, or a later time."""
         return await self._wire.end(EVENTS)
+
+    async def use_up_to(self, seq: int) -> None:
+        """Give no later event the number of a lost one.
+
+        A sender that sends a lost event again could otherwise be given the IDs of its old runs.
+        """
+        while (missing := seq - await self.last_seq()) > 0:
+            names = (secrets.token_hex(8) for _ in range(min(missing, _FILLERS_AT_ONCE)))
+            subjects = (f"hookrunner.events.{NOBODY}.{name}" for name in names)
+            await asyncio.gather(*(self._wire.append(subject, b"") for subject in subjects))
+            await self._wire.purge(EVENTS, f"events.*.{NOBODY}.hookrunner.*")
 
     async def last_kept(self, partition: int, lost: Place) -> int:
         """After a loss: the number before the partition's first event that came after `lost`."""

@@ -16,6 +16,7 @@ from runner.store.room import HIGH, HISTORY, LOW
 
 log = logging.getLogger(__name__)
 
+_LOWER_SHARES = (0.4, 0.2, 0.1)
 _LOOKS_AT_THE_JOURNAL = 20
 _BETWEEN_LOOKS_SECONDS = 0.05
 
@@ -69,12 +70,17 @@ class Eviction:
             if self._first_seqs.get(stream) != state["first_seq"]:  # some have passed `retention`
                 self._forget(stream, None, state["first_seq"])
                 self._first_seqs[stream] = state["first_seq"]
-            if state["bytes"] <= limit * HIGH:
-                return
-            await self._index.catch_up()
-            chosen = await self._choose(stream, limit * LOW, state["last_seq"] + 1)
-            for tenant, stretches in chosen.items():
-                await self._evict(stream, tenant, stretches)
+            # The index lacks the sizes of the first release's logs and recordings. They go with
+            # their tenant's later ones, so while the stream stays full, less of those is kept.
+            for share in (LOW, *_LOWER_SHARES):
+                if state["bytes"] <= limit * HIGH:
+                    return
+                await self._index.catch_up()
+                chosen = await self._choose(stream, limit * share, state["last_seq"] + 1)
+                evicted = [await self._evict(stream, *each) for each in chosen.items()]
+                if not all(evicted):
+                    return  # and no other tenant is to pay for that
+                state = await self._wire.state(stream)
 
     def _forget(self, stream: str, tenant: str | None, before: int) -> None:
         with self._index.guarded():
@@ -93,10 +99,10 @@ class Eviction:
                 self._forget(stream, tenant, oldest.seq if oldest else end)
                 looked_up.add(tenant)
 
-    async def _evict(self, stream: str, tenant: str, stretches: list[Stretch]) -> None:
+    async def _evict(self, stream: str, tenant: str, stretches: list[Stretch]) -> bool:
         before = stretches[-1].last + 1
         if stream == streams.RESULTS and not await self._is_journaled(tenant, before - 1):
-            return
+            return False
         await self._wire.purge(stream, _subjects(stream, tenant), before)
         self._forget(stream, tenant, before)
         log.info(
@@ -108,6 +114,7 @@ class Eviction:
         if stream == streams.RESULTS:  # an event is no use without its results
             last_event = max(stretch.last_event for stretch in stretches)
             await self._retention.trim_tenant(tenant, last_event + 1)
+        return True
 
     async def _is_journaled(self, tenant: str, seq: int) -> bool:
         """Until a checkpoint reflects a result, a takeover would run its handler again."""

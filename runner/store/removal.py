@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Sequence
 
 from runner.errors import Unavailable
+from runner.model.names import is_tenant
 from runner.settings import Settings
 from runner.store import events
 from runner.store.collections import BACKUPS, SeenEvent
@@ -57,8 +58,9 @@ class Removal:
         removed = False
         while rows := await self._search.finished_events(tenant, after, before, _PAGE):
             after = rows[-1]["seq"]
-            # The index lags, so the worker has the last word.
-            seqs = await self._store.partitions.finished_among(tenant, [row["seq"] for row in rows])
+            seqs = [row["seq"] for row in rows]
+            if is_tenant(tenant):  # the index lags, so the worker has the last word
+                seqs = await self._store.partitions.finished_among(tenant, seqs)
             if not seqs:
                 break
             await self._check_no_backup()

@@ -131,8 +131,8 @@ class Retention:
 
     async def trim_tenant(self, tenant: str, cut: int) -> bool:
         """Remove a tenant's finished events before the cut. Says whether there were any."""
-        if not is_tenant(tenant):  # as a subject it could be a wildcard
-            return await self._trim(cut)
+        if not is_tenant(tenant):  # it has no runs, and its name could be a wildcard in a purge
+            return await self._removal.finished_between(tenant, 0, cut)
         needed = await self._needed(self._store.layout.partition_of(tenant))
         return await self._trim_tenant(tenant, cut, needed)
 
@@ -159,7 +159,7 @@ class Retention:
 
     def _trim_to_quota_soon(self, tenant: str, size: int = 0) -> "asyncio.Task[None] | None":
         is_rested = self._store.clock.monotonic() > self._resting_until.get(tenant, 0)
-        if tenant not in self._trimming and is_rested and is_tenant(tenant):
+        if tenant not in self._trimming and is_rested:
             self._trimming[tenant] = asyncio.create_task(self._trim_to_quota(tenant, size))
         return self._trimming.get(tenant)
 

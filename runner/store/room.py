@@ -6,12 +6,14 @@ that writes megabytes in a moment. A worker asks once for each small part of a l
 
 import asyncio
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.errors import LimitReached, Unavailable
+from runner.clock import Clock
+from runner.errors import HookrunnerError, LimitReached
 from runner.model.units import show_size
 from runner.settings import Settings
 from runner.store.calls import Calls
@@ -27,6 +29,7 @@ HISTORY = (streams.RESULTS, streams.LOGS, streams.RECORDINGS)
 _ASK_EVERY = 0.01
 """Of a limit."""
 _ANSWER_SECONDS = 5
+_REFUSAL_SECONDS = 0.2
 _QUOTA_RETRY_SECONDS = 30
 
 
@@ -42,13 +45,15 @@ def quota_reached(quota: int) -> LimitReached:
 class _Account:
     """A stream's bytes or a tenant's, as far as this process knows."""
 
-    used: int = 0
-    since_asking: float = 0
+    answered: int = 0
+    since_asking: int = 0
+    refused_at: float = -math.inf
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Room:
-    def __init__(self, wire: Wire, calls: Calls, settings: Settings) -> None:
+    def __init__(self, wire: Wire, calls: Calls, settings: Settings, clock: Clock) -> None:
+        self._clock = clock
         self._wire = wire
         self._calls = calls
         self._settings = settings
@@ -80,23 +85,34 @@ class Room:
             try:
                 if (await self._wire.state(stream))["bytes"] > limit * HIGH:
                     await self._calls.call("room", {"stream": stream}, _ANSWER_SECONDS)
-            except Unavailable as error:
+            except HookrunnerError as error:
                 log.debug("No room was made in %s: %s", stream, error)
 
-    async def for_event(self, tenant: str, size: int) -> None:
-        """Count an emitted event against its tenant's quota, or raise LimitReached."""
+    async def for_event(self, tenant: str, size: int, stands: float = _REFUSAL_SECONDS) -> None:
+        """Count an emitted event against its tenant's quota, or raise LimitReached.
+
+        A refusal `stands` for so many seconds, in which nobody is asked again.
+        """
         account = self._tenants[tenant]
         quota = self._settings.tenant_quota
         size += streams.EVENT_OVERHEAD
         async with account.asking:
-            if account.since_asking + size > quota * _ASK_EVERY or account.used + size > quota:
-                account.since_asking = 0
-                try:
-                    request = {"tenant": tenant, "size": size}
-                    account.used = await self._calls.call("room", request, _ANSWER_SECONDS)
-                except Unavailable as error:  # then nothing is being removed either
-                    log.debug("A tenant's usage is not known afresh: %s", error)
-            if account.used + size > quota:
+            if self._clock.monotonic() - account.refused_at < stands:
                 raise quota_reached(quota)
-            account.used += size
+            more = account.since_asking + size
+            if more > quota * _ASK_EVERY or account.answered + more > quota:
+                account.since_asking = 0
+                account.answered = await self._usage(tenant, size)
+                if account.answered + size > quota:
+                    account.refused_at = self._clock.monotonic()
+                    raise quota_reached(quota)
             account.since_asking += size
+
+    async def _usage(self, tenant: str, size: int) -> int:
+        """With no answer nothing is refused, since an older API process trims and says nothing."""
+        try:
+            request = {"tenant": tenant, "size": size}
+            return int(await self._calls.call("room", request, _ANSWER_SECONDS))
+        except HookrunnerError as error:
+            log.debug("A tenant's usage is not known: %s", error)
+            return 0

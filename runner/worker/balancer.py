@@ -164,6 +164,7 @@ class Balancer:
     async def _give_up_all(self) -> None:
         """Leave the partitions to other workers, until this one can keep a backlog again."""
         await cancel(self._moving.values())
+        self._moving.clear()  # a task that had not begun has not removed itself
         await asyncio.gather(*(self._leave(each, 0) for each in list(self._held.values())))
         await self._peers.say("leaves")
         self._parts.metrics.record("partitions", 0)

@@ -19,6 +19,8 @@ _LOOK_SECONDS = 0.05
 _SETTLED_SECONDS = 0.3
 """A first run shows what its app takes once it has left the CPU alone this long, or has ended."""
 _LONGEST_UNKNOWN_SECONDS = 5
+_KEPT_FREE_SECONDS = 0.5
+"""Longer than the scheduler takes to ask again."""
 _FADING = 0.9
 """Each run that ends lowers a high estimate to this share of it."""
 _FURTHER_RUNS_SHARE = 3 / 4
@@ -46,6 +48,8 @@ class MemoryBudget:
         self._clock = clock
         self._limit_of = limit_of
         self._runs: dict[Slot, _Use] = {}
+        self._kept_free = 0
+        self._kept_until = 0.0
         self._by_tenant = Counter[str]()
         self._by_installation: dict[tuple[str, str], int] = {}
         self._by_app: dict[str, int] = {}
@@ -57,14 +61,25 @@ class MemoryBudget:
         if not self._runs:
             return True
         expected = self._expected(lane, is_first)
-        even_part = self._budget * _FURTHER_RUNS_SHARE / len(self._by_tenant)
         if is_first:
-            share = 1.0
-        elif self._by_tenant[lane.tenant] + expected <= even_part:
+            return self._has_room_for_first(expected)
+        kept_free = self._kept_free if self._clock.monotonic() < self._kept_until else 0
+        if self.used + expected + kept_free > self._budget:
+            return False
+        even_part = self._budget * _FURTHER_RUNS_SHARE / len(self._by_tenant)
+        if self._by_tenant[lane.tenant] + expected <= even_part:
             share = _FAIR_SHARE
         else:
             share = _FURTHER_RUNS_SHARE
         return self.used + expected <= self._budget * share
+
+    def _has_room_for_first(self, expected: int) -> bool:
+        """A large run would never find room if others' further runs took all that comes free."""
+        if self.used + expected <= self._budget:
+            return True
+        self._kept_free = expected
+        self._kept_until = self._clock.monotonic() + _KEPT_FREE_SECONDS
+        return False
 
     def _count(self, use: _Use, size: int) -> None:
         tenant = use.lane.tenant

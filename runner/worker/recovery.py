@@ -53,6 +53,7 @@ class Recovery:
         end_of_results = await self._store.results.last_seq()
         await self._read_journal()
         results = await self._read_later_results()
+        await self._store.events.use_up_to(self._horizon)
         await self._store.catalog.sync()
         await self._read_later_events()
         for attempt in results:

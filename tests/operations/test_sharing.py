@@ -86,12 +86,13 @@ def test_one_tenants_flood_leaves_anothers_dead_letter_whole(small, name, stream
     assert small.client.runs(tenant=name).items, "the newest of its own stay"
 
 
-def test_when_events_fill_their_share_the_tenant_that_holds_most_loses_its_oldest(tmp_path):
+@pytest.mark.parametrize("loud", ["loud", "not@a-tenant", "*"])
+def test_when_events_fill_their_share_whoever_holds_most_loses_its_oldest(tmp_path, loud):
     with Server(tmp_path, store_size="8MiB") as server:
         server.setup("quiet", FAILS)
         dead = server.run("quiet")
         for _ in range(3):
-            send_many(server, "loud", ["x" * 100_000] * (29 - len(stored(server, EVENTS))))
+            send_many(server, loud, ["x" * 100_000] * (29 - len(stored(server, EVENTS))))
             eventually(lambda: len(stored(server, EVENTS)) < 25)
         server.client.replay(dead.run_id)
         assert finals(server, "quiet", 2)[1]["result"] == "mended"
@@ -121,6 +122,44 @@ def test_one_tenants_delayed_events_leave_room_for_anothers(small, name):
     assert small.run(f"{name}-other", 3600).success
     assert state_of(small, LATER)["bytes"] < 7 * MIB
     small.client.uninstall(name, name)
+
+
+def test_due_events_of_a_tenant_at_its_quota_are_put_off_and_hold_up_no_other(tmp_path):
+    code = """
+        from runner.sdk import emit
+
+        def handler(payload):
+            for number in range(payload.event):
+                emit("due", 0, delay=1, key=str(number))
+    """
+    with Server(tmp_path, tenant_quota="200KiB") as server:
+        for tenant in ("noisy", "quiet"):
+            server.setup(tenant, code)
+            server.deploy(f"{tenant}-sink", code, f'[[on]]\nsources = ["app:{tenant}"]')
+            server.client.install(tenant, f"{tenant}-sink")
+        server.client.pause("noisy", "noisy-sink")
+        server.run("noisy", 150)
+        server.run("quiet", 1)
+        assert [each["event_type"] for each in finals(server, "quiet", 2)] == ["test", "due"]
+        assert len(stored(server, EVENTS, "events.*.noisy.>")) <= 102
+        server.client.resume("noisy", "noisy-sink")
+        ended = finals(server, "noisy", 151, seconds=240)
+        assert len({each["event_id"] for each in ended}) == len(ended) == 151
+
+
+def test_logs_of_the_first_release_whose_sizes_are_unknown_do_not_stop_eviction(tmp_path):
+    async def log_unseen(wire):
+        for _ in range(26):
+            await wire.append("hooks.logs.noisy.noisy", bytes(500_000))
+
+    with Server(tmp_path, store_size="200MiB") as server:
+        server.setup("quiet", FAILS)
+        server.setup("noisy", FLOODS[LOGS])
+        server.run("quiet")
+        on_wire(server.nats_url, log_unseen)
+        send_many(server, "noisy", range(30))
+        finals(server, "noisy", 30)
+        assert len(stored(server, LOGS, "hooks.logs.quiet.>")) == 1
 
 
 WAITS = """

@@ -77,6 +77,18 @@ def test_a_run_that_is_larger_than_the_budget_runs_alone(machine):
     assert machine.offer("huge", 500 * MIB) == 1
 
 
+def test_room_that_comes_free_is_kept_for_a_tenant_that_has_no_run(machine):
+    machine.offer("large", 130 * MIB, count=1)
+    machine.end_all()
+    machine.offer("busy", 8 * MIB)
+    large = Lane("large", "large-app", "i")
+    for _ in range(4):
+        assert not machine.budget.has_room(large, is_first=True)
+        machine.budget.release(machine.running.pop())
+        assert not machine.budget.has_room(Lane("busy", "busy-app", "i"), is_first=False)
+    assert machine.budget.has_room(large, is_first=True)
+
+
 def test_an_estimate_comes_down_again(machine):
     machine.offer("acme", 200 * MIB, count=1)
     for _ in range(50):

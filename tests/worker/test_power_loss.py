@@ -102,6 +102,26 @@ def test_a_run_whose_event_is_lost_fails_at_once_and_frees_its_key(world, caplog
     assert f"{EVENTS} lost the last writes" in caplog.text
 
 
+@pytest.mark.parametrize("paused", [False, True])
+@pytest.mark.parametrize("before_the_restart", [False, True])
+def test_a_lost_event_that_is_sent_again_with_its_ids_runs_once(world, paused, before_the_restart):
+    sent = []
+
+    def send_again():
+        sent.append(world.send("slow", id="same"))
+
+    world.set_paused(paused)
+    world.send("slow", id="same")
+    world.pass_time(1)
+    lose(world, {EVENTS: 0}, meanwhile=send_again if before_the_restart else lambda: None)
+    world.pass_time(1)
+    if not sent:
+        send_again()
+    world.set_paused(False)
+    check_every_stored_event_has_one_final_record(world)
+    assert world.statuses(sent[0])[-1] == "completed"
+
+
 def test_a_run_whose_result_is_lost_runs_again_with_the_same_attempt(world):
     id = world.send("call")
     world.pass_time(1)

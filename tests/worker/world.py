@@ -269,9 +269,9 @@ class World:
 
         self.do(self.store.catalog.installations.update(tenant, APP, change))
 
-    def send(self, *plan, key=None, tenant="acme"):
+    def send(self, *plan, key=None, tenant="acme", id=None):
         """Gives the ID of the event's run."""
-        id = secrets.token_hex(8)
+        id = id or secrets.token_hex(8)
         event = Event(tenant, "work", "platform", id, id, dumps({"key": key, "plan": plan}))
         stored, _ = self.do(self.store.events.append(event))
         return replace(event, seq=stored.seq).run_id(APP)

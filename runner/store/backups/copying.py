@@ -9,7 +9,7 @@ import asyncio
 import base64
 import secrets
 import zipfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
@@ -173,9 +173,14 @@ def _line_of(message: Message) -> bytes:
 
 
 async def copy_in(
-    settings: Settings, url: str, archive: zipfile.ZipFile, contents: Contents, overwrite: bool
+    settings: Settings,
+    url: str,
+    archive: zipfile.ZipFile,
+    contents: Contents,
+    overwrite: bool,
+    restore_keys: Callable[[], None],
 ) -> None:
-    """No service starts on the store until this has ended well."""
+    """No service starts on the store until this has ended well, with its keys in place."""
     async with _connected(settings, url) as (wire, existing):
         _check_may_restore(wire, existing, contents, overwrite)
         if settings.nats_url is not None and streams.PULSES in existing:
@@ -194,6 +199,7 @@ async def copy_in(
             await _hand_back(Journal(wire, partition))
         if settings.nats_url is not None:  # a data folder's server is about to restart
             await _remember_ids(wire, settings)
+        restore_keys()
         await wire.api(f"STREAM.DELETE.{streams.RESTORING}", timeout=_CHANGE_SECONDS)
 
 

@@ -179,6 +179,8 @@ class Tables:
         added = Counter[str]()
         for message in page:
             event = events.decode(message)
+            if event.tenant == events.NOBODY:
+                continue
             place = (event.seq, event.stored_at, events.partition_in(message.subject))
             texts = (event.tenant, event.type, event.source, event.id, event.correlation_id)
             replay_of = event.replay["of"] if event.replay else None
