@@ -9,8 +9,9 @@ from benchmarks.faults.waiting import answer_of
 from benchmarks.faults.workload import Sent
 from runner.model.runs import FINAL
 from runner.store.events import decode
+from runner.store.nats.replies import Message
 from runner.store.nats.streams import EVENTS, RESULTS
-from runner.store.nats.wire import Message, Wire
+from runner.store.nats.wire import Wire
 
 EVERY_EVENT = "events.>"
 EVERY_RECORD = "hooks.results.>"

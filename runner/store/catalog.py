@@ -13,8 +13,9 @@ from runner.model.places import Place
 from runner.model.runs import Lane
 from runner.store import collections
 from runner.store.collections import Collection
+from runner.store.nats.replies import Message
 from runner.store.nats.streams import CATALOG, subject_prefix
-from runner.store.nats.wire import Message, Wire
+from runner.store.nats.wire import Wire
 from runner.store.notices import Notices
 from runner.store.stream_table import StreamTable
 from runner.store.table import until_it_wins

@@ -13,8 +13,9 @@ from runner.store.catalog import Catalog
 from runner.store.collections import DELAYED, DELAYED_BY_TENANT, DUE
 from runner.store.events import Events, envelope_of, from_envelope
 from runner.store.nats.consumers import Consumers
+from runner.store.nats.replies import Message
 from runner.store.nats.streams import LATER
-from runner.store.nats.wire import Message, Wire
+from runner.store.nats.wire import Wire
 from runner.store.room import Room
 
 log = logging.getLogger(__name__)

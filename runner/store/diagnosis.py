@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from runner.errors import HookrunnerError, NotFound
 from runner.store.collections import COLLECTIONS
+from runner.store.nats.replies import Refused
 from runner.store.nats.streams import PULSES
-from runner.store.nats.wire import Refused, Wire
+from runner.store.nats.wire import Wire
 
 _PROBE_SECONDS = 2
 _STREAMS = sorted({collection.stream for collection in COLLECTIONS.values()})

@@ -31,8 +31,9 @@ from runner.store import collections, seen
 from runner.store.blobs import CHUNK, Blobs
 from runner.store.bodies import SharedBodies
 from runner.store.nats.consumers import Consumers, OrderedConsumer
+from runner.store.nats.replies import Message
 from runner.store.nats.streams import EVENTS
-from runner.store.nats.wire import Message, Wire
+from runner.store.nats.wire import Wire
 
 log = logging.getLogger(__name__)
 

@@ -18,8 +18,9 @@ from runner.model.text import dumps
 from runner.model.waits import DECISION, Wait
 from runner.store.collections import CHECKPOINTS
 from runner.store.losses import has_lost
+from runner.store.nats.replies import Message
 from runner.store.nats.streams import EVENTS, JOURNAL, RESULTS
-from runner.store.nats.wire import Message, Wire
+from runner.store.nats.wire import Wire
 
 LONGEST_ROW = 400
 _WRITE_SECONDS = 2

@@ -7,7 +7,8 @@ know it to be. Whoever keeps a place in a stream asks here at its start, and aft
 from collections.abc import Callable
 
 from runner.model.places import Place, Receipt
-from runner.store.nats.wire import Message, Wire
+from runner.store.nats.replies import Message
+from runner.store.nats.wire import Wire
 
 
 async def has_lost(wire: Wire, stream: str, witness: Place | Receipt, length: int = 0) -> bool:

@@ -15,7 +15,7 @@ from runner.store.collections import BACKUPS, SeenEvent
 from runner.store.connection import Store
 from runner.store.index.search import Row, Search
 from runner.store.nats import streams
-from runner.store.nats.wire import parse_time
+from runner.store.nats.replies import parse_time
 from runner.store.seen import record_of
 from runner.store.trims import note_deleted, note_trim
 

@@ -12,8 +12,9 @@ from runner.model.runs import FINAL, Logs, PendingRun, Result, stage_of
 from runner.model.text import dumps, loads
 from runner.model.waits import DECISION, SUSPENDED, Wait
 from runner.store.collections import LOGS, RECORDINGS, RESULTS
+from runner.store.nats.replies import Message
 from runner.store.nats.streams import RESULT_WINDOW
-from runner.store.nats.wire import Message, Wire
+from runner.store.nats.wire import Wire
 from runner.store.room import Room
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,8 @@ from runner.store.collections import COLLECTIONS
 from runner.store.connection import Store
 from runner.store.nats import streams
 from runner.store.nats.consumers import Batch
-from runner.store.nats.wire import Message, Wire
+from runner.store.nats.replies import Message
+from runner.store.nats.wire import Wire
 
 LATENCY = 0.002
 _TABLES = {streams.CATALOG, streams.STATE, streams.STEPS, streams.RECORDS, streams.TRIMS}

@@ -8,7 +8,7 @@ from runner.model.places import Place, Receipt
 from runner.model.runs import PendingRun
 from runner.model.waits import DECISION, EVENT, Wait
 from runner.store.journal import Checkpoint, Marks, decode, encode, size_of
-from runner.store.nats.wire import Message
+from runner.store.nats.replies import Message
 
 pytestmark = pytest.mark.quick
 

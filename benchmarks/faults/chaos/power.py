@@ -10,8 +10,8 @@ from benchmarks.faults.guarantees import Cut, Key
 from benchmarks.faults.history import Record, Stored
 from benchmarks.faults.workload import ORDERED
 from runner.store.nats.adapter import read_headers
+from runner.store.nats.replies import Message
 from runner.store.nats.streams import EVENTS, RESULTS, STATE
-from runner.store.nats.wire import Message
 from tests.store.damage import cut_tail
 
 _HEAD = struct.Struct("<IQQH")

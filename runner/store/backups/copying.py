@@ -25,7 +25,8 @@ from runner.store.events import decode
 from runner.store.journal import Journal
 from runner.store.nats import snapshots, streams
 from runner.store.nats.dialling import dial
-from runner.store.nats.wire import Message, Wire
+from runner.store.nats.replies import Message
+from runner.store.nats.wire import Wire
 from runner.store.stream_table import StreamTable
 from runner.tasks import cancel
 

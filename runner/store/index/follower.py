@@ -15,7 +15,7 @@ from runner.store.connection import Store
 from runner.store.index.tables import SCHEMA_VERSION, Tables
 from runner.store.losses import has_lost
 from runner.store.nats import streams
-from runner.store.nats.wire import Message
+from runner.store.nats.replies import Message
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from runner.model.runs import stage_of
 from runner.model.text import loads, printable
 from runner.store import collections, events, journal, results, seen
 from runner.store.index.holdings import Holdings
+from runner.store.nats.replies import Message
 from runner.store.nats.streams import EVENT_OVERHEAD, LOGS, RECORDINGS, RESULTS
-from runner.store.nats.wire import Message
 
 SCHEMA_VERSION = 2
 _SCHEMA = """

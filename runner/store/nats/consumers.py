@@ -22,7 +22,8 @@ from nats.js import api
 
 from runner.clock import Clock
 from runner.errors import HookrunnerError, Unavailable
-from runner.store.nats.wire import INBOX, TIMEOUT, Message, Wire, from_delivery
+from runner.store.nats.replies import Message, from_delivery
+from runner.store.nats.wire import INBOX, TIMEOUT, Wire
 from runner.tasks import Tasks, cancel
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,8 @@ from typing import IO, Any
 from nats.aio.msg import Msg
 
 from runner.errors import Unavailable
-from runner.store.nats.wire import INBOX, Wire, checked
+from runner.store.nats.replies import checked
+from runner.store.nats.wire import INBOX, Wire
 
 _CHUNK = 128 << 10
 _STALL_SECONDS = 60

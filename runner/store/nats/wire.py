@@ -1,4 +1,4 @@
-"""The few things that the store asks of JetStream, with its errors turned into ours."""
+"""The few things that the store asks of JetStream, over one connection."""
 
 import asyncio
 import base64
@@ -6,8 +6,6 @@ import logging
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 import nats.errors
@@ -15,9 +13,9 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from runner.errors import NotFound, Outdated, StoreFull, TooLarge, Unavailable
+from runner.errors import NotFound, TooLarge, Unavailable
 from runner.model.places import Place
-from runner.model.text import dumps, loads
+from runner.model.text import dumps
 from runner.model.times import stamp
 from runner.store.nats.adapter import (
     keep_reconnecting,
@@ -26,6 +24,15 @@ from runner.store.nats.adapter import (
     tolerate_odd_messages,
     without_status,
 )
+from runner.store.nats.replies import (
+    NO_MESSAGE,
+    Message,
+    Refused,
+    check_whole,
+    checked,
+    from_direct,
+    parse_time,
+)
 
 log = logging.getLogger(__name__)
 
@@ -33,41 +40,11 @@ INBOX = "_HOOKRUNNER"
 """Not the usual prefix, which a platform's own credentials may subscribe to."""
 TIMEOUT = 5.0
 _CLOSE_SECONDS = 3
-_WRONG_SEQUENCE = {10071, 10164}  # the second: a rival write is in flight
-_NO_MESSAGE = 10037
-_NOT_FOUND = {_NO_MESSAGE, 10043, 10059, 10014}
 _PAGE_BYTES = 4 << 20
 _PAGES_AT_ONCE = 6
 """NATS cuts off a client that has 64 MiB on its way to it."""
 _DIRECT_PATIENCES = (0.3, 0.3, 0.6, 1.2)
 """A cluster sends each direct get to any replica, and for minutes also to one that is cut off."""
-_END_OF_BATCH = "204"
-_EMPTY_BATCH = "404"
-
-
-class Refused(Unavailable):
-    """JetStream answered with an error, where it more often does not answer at all."""
-
-
-@dataclass(slots=True)
-class Message:
-    """A stored message."""
-
-    subject: str
-    seq: int
-    time: float
-    headers: dict[str, str]
-    data: bytes
-
-    @property
-    def place(self) -> Place:
-        return Place(self.seq, self.time)
-
-
-def parse_time(text: str) -> float:
-    whole, _, fraction = text.rstrip("Z").partition(".")
-    seconds = int(datetime.fromisoformat(whole + "Z").timestamp())
-    return (seconds * 1_000_000 + int(fraction[:6].ljust(6, "0"))) / 1e6
 
 
 def _size_of(headers: dict[str, str] | None) -> int:
@@ -75,62 +52,6 @@ def _size_of(headers: dict[str, str] | None) -> int:
     if not headers:
         return 16
     return 16 + 4 * len(headers) + sum(map(len, headers)) + sum(map(len, headers.values()))
-
-
-def _from_direct(reply: Msg) -> Message | None:
-    headers = reply.headers or {}
-    if "Nats-Sequence" not in headers:
-        return None
-    time = parse_time(headers["Nats-Time-Stamp"])
-    return Message(
-        headers["Nats-Subject"], int(headers["Nats-Sequence"]), time, headers, reply.data
-    )
-
-
-def from_delivery(message: Msg) -> tuple[Message, int]:
-    """A consumer's message, and its number among that consumer's deliveries."""
-    tokens = message.reply.split(".")
-    # The longer form of an acknowledgement's subject also names a domain and an account.
-    seq, delivery, nanoseconds = tokens[5:8] if len(tokens) == 9 else tokens[7:10]
-    time = int(nanoseconds) // 1000 / 1e6
-    stored = Message(message.subject, int(seq), time, message.headers or {}, message.data)
-    return stored, int(delivery)
-
-
-def _check_whole(messages: list[Message], end: dict[str, str]) -> None:
-    """Each reply of a batch names the one before it, so one that was dropped on the way shows."""
-    status = end.get("Status")
-    if status == _EMPTY_BATCH and not messages:
-        return
-    if status not in (_END_OF_BATCH, _EMPTY_BATCH):
-        raise Unavailable(f"JetStream refused a read: {end.get('Description', status)}.")
-    replies = [message.headers for message in messages]
-    if status == _END_OF_BATCH:
-        replies.append(end)
-    named = [int(reply["Nats-Last-Sequence"]) for reply in replies]
-    received = [0, *(message.seq for message in messages)]
-    if named != received[: len(named)]:
-        raise Unavailable("Part of a read from NATS went missing. Try again shortly.")
-
-
-def checked(reply: Msg) -> dict[str, Any]:
-    """JetStream's answer, or its error as one of ours."""
-    answer: dict[str, Any] = loads(reply.data)
-    error = answer.get("error")
-    if error is None:
-        return answer
-    code = error.get("err_code")
-    description = error.get("description", "")
-    if code in _WRONG_SEQUENCE:
-        raise Outdated("Something else changed this at the same moment. Try again.")
-    if code in _NOT_FOUND:
-        raise NotFound(description, err_code=code)
-    if "maximum" in description and "exceeded" in description:
-        raise StoreFull(
-            f"The store is full ({description}). It takes more once waiting runs have "
-            "finished, or if the operator raises `store_size`."
-        )
-    raise Refused(f"JetStream refused: {description}.", err_code=code)
 
 
 class Wire:
@@ -297,7 +218,7 @@ class Wire:
         try:
             found = (await self.api(f"STREAM.MSG.GET.{stream}", request))["message"]
         except NotFound as error:
-            if error.details["err_code"] == _NO_MESSAGE:
+            if error.details["err_code"] == NO_MESSAGE:
                 return None
             # A server that is starting or stopping may lack the stream. That is not an empty one.
             raise Unavailable(f"JetStream refused: {error}.") from None
@@ -319,7 +240,7 @@ class Wire:
         try:
             request = b'{"seq":%d}' % seq
             reply = await self.ask(f"$JS.API.DIRECT.GET.{stream}", request, patience=patience)
-            if message := _from_direct(reply):
+            if message := from_direct(reply):
                 return message
         except Unavailable:
             if not self.clustered:
@@ -345,14 +266,14 @@ class Wire:
         messages: list[Message] = []
 
         def collect(reply: Msg) -> bool:
-            if message := _from_direct(reply):
+            if message := from_direct(reply):
                 messages.append(message)
             return message is not None
 
         subject = f"$JS.API.DIRECT.GET.{stream}"
         async with self._pages:
             end = await self.ask(subject, dumps(request), collect=collect, patience=patience)
-        _check_whole(messages, end.headers or {})
+        check_whole(messages, end.headers or {})
         return messages, end.headers or {}
 
     async def page(self, stream: str, subject: str, start: int, count: int = 200) -> list[Message]:
