@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from _contextvars import ContextVar
+from itertools import count as _count
 
 from runner.guest import calls as _calls
 from runner.guest.exceptions import BudgetError, Fail, PolicyError, Retry, SecurityError, ToolError
@@ -40,7 +41,7 @@ __all__ = [
 
 _steps_seen: set[str] = set()
 _current_step: ContextVar[str] = ContextVar("step", default="")
-_call_counts: dict[tuple[str, str], int] = {}
+_call_counts: dict[tuple[str, str], _count[int]] = {}
 
 
 def _default_key(action: str) -> str:
@@ -49,9 +50,8 @@ def _default_key(action: str) -> str:
     Each step counts by itself, so a retry that skips a finished step shifts no other key.
     """
     step_name = _current_step.get()
-    count = _call_counts.get((step_name, action), 0) + 1
-    _call_counts[step_name, action] = count
-    return f"{step_name}/{action}/{count}"
+    counter = _call_counts.setdefault((step_name, action), _count(1))
+    return f"{step_name}/{action}/{next(counter)}"  # one step, so threads never share a number
 
 
 class _State:

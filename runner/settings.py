@@ -5,8 +5,16 @@ import os
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    IPvAnyNetwork,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, SettingsConfigDict
 
 from runner.errors import InvalidInput, SetupError
@@ -29,6 +37,16 @@ def _split(value: Any) -> Any:
         return value
     parts = [part.strip() for item in value for part in str(item).split(",")]
     return [part for part in parts if part]
+
+
+def _check_proxy(url: SecretStr) -> SecretStr:
+    try:
+        parts = urlsplit(url.get_secret_value().strip())
+        if parts.scheme == "http" and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise ValueError("write it as http://host:port")
 
 
 Listed = BeforeValidator(_split)
@@ -131,6 +149,8 @@ class Settings(BaseSettings):
     """Packages that apps may name as dependencies, with version bounds if you wish."""
     allow_private_networks: Annotated[list[IPvAnyNetwork], NoDecode, Listed] = []
     """Private ranges, as CIDRs, that handlers may reach."""
+    egress_proxy: Annotated[SecretStr, AfterValidator(_check_proxy)] | None = None
+    """An HTTP proxy for all of handlers' connections, as http://user:password@host:port."""
     allow_missing_layers: Annotated[list[Literal["seccomp", "landlock"]], NoDecode, Listed] = []
     """Kernel layers to run without, if this machine lacks them."""
     tools: str | None = None
@@ -157,6 +177,10 @@ class Settings(BaseSettings):
     """Named sets of policy and packages for workbench sandboxes."""
     sandbox_ceiling: SandboxPolicy = Field(default_factory=SandboxPolicy)
     """The most that a workbench sandbox's policy may ask for."""
+
+    @property
+    def proxy_url(self) -> str | None:
+        return self.egress_proxy.get_secret_value().strip() if self.egress_proxy else None
 
     def policy_text(self) -> str:
         """The rules in `policy_file`, if there is one."""

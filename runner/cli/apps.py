@@ -6,9 +6,10 @@ from cyclopts import App
 
 from runner.cli.backtests import run_backtest, show_backtest
 from runner.cli.options import Json, fetch_pages
-from runner.cli.output import report, say, show_json, show_table
+from runner.cli.output import report, say, show_json, show_table, warn
 from runner.client import Client
-from runner.devtools.local.files import read_app
+from runner.devtools.local.data_files import left_out_warnings
+from runner.devtools.local.files import app_root, read_app
 from runner.errors import InvalidInput
 from runner.model.fixtures import Backtest
 from runner.model.views import Deployment, VersionView
@@ -51,6 +52,8 @@ def deploy(
                 _report_not_deployed(tested, dry_run, as_json)
                 return 0 if tested.passed else 1
         deployment = client.deploy(files, force=force)
+    warnings = deployment.warnings + left_out_warnings(app_root(path), files)
+    deployment = deployment.model_copy(update={"warnings": warnings})
     if as_json:
         summary = deployment.model_dump()
         if tested is not None:
@@ -78,6 +81,8 @@ def _show_deployment(deployment: Deployment) -> None:
         say((f"{name} waits for the operator's approval: {deployment.approval_id}", "yellow"))
     for kind, items in deployment.asks_for.items():
         say(f"  new {kind}: {', '.join(items)}")
+    for warning in deployment.warnings:
+        warn(warning)
     if deployment.held:
         say(
             "These stay on their old version until their iparams are updated: "

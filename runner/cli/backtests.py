@@ -4,6 +4,7 @@ import time
 
 from runner.cli.output import progress, say
 from runner.client import Client
+from runner.model.bundles import Upload
 from runner.model.fixtures import Backtest, Finding
 
 _POLL_SECONDS = 0.2
@@ -13,7 +14,7 @@ _VERDICT_COLOURS = {"newly_failing": "red", "fixed": "green", "unchanged": "gree
 _DIFF_COLOURS = {"+": "green", "-": "red"}
 
 
-def run_backtest(client: Client, files: dict[str, str], runs: int) -> Backtest:
+def run_backtest(client: Client, files: Upload, runs: int) -> Backtest:
     tested = client.start_backtest(files, runs)
     with progress() as bar:
         task = bar.add_task("Backtesting", total=tested.total)

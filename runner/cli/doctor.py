@@ -57,7 +57,7 @@ _OOM_SCORE_NOT_RAISED = (
 )
 _LANGUAGE_PROBE = "getattr(len, '__se' + 'lf__')"
 _KERNEL_PROBE = """
-import ctypes, os, resource, socket, sys
+import _socket, ctypes, os, resource, sys
 
 def denied(act):
     try:
@@ -81,7 +81,7 @@ def fork():
 
 def handler(payload):
     return {
-        "seccomp": denied(socket.socket) and denied(fork),
+        "seccomp": denied(_socket.socket) and denied(fork),
         "landlock": denied(lambda: os.listdir("/")),
         "limits": resource.getrlimit(resource.RLIMIT_AS)[0] > 0,
         "oom_score": sys.modules["runner.guest.kernel"].oom_score_is_raised,

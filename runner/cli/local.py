@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,13 +22,15 @@ from runner.cli.output import (
 )
 from runner.devtools.local import files
 from runner.devtools.local.app import LocalApp, LocalResult, local_executor
+from runner.devtools.local.data_files import left_out_warnings
 from runner.devtools.local.scaffold import scaffold
 from runner.errors import HookrunnerError, InvalidInput
 from runner.model.events import Event
 from runner.model.fixtures import RECORDING_GAPS
+from runner.runtime.building import ImportReport, check_import
 from runner.runtime.memory import in_memory
+from runner.runtime.network.transport import PooledTransport
 from runner.runtime.toolbox import load_tools
-from runner.runtime.transport import PooledTransport
 from runner.sandbox.executor import Executor
 from runner.sandbox.layers import missing_layers_warning
 from runner.settings import Settings, load_settings
@@ -59,7 +62,7 @@ def _warn_of_missing_layers() -> None:
 
 
 def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
-    """Check an app as a deploy would: its manifest, its syntax, its imports and its sample events.
+    """Check an app as a deploy would: its manifest, its code, its import and its sample events.
 
     Parameters
     ----------
@@ -71,27 +74,33 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
         raise InvalidInput(f"{path} does not exist.")
     _warn_of_missing_layers()
 
-    async def check_and_get_name() -> str:
+    async def check_all() -> tuple[str, ImportReport]:
         async with local_executor(settings) as executor:
             app = LocalApp.read(path, executor)
-            await app.program()
+            program = await app.program()
             for sample in files.samples(path).values():
                 files.read_event(sample)
-            return app.bundle.manifest.name
+            found = await check_import(executor, app.bundle, program, settings.max_memory)
+            left_out = left_out_warnings(app.path, {**app.bundle.files, **app.bundle.data})
+            return app.bundle.manifest.name, replace(found, warnings=found.warnings + left_out)
 
     try:
-        name = asyncio.run(check_and_get_name())
+        name, found = asyncio.run(check_all())
+        kind: str | None = "import"
     except InvalidInput as error:
-        faults = error.details.get("faults", [error.message])
-        report(
-            {"ok": False, "kind": error.details.get("kind"), "faults": faults},
-            as_json,
-            ("\n".join(faults), "red"),
-        )
+        found = ImportReport(faults=error.details.get("faults", [error.message]))
+        kind = error.details.get("kind")
+    if not as_json:
+        for warning in found.warnings:
+            warn(warning)
+    findings = {"faults": found.faults, "warnings": found.warnings}
+    if found.faults:
+        report({"ok": False, "kind": kind, **findings}, as_json, ("\n".join(found.faults), "red"))
         return 1
-    report(
-        {"ok": True, "name": name, "faults": []}, as_json, (f"{name} is ready to deploy.", "green")
-    )
+    verdict = (f"{name} is ready to deploy.", "green")
+    if found.warnings:
+        verdict = (f"{name} can be deployed, but see the warnings above.", "yellow")
+    report({"ok": True, "name": name, **findings}, as_json, verdict)
     return 0
 
 
@@ -122,7 +131,7 @@ async def _run_with_real_calls(
     app: LocalApp, event: Event, iparams: dict[str, Any], settings: Settings
 ) -> LocalResult:
     rules = settings.policy_text()
-    transport = PooledTransport(settings.allow_private_networks)
+    transport = PooledTransport(settings.allow_private_networks, settings.proxy_url)
     try:
         tools = load_tools(settings.tools)
         return await app.run(event, iparams, in_memory(transport, tools, rules))

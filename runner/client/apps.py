@@ -1,26 +1,51 @@
 """The calls about apps, their versions and their backtests."""
 
+from base64 import b64encode
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from runner.client.calls import Call, call, delete, endpoint
-from runner.devtools.local.files import read_app
+from runner.devtools.local.data_files import left_out_warnings
+from runner.devtools.local.files import app_root, read_app
 from runner.model import views
 from runner.model.base import Page
+from runner.model.bundles import Upload
 from runner.model.fixtures import Backtest
 
-App = str | PathLike[str] | dict[str, str]
-"""The path of a file or a folder, or the files themselves by name."""
+App = str | PathLike[str] | Upload
+"""The path of a file or a folder, or the files themselves by name. Data files may be bytes."""
 
 
-def _files(app: App) -> dict[str, str]:
-    return app if isinstance(app, dict) else read_app(Path(app))
+def _upload(app: App) -> Upload:
+    return app if isinstance(app, Mapping) else read_app(Path(app))
+
+
+def _fields(upload: Upload) -> dict[str, Any]:
+    """`data` is left out where there is none, since an older server would refuse it."""
+    files = {name: text for name, text in upload.items() if not isinstance(text, bytes)}
+    data = {
+        name: b64encode(content).decode()
+        for name, content in upload.items()
+        if isinstance(content, bytes)
+    }
+    return {"files": files, "data": data or None}
 
 
 class AppEndpoints:
     @endpoint
     def deploy(self, app: App, *, force: bool = False) -> Call[views.Deployment]:
-        return call(views.Deployment, "POST", "/apps").sending(files=_files(app), force=force)
+        upload = _upload(app)
+        left_out = (
+            [] if isinstance(app, Mapping) else left_out_warnings(app_root(Path(app)), upload)
+        )
+
+        def with_warnings(deployment: views.Deployment) -> views.Deployment:
+            return deployment.model_copy(update={"warnings": deployment.warnings + left_out})
+
+        request = call(views.Deployment, "POST", "/apps").sending(**_fields(upload), force=force)
+        return request.then(with_warnings)
 
     @endpoint
     def rollback(
@@ -56,7 +81,7 @@ class AppEndpoints:
 
     @endpoint
     def start_backtest(self, app: App, runs: int) -> Call[Backtest]:
-        return call(Backtest, "POST", "/backtests").sending(files=_files(app), runs=runs)
+        return call(Backtest, "POST", "/backtests").sending(**_fields(_upload(app)), runs=runs)
 
     @endpoint
     def backtest(self, id: str) -> Call[Backtest]:

@@ -1,20 +1,39 @@
-"""Fits libraries to a process that has one thread, no files and no sockets."""
+"""Fits libraries to a sandbox, each as it is imported."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from runner.guest import chance, guards, http, output
+from runner.guest import current
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
+
+_ADAPTERS = {
+    "logging": "output.capture_logging",
+    "random": "chance.seed_random",
+    "uuid": "chance.seed_uuid",
+    "threading": "threads.adapt_threading",
+    "shutil": "scratch.adapt_shutil",
+    "mimetypes": "adapters.forget_system_types",
+    "pydantic": "adapters.warm_pydantic",
+    "socket": "sockets.adapt_socket",
+    "ssl": "tls.adapt_ssl",
+    "asyncio": "adapters.adapt_asyncio",
+    "http.client": "clients.adapt_http_client",
+    "urllib.request": "clients.adapt_urllib",
+    "urllib3": "clients.adapt_urllib3",
+    "httpx": "clients.adapt_httpx",
+    "httpx2": "clients.adapt_httpx",
+    "aiohttp": "clients.adapt_aiohttp",
+}
+"""The function of this package for each library. Its module loads only when the library does."""
 
 
 def give_a_home() -> None:
-    """Make `~` expand to a folder that does not exist.
+    """Make `~` expand to a folder that does not exist, in a run with no scratch folder.
 
     API clients look for their settings there. They cope with an empty home, but not with none.
     """
@@ -30,64 +49,51 @@ def give_a_home() -> None:
     path.expanduser = expanduser
 
 
-def _run_inline(asyncio: Any) -> None:
-    """A run has one thread, so `to_thread` calls its function on the spot."""
+def adapt_asyncio(asyncio: Any) -> None:
+    from runner.guest import sockets, threads
 
-    def run_in_executor(loop: Any, executor: object, function: Any, *arguments: Any) -> Any:
-        future = loop.create_future()
-        try:
-            future.set_result(function(*arguments))
-        except Exception as error:
-            future.set_exception(error)
-        return future
-
-    asyncio.BaseEventLoop.run_in_executor = run_in_executor
+    sockets.adapt_asyncio(asyncio)
+    if not current.is_app:
+        threads.run_inline(asyncio)
 
 
-def _no_system_types(mimetypes: Any) -> None:
+def forget_system_types(mimetypes: Any) -> None:
     """A sandbox can see the system's type files but not read them, which `mimetypes` trips on."""
     mimetypes.knownfiles.clear()
 
 
-def _warm_pydantic(pydantic: Any) -> None:
+def warm_pydantic(pydantic: Any) -> None:
     """pydantic loads most of itself, and searches for plugins, when the first model is made."""
+    if pydantic.VERSION.startswith("1."):  # an app may bring that, and it does neither
+        return
     plugin_loader = __import__("pydantic.plugin._loader", fromlist=["_plugins"])
     vars(plugin_loader)["_plugins"] = {}
     model = pydantic.create_model("Warm", name=(str, pydantic.Field("")))
     model().model_dump(mode="json")
 
 
-_ADAPTERS: dict[str, Callable[[Any], None]] = {
-    "logging": output.capture_logging,
-    "random": chance.seed_random,
-    "uuid": chance.seed_uuid,
-    "operator": guards.guard_operator,
-    "asyncio": _run_inline,
-    "mimetypes": _no_system_types,
-    "pydantic": _warm_pydantic,
-    "http.client": http.adapt_http_client,
-    "urllib.request": http.adapt_urllib,
-    "urllib3": http.adapt_urllib3,
-    "httpx": http.adapt_httpx,
-}
+def _adapt(name: str, library: Any) -> None:
+    module, _, function = _ADAPTERS[name].partition(".")
+    adapter = getattr(__import__(f"runner.guest.{module}", fromlist=[function]), function)
+    adapter(library)
 
 
 class Adapters:
     """Calls each adapter on its library once that has loaded, whoever imports it and whenever."""
 
     def __init__(self) -> None:
-        self._adapters = dict(_ADAPTERS)
+        self._unadapted = set(_ADAPTERS)
 
     def install(self) -> None:
+        already_loaded = [name for name in _ADAPTERS if name in sys.modules]
+        self._unadapted.difference_update(already_loaded)
         sys.meta_path.insert(0, self)
-        already_loaded = [name for name in self._adapters if name in sys.modules]
         for name in already_loaded:
-            adapt = self._adapters.pop(name)
-            adapt(sys.modules[name])
+            _adapt(name, sys.modules[name])
 
     def _find_elsewhere(self, name: str, path: Any, target: Any) -> Any:
         for finder in sys.meta_path:
-            if finder is self:
+            if finder is self or not hasattr(finder, "find_spec"):
                 continue
             spec = finder.find_spec(name, path, target)
             if spec is not None:
@@ -95,8 +101,7 @@ class Adapters:
         return None
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        adapt = self._adapters.get(name)
-        if adapt is None:
+        if name not in self._unadapted:
             return None
         spec = self._find_elsewhere(name, path, target)
         if spec is not None:
@@ -104,7 +109,7 @@ class Adapters:
 
             def execute_and_adapt(module: Any) -> None:
                 execute(module)
-                adapt(module)
+                _adapt(name, module)
 
             spec.loader.exec_module = execute_and_adapt
         return spec

@@ -9,6 +9,7 @@ from os import PRIO_PROCESS, setpriority
 from resource import RLIMIT_AS, RLIMIT_CPU, RLIMIT_FSIZE, setrlimit
 
 from runner.guest import chance, channel, current, guards, kernel, output, tracebacks
+from runner.guest.advice import advice_for
 from runner.guest.exceptions import Ending, Retry, seconds
 from runner.guest.modules import AppModules
 from runner.guest.payload import Payload
@@ -44,6 +45,8 @@ def perform(job: JobMessage, reserve: tuple[int, int] | None) -> None:
             setrlimit(RLIMIT_AS, reserve)
         ending = ["error", output.dropped, describe(error)]
         attachment = b""
+    if current.has_started_threads:
+        _wind_down_threads()
     if "folder" in job:
         _flush_files()
     channel.send(ending, attachment)
@@ -59,10 +62,14 @@ def confine(job: JobMessage, snapshot: SnapshotConfig) -> tuple[int, int] | None
         setpriority(PRIO_PROCESS, 0, job["background"])
     if "folder" in job:
         os.chdir(job["folder"])
-        current.has_files = True
+        current.may_open = True
         setrlimit(RLIMIT_FSIZE, (job["file_bytes"], job["file_bytes"]))
         if snapshot["landlock"]:
             kernel.restrict_files(snapshot["libraries"] + job["grants"])
+    if snapshot["scratch"]:
+        from runner.guest import scratch
+
+        scratch.enter(job, snapshot["scratch"], snapshot["landlock"])
     setrlimit(RLIMIT_CPU, (job["cpu"], job["cpu"]))
     if not snapshot["size"]:
         return None
@@ -74,13 +81,19 @@ def confine(job: JobMessage, snapshot: SnapshotConfig) -> tuple[int, int] | None
 def execute(job: JobMessage) -> Any:
     """Load the app's code, and return what its handler returns. A script returns None."""
     modules, current.sources, current.own, guarded = marshal.loads(job["code"])
-    app = AppModules(modules, guards.GUARDED if guarded else guards.UNGUARDED)
+    builtins = guards.GUARDED if guarded else guards.UNGUARDED
+    app = AppModules(modules, builtins, job.get("data_folder", ""))
     sys.meta_path.insert(0, app)
     current.seed = job["seed"]
     if "random" in sys.modules:
+        chance.seed_packages()
         chance.seed_random(sys.modules["random"])
     if "clock" in job:
         chance.pin(job["clock"])
+    if "checked_calls" in job:
+        from runner.guest.inspection import faults_of
+
+        return faults_of(app, job["checked_calls"])
     module, _, function = job["call"].partition(":")
     if not function:
         guards.GUARDED["env"] = guards.UNGUARDED["env"] = job.get("env", {})
@@ -99,6 +112,15 @@ def execute(job: JobMessage) -> Any:
 
 async def _awaited(awaitable: Any) -> Any:
     return await awaitable
+
+
+def _wind_down_threads() -> None:
+    from runner.guest import threads
+
+    try:
+        threads.wind_down()
+    except MemoryError:
+        pass  # the run's ending must still be sent
 
 
 def _flush_files() -> None:
@@ -126,18 +148,35 @@ def _unwrap(error: BaseException) -> BaseException:
             if isinstance(member, Ending | MemoryError):
                 return member
         return error
-    cause = error.__cause__
-    if isinstance(cause, Ending) and cause.kind in _REFUSAL_KINDS:
-        return error if isinstance(error, Ending) else cause
+    if isinstance(error, Ending | MemoryError | SystemExit):
+        return error
+    for inner in tracebacks.wrapped_in(error):
+        if isinstance(inner, Ending) and inner.kind in _REFUSAL_KINDS:
+            return inner
     return error
+
+
+def _explained(error: BaseException) -> ErrorSummary:
+    """An ordinary exception, with what the sandbox knows of its cause."""
+    message = tracebacks.summary(error)
+    if not current.is_app or not isinstance(error, Exception) or isinstance(error, MemoryError):
+        return {"kind": "runtime", "message": message}
+    native: Any = sys.modules.get("runner.guest.native")
+    if native and (refusal := native.unseen_refusal()):
+        return {"kind": refusal.kind, "message": f"{refusal}\n{message}"}
+    if advice := advice_for(error):
+        message = f"{message}\n{advice}"
+    return {"kind": "runtime", "message": message}
 
 
 def describe(raised: BaseException) -> ErrorReport:
     error = _unwrap(raised)
-    described: ErrorSummary = {"kind": "runtime", "message": tracebacks.summary(error)}
+    described: ErrorSummary
     if isinstance(error, Ending):
         described = {"kind": error.kind, "message": tracebacks.text_of(error) or error.kind}
-    elif isinstance(error, MemoryError):
+    else:
+        described = _explained(error)
+    if isinstance(error, MemoryError):
         described["kind"] = "memory"
     elif isinstance(error, SystemExit):
         code = error.code or 0

@@ -1,4 +1,4 @@
-"""Every call that a handler can make to the host. `runtime/capabilities/` answers them."""
+"""Every call that a handler can make to the host. `runtime/` answers them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from runner.guest.messages import Decision, HttpReply, HttpRequest, StateValue, StepValue
+    from runner.guest.messages import (
+        Answer,
+        ConnectRequest,
+        Decision,
+        RefusalReport,
+        StateValue,
+        StepValue,
+    )
 
 
 def _call(call: str, /, **arguments: object) -> Any:
@@ -17,14 +24,15 @@ def _call(call: str, /, **arguments: object) -> Any:
     return channel.call(call, {name: plain(value, name) for name, value in arguments.items()})
 
 
-def http(request: HttpRequest, body: bytes) -> HttpReply:
-    reply: HttpReply = channel.call("http", request, body)
-    return reply
+def socket_connect(request: ConnectRequest) -> Answer:
+    """Its value is a `Connected`, and its descriptor is the guest's end of the connection."""
+    return channel.ask("socket.connect", request)
 
 
-async def http_async(request: HttpRequest, body: bytes) -> HttpReply:
-    reply: HttpReply = await channel.call_async("http", request, body)
-    return reply
+def socket_fault(connection: int, timed_out: bool) -> RefusalReport | None:
+    """Why the host has closed a connection. With `timed_out`, the host gives up on it first."""
+    fault: RefusalReport | None = _call("socket.fault", connection=connection, timed_out=timed_out)
+    return fault
 
 
 def state_get(key: str) -> StateValue | None:

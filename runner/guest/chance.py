@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
+from _thread import get_ident
+from itertools import count
 
 from runner.guest import current
 from runner.guest.modules import stand_in
@@ -16,12 +19,29 @@ _READS_BEFORE_TICKING = 10_000
 """A stopped clock that is read more often starts to move, so that a loop waiting on it ends."""
 _TICK_SECONDS = 0.001
 
-_draws: dict[str, int] = {}
+_draws: dict[str, count[int]] = {}
+_generators: list[Any] = []
+"""Those that packages made as the snapshot loaded them. Every fork has the same state of each."""
 
 
 def seed_random(random: Any) -> None:
     if current.seed:
         random.seed(int(current.seed, 16))
+
+
+def find_generators() -> None:
+    import gc
+    import random
+
+    _generators.extend(each for each in gc.get_objects() if type(each) is random.Random)
+
+
+def seed_packages() -> None:
+    """Give this attempt its own sequence from each generator that packages have made."""
+    for generator in _generators:
+        generator.seed(_draw("packages", 16))
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(list(_draw("packages", 16)))
 
 
 def _draw(purpose: str, size: int) -> bytes:
@@ -30,9 +50,8 @@ def _draw(purpose: str, size: int) -> bytes:
 
     data = b""
     while len(data) < size:
-        count = _draws.get(purpose, 0) + 1
-        _draws[purpose] = count
-        data += blake2b(f"{current.seed}/{purpose}/{count}".encode()).digest()
+        number = next(_draws.setdefault(purpose, count(1)))  # one step, so threads never share one
+        data += blake2b(f"{current.seed}/{purpose}/{number}".encode()).digest()
     return data[:size]
 
 
@@ -54,6 +73,8 @@ def pin(start: float) -> None:
 
     now = start
     reads = 0
+    main_thread = get_ident()
+    real_sleep = time.sleep
 
     def clock() -> float:
         nonlocal now, reads
@@ -64,7 +85,11 @@ def pin(start: float) -> None:
 
     def sleep(seconds: float) -> None:
         nonlocal now
-        now += seconds
+        threading = sys.modules.get("threading")
+        if threading and get_ident() != main_thread and threading.current_thread().daemon:
+            real_sleep(seconds)  # a package's timer would otherwise race the clock ahead
+        else:
+            now += seconds
 
     def at_clock(function: Any) -> Any:
         return lambda seconds=None: function(clock() if seconds is None else seconds)

@@ -8,14 +8,16 @@ bytes attached where needed. Both directions put lengths first, in four bytes ea
 from __future__ import annotations
 
 import _json
+import _socket
 import marshal
 import os
+import sys
+from _thread import LockType, RLock, allocate_lock
 
-from runner.guest.exceptions import BY_KIND, NetworkFault, PolicyError
+from runner.guest.exceptions import BY_KIND, HostError, PolicyError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from asyncio import Future
     from collections.abc import Mapping
     from typing import Any
 
@@ -26,17 +28,38 @@ MAX_ATTACHMENT = 32 << 20
 MAX_RESULT_BYTES = 512 << 10
 MAX_LOG_ENTRIES = 1000
 MAX_LOG_BYTES = 256 << 10
+MAX_THREADS = 64
+MAX_SCRATCH_BYTES = 512 << 20
 FORKS_IN_AN_ORDER = 16
 """An order is one message to a snapshot: the forks to make, and those to reap."""
 SPARE = -1
 """Marks an order whose last fork is a spare: one made ahead of time, with no job yet."""
+TLS_MARK = b"\x16\x03\x01\x00\x00"
+"""An empty TLS record. It begins a relayed connection whose HTTP is to be sent on by TLS."""
+NO_TLS_NEEDED = b"\x00"
+"""The host's reply if such a connection begins with a real handshake."""
 CLOSED = -1
 """`fd` with no socket, as while a snapshot imports. Logs then go nowhere, and calls fail."""
 
 fd = CLOSED
+_end: Any = None
+"""`fd` as a socket, which it takes to receive other sockets. It is made before any app's code
+runs, since `socket.setdefaulttimeout` would make a later one non-blocking."""
+_ROOM_FOR_A_SOCKET = _socket.CMSG_SPACE(4)
+_sending = RLock()  # a finaliser may log in the middle of a send
+
+_turns = allocate_lock()
+"""Guards the four names below. One calling thread at a time reads answers, for all of them."""
 _calls = 0
-_waiting: dict[int, Future[Answer]] = {}
-"""The async calls that have no answer yet, by their numbers."""
+_answers: dict[int, Answer] = {}
+_is_being_read = False
+_sleepers: list[LockType] = []
+
+
+def attach(descriptor: int) -> None:
+    global fd, _end
+    fd = descriptor
+    _end = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor)
 
 
 def _not_plain(value: object) -> object:
@@ -66,9 +89,17 @@ def send(frame: Frame, attachment: bytes = b"") -> None:
         size, limit = max((len(text), MAX_JSON), (len(attachment), MAX_ATTACHMENT), key=_excess)
         raise PolicyError(f"A call to the host of {size:,} bytes is over the limit of {limit:,}.")
     data = len(text).to_bytes(4) + len(attachment).to_bytes(4) + text + attachment
-    sent = os.write(fd, data)
-    while sent < len(data):
-        sent += os.write(fd, memoryview(data)[sent:])
+    with _sending:
+        sent = os.write(fd, data)
+        while sent < len(data):
+            sent += os.write(fd, memoryview(data)[sent:])
+
+
+def send_descriptor(frame: Frame, descriptor: int) -> None:
+    """Only a snapshot can, and only until its seccomp filter is loaded."""
+    text = encode(frame)
+    attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor.to_bytes(4, sys.byteorder))]
+    _end.sendmsg([len(text).to_bytes(4) + bytes(4) + text], attached)
 
 
 def _excess(size_and_limit: tuple[int, int]) -> int:
@@ -97,58 +128,58 @@ def receive_job() -> Any:
     return job
 
 
-def _ask(name: str, arguments: Mapping[str, object], attachment: bytes) -> int:
-    """Send a call, and return the number that its answer will carry."""
+def _receive_answer() -> tuple[int, Answer]:
+    first, attached, _, _ = _end.recvmsg(1, _ROOM_FOR_A_SOCKET)
+    number, answer = marshal.loads(_read(int.from_bytes(first + _read(3))))
+    if attached:
+        answer["descriptor"] = int.from_bytes(attached[0][2], sys.byteorder)
+    return number, answer
+
+
+def _read_for_all() -> None:
+    global _is_being_read
+    try:
+        number, answer = _receive_answer()
+        _answers[number] = answer
+    finally:
+        with _turns:
+            _is_being_read = False
+            while _sleepers:
+                _sleepers.pop().release()
+
+
+def _wait_for(number: int) -> Answer:
+    global _is_being_read
+    while True:
+        wake_up = None
+        with _turns:
+            if number in _answers:
+                return _answers.pop(number)
+            if _is_being_read:
+                wake_up = allocate_lock()
+                wake_up.acquire()
+                _sleepers.append(wake_up)
+            _is_being_read = True
+        if wake_up is None:
+            _read_for_all()
+        else:
+            wake_up.acquire()
+
+
+def ask(name: str, arguments: Mapping[str, object], attachment: bytes = b"") -> Answer:
+    """Ask the host to do something, and wait for its answer. Any thread may."""
     global _calls
-    _calls += 1
-    send(["call", _calls, name, arguments], attachment)
-    return _calls
-
-
-def _value_or_raise(answer: Answer) -> Any:
-    refusal = answer.get("refusal")
-    if refusal is None:
-        return answer["value"]
-    if refusal["kind"] in BY_KIND:
-        raise BY_KIND[refusal["kind"]](refusal["message"])
-    raise NetworkFault(refusal["message"], refusal["kind"])
-
-
-def _deliver(number: int, answer: Answer) -> None:
-    future = _waiting.get(number)
-    if future is not None and not future.done():
-        future.set_result(answer)
+    with _turns:
+        _calls += 1
+        mine = _calls
+    send(["call", mine, name, arguments], attachment)
+    return _wait_for(mine)
 
 
 def call(name: str, arguments: Mapping[str, object], attachment: bytes = b"") -> Any:
-    """Ask the host to do something, and wait for it."""
-    mine = _ask(name, arguments, attachment)
-    while True:
-        number, answer = receive()
-        if number == mine:
-            return _value_or_raise(answer)
-        _deliver(number, answer)
-
-
-def _on_readable() -> None:
-    import select
-
-    # A blocking call in the same turn of the loop may have taken what made the socket readable.
-    if select.select([fd], [], [], 0)[0]:
-        _deliver(*receive())
-
-
-async def call_async(name: str, arguments: Mapping[str, object], attachment: bytes = b"") -> Any:
-    """As `call`, while the handler's other tasks go on."""
-    import asyncio
-
-    loop = asyncio.get_running_loop()
-    mine = _ask(name, arguments, attachment)
-    future = _waiting[mine] = loop.create_future()
-    loop.add_reader(fd, _on_readable)
-    try:
-        return _value_or_raise(await future)
-    finally:
-        del _waiting[mine]
-        if not _waiting:
-            loop.remove_reader(fd)
+    """As `ask`, but gives the answer's value, or raises its refusal."""
+    answer = ask(name, arguments, attachment)
+    refusal = answer.get("refusal")
+    if refusal is None:
+        return answer["value"]
+    raise BY_KIND.get(refusal["kind"], HostError)(refusal["message"])

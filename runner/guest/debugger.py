@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 
 
 def main(fd: int) -> None:
-    channel.fd = fd
+    channel.attach(fd)
+    current.is_app = True
     os.write(fd, os.getpid().to_bytes(4))
     job: DebugJobMessage = channel.receive_job()
     if job["packages"]:
         sys.path.insert(0, job["packages"])
+    os.chdir(job["folder_of_app"])  # so that data files are found by their relative paths
     Adapters().install()
     job["code"] = _compile_unguarded(job)
     try:

@@ -87,12 +87,16 @@ class EventError(Ending):
     kind = "event"
 
 
-class NetworkFault(Exception):
-    """A failed HTTP call, on its way to becoming the calling library's own exception."""
+class ThreadLimit(PolicyError, RuntimeError):
+    """One thread too many. It is a RuntimeError too, as Python's own error would be."""
 
-    def __init__(self, message: str, reason: str) -> None:
-        super().__init__(message)
-        self.reason = reason
+
+class RefusedSocket(SecurityError, PermissionError):
+    """A SecurityError for where callers, such as asyncio, expect only an OSError."""
+
+
+class SocketLimit(PolicyError, PermissionError):
+    """A PolicyError for where callers expect only an OSError."""
 
 
 BY_KIND: dict[str, type[Exception]] = {
@@ -103,4 +107,4 @@ BY_KIND: dict[str, type[Exception]] = {
     "tool": ToolError,
     "value": ValueError,
 }
-"""What a handler sees for each kind of refusal from the host. Any other is a NetworkFault."""
+"""What a handler sees for each kind of refusal from the host. `links.py` adds the network's."""

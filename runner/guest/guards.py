@@ -25,8 +25,13 @@ _SYS_NAMES = frozenset(
     | {"maxsize", "maxunicode", "float_info", "byteorder", "getsizeof", "intern"}
     | {"getrecursionlimit", "setrecursionlimit", "getdefaultencoding", "argv"}
 )
+_APP_FILES = (
+    'To read one of the app\'s own, add files = ["name"] to app.toml. '
+    'For a scratch folder to write in, add stdlib = "extended".'
+)
 
 allowed: frozenset[str] = frozenset()
+_own_operator: Any = None
 
 
 def refuse(message: str, kind: type[SecurityError] = SecurityError) -> NoReturn:
@@ -56,11 +61,13 @@ def _is_hidden_module(value: Any) -> bool:
 
 def check_value(value: Any) -> Any:
     """Pass a value through, unless it is a hidden module. The app's attribute reads call this."""
-    if issubclass(type(value), Module) and _is_hidden_module(value):  # most values skip the call
-        if value is sys:
-            refuse("The module 'sys' is not allowed through another module. Use `import sys`.")
+    if not issubclass(type(value), Module):
+        return value
+    if value is sys:
+        refuse("The module 'sys' is not allowed through another module. Use `import sys`.")
+    if _is_hidden_module(value):
         refuse(rules.module_refusal(value.__name__))
-    return value
+    return _guarded_operator(value) if value is sys.modules.get("operator") else value
 
 
 def _check_name(name: object) -> None:
@@ -137,8 +144,9 @@ def _vars(*owner: Any) -> Any:
 
 
 def _open(*arguments: Any, **named: Any) -> Any:
-    if not current.has_files:
-        refuse("open() is not allowed: this run has no files. Use runner.sdk.state or io.StringIO.")
+    if not current.may_open:
+        advice = _APP_FILES if current.is_app else "Use runner.sdk.state or io.StringIO."
+        refuse(f"open() is not allowed: this run has no files. {advice}")
     return open(*arguments, **named)
 
 
@@ -172,6 +180,8 @@ def _import(
     if name == "sys" and not level:
         return _SYS
     module = __import__(name, scope, local, names, level)
+    if name == "operator" and not level:
+        module = _guarded_operator(module)
     for imported in names or ():
         _check_name(imported)
         check_value(vars(module).get(imported))
@@ -192,8 +202,14 @@ def _exit(code: object = None) -> NoReturn:
     raise SystemExit(code)
 
 
-def guard_operator(operator: Any) -> None:
-    """Check the names given to `attrgetter` and `methodcaller`, which read attributes by name."""
+def _guarded_operator(operator: Any) -> Any:
+    """The app's own copy of `operator`. Packages keep the real one.
+
+    It checks the names given to `attrgetter` and `methodcaller`, which read attributes by name.
+    """
+    global _own_operator
+    if _own_operator is not None:
+        return _own_operator
     real = {"attrgetter": operator.attrgetter, "methodcaller": operator.methodcaller}
 
     class Checked(type):  # the real classes cannot be subclassed
@@ -208,7 +224,11 @@ def guard_operator(operator: Any) -> None:
         def __instancecheck__(cls, value: object) -> bool:
             return isinstance(value, real[cls.__name__])
 
-    vars(operator).update({name: Checked(name, (), {"__module__": "operator"}) for name in real})
+    checked = {name: Checked(name, (), {"__module__": "operator"}) for name in real}
+    copy = Module("operator")
+    vars(copy).update(vars(operator), **checked)
+    _own_operator = copy
+    return copy
 
 
 UNGUARDED: dict[str, Any] = {

@@ -20,6 +20,8 @@ _PR_SET_SECCOMP = 22
 _PR_SET_NO_NEW_PRIVS = 38
 _SIGKILL = 9
 _SECCOMP_MODE_FILTER = 2
+_SET_MODE_FILTER = 1
+_WITH_LISTENER = 8
 _BPF_INSTRUCTION_BYTES = 8
 _CAPABILITY_VERSION_3 = 0x20080522
 _NO_CAPABILITIES = bytes(24)
@@ -158,7 +160,8 @@ def raise_oom_score() -> None:
     oom_score_is_raised = True
 
 
-def drop_privileges(user: int | None) -> None:
+def drop_privileges(user: int | None, inspectable: bool) -> None:
+    """Unless it is `inspectable`, not even its own user can look into the process."""
     if user is not None:
         os.setgroups([])
         os.setgid(user)
@@ -166,7 +169,7 @@ def drop_privileges(user: int | None) -> None:
     header = _word(_CAPABILITY_VERSION_3, 4) + _word(0, 4)  # process 0 is this one
     _call(_capset, header, _NO_CAPABILITIES)
     _call(_prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    _call(_prctl, _PR_SET_DUMPABLE, 0, 0, 0, 0)
+    _call(_prctl, _PR_SET_DUMPABLE, int(inspectable), 0, 0, 0)
 
 
 def restrict_files(grants: list[tuple[str, str]]) -> None:
@@ -204,6 +207,18 @@ def _program(compiled: bytes) -> bytes:
 
 def load_filter(compiled: bytes) -> None:
     _call(_prctl, _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, _program(compiled))
+
+
+def load_asking_filter(seccomp_call: int, compiled: bytes) -> int | None:
+    """Load a filter that refers calls to another process. Gives the descriptor to answer them on.
+
+    There is none where a container's runtime is asked already. Those calls then fail.
+    """
+    try:
+        return _call(_syscall, seccomp_call, _SET_MODE_FILTER, _WITH_LISTENER, _program(compiled))
+    except OSError:
+        load_filter(compiled)
+        return None
 
 
 def sealer(compiled: bytes) -> Callable[[], None]:

@@ -8,7 +8,13 @@ from typing import Any, NotRequired, TypedDict
 Frame = list[Any]
 """What a guest sends: a JSON list, with bytes attached where needed.
 
-A snapshot sends one of these, once:
+A snapshot may send these as it starts:
+
+    ["threads"]                         With the descriptor on which threads are asked for.
+    ["loading", module, loaded]         It begins to import a package. If that raises, it sends
+                                        this again, with the other packages that it has `loaded`.
+
+It then sends one of these, or exits if a package cannot be loaded in advance:
 
     ["ready"]
     ["broken", message]
@@ -18,7 +24,7 @@ A fork first writes its process ID in four bytes, and then sends any number of t
     ["print", "stdout" or "stderr", text]
     ["log", level, message, fields]
     ["dropped", dropped]
-    ["call", number, name, arguments]   An HTTP request's body is attached. See `Answer`.
+    ["call", number, name, arguments]   See `Answer`.
 
 It ends with one of these:
 
@@ -31,15 +37,30 @@ It ends with one of these:
 """
 
 
+class ScratchConfig(TypedDict):
+    """What a snapshot needs in order to give its runs scratch folders."""
+
+    kept: list[tuple[str, str]]
+    """A few wide grants that cover the libraries, and none of the scratch folders."""
+    trusted: str
+    """A file with the certificate authorities that the host trusts."""
+    inspectable: bool
+    """Whether its runs must let their own user see their open files, for the host to count."""
+
+
 class SnapshotConfig(TypedDict):
     """The first message to a snapshot: what it loads, and how it confines itself."""
 
     path: list[str]
-    """Its `sys.path`."""
+    """The standard library's part of its `sys.path`."""
+    package_folders: list[str]
+    """The rest."""
     granted: dict[str, frozenset[str]]
     """Each folder of the host's packages, with the names that may be imported from it."""
     modules: list[str]
     """Loaded in advance."""
+    packages: list[str]
+    """Loaded after those. They are others' code, which may not load in a snapshot."""
     allowed: frozenset[str]
     """The allow-list of modules, as `rules.may_import` reads it."""
     libraries: list[tuple[str, str]]
@@ -53,6 +74,11 @@ class SnapshotConfig(TypedDict):
     landlock: bool
     filter: bytes
     """The snapshot's seccomp filter. Empty where there is no seccomp."""
+    is_app: bool
+    """Whether its runs are apps', and so have threads."""
+    thread_filter: tuple[int, bytes] | None
+    """The number of the `seccomp` system call, and the filter that refers threads to the host."""
+    scratch: "ScratchConfig | None"
     run_filter: bytes
     """The seccomp filter that each fork adds."""
     size: NotRequired[int]
@@ -109,7 +135,17 @@ class JobMessage(TypedDict):
     background: NotRequired[int]
     """The niceness to run at, or 0."""
 
-    # A run with files has these.
+    # A run with a scratch folder has these, and one with data files the last too.
+    scratch: NotRequired[str]
+    temporary: NotRequired[str]
+    """The folder for `tempfile`: `scratch`, or one inside it."""
+    may_open: NotRequired[bool]
+    data_folder: NotRequired[str]
+
+    # A check of the app's import has this, and runs no handler.
+    checked_calls: NotRequired[list[str]]
+
+    # A snippet with files has these.
     folder: NotRequired[str]
     grants: NotRequired[list[tuple[str, str]]]
     file_bytes: NotRequired[int]
@@ -126,6 +162,7 @@ class DebugJobMessage(JobMessage):
     """Each module's path and text."""
     packages: str | None
     """The folder of the app's dependencies."""
+    folder_of_app: str
 
 
 class ErrorSummary(TypedDict):
@@ -153,28 +190,31 @@ class RefusalReport(TypedDict):
 
 
 class Answer(TypedDict, total=False):
-    """The host's answer to a call, sent as `(number, answer)`. It has one of the two keys."""
+    """The host's answer to a call, sent as `(number, answer)`: a value or a refusal."""
 
     value: Any
     refusal: RefusalReport
+    descriptor: int
+    """Not sent: the guest adds the descriptor that came with the answer."""
 
 
-class HttpRequest(TypedDict):
-    """A request for the host to make. Its body is sent as the frame's attachment."""
+class ConnectRequest(TypedDict):
+    """A socket for the host to relay."""
 
-    method: str
-    url: str
-    headers: list[tuple[str, str]]
+    host: str
+    port: int
     timeout: float | None
+    """The seconds that connecting may take."""
+    is_http: bool
+    """Whether an HTTP client is known to be asking."""
 
 
-class HttpReply(TypedDict):
-    """The response to an `HttpRequest`, with its whole body."""
+class Connected(TypedDict):
+    """The answer to a `ConnectRequest`."""
 
-    status: int
-    reason: str
-    headers: list[list[str]]
-    body: bytes
+    connection: int
+    is_raw: bool
+    """Whether its bytes are passed on as they are. If not, the host reads them as HTTP."""
 
 
 class StateValue(TypedDict):

@@ -30,27 +30,54 @@ def stand_in(name: str, function: Any) -> Any:
 class AppModules:
     """Finds and loads an app's modules.
 
-    `modules` has each one's file name, its code, and whether it is a package.
+    `modules` has each one's file name, its code, and whether it is a package. An app with data
+    files has them in `folder`, with a copy of its source.
     """
 
     def __init__(
-        self, modules: dict[str, tuple[str, CodeType, bool]], builtins: dict[str, Any]
+        self,
+        modules: dict[str, tuple[str, CodeType, bool]],
+        builtins: dict[str, Any],
+        folder: str = "",
     ) -> None:
         self._modules = modules
         self._builtins = builtins
+        self._prefix = folder and f"{folder}/"
+
+    def file_of(self, name: str) -> str:
+        return self._modules[name][0]
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         if name not in self._modules:
             return None
-        is_package = self._modules[name][2]
-        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
+        file, _, is_package = self._modules[name]
+        spec = ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
+        if self._prefix:
+            spec.origin = self._prefix + file
+            if is_package:
+                spec.submodule_search_locations = [spec.origin.removesuffix("/__init__.py")]
+        return spec
+
+    def get_data(self, path: str) -> bytes:
+        """For `pkgutil.get_data`."""
+        with open(path, "rb") as file:
+            return file.read()
+
+    def get_resource_reader(self, name: str) -> Any:
+        """For `importlib.resources`."""
+        from importlib.machinery import SourceFileLoader
+
+        file, _, is_package = self._modules[name]
+        if is_package:  # a folder with no __init__.py has its own path for a file
+            file = file.removesuffix("/__init__.py") + "/__init__.py"
+        return SourceFileLoader(name, self._prefix + file).get_resource_reader(name)
 
     def create_module(self, spec: object) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
         file, code, _ = self._modules[module.__name__]
-        module.__dict__.update(__builtins__=self._builtins, __file__=file)
+        module.__dict__.update(__builtins__=self._builtins, __file__=self._prefix + file)
         exec(code, module.__dict__)
 
     def get_source(self, name: str) -> str | None:

@@ -39,23 +39,30 @@ INDIRECT = frozenset({"__dict__", "__getattribute__", "format", "format_map"})
 CHECK_VALUE = "__sandbox_value__"
 CHECK_ATTRIBUTE = "__sandbox_attribute__"
 
+# fmt: off
+EXTENDED_MODULES = frozenset({
+    "argparse", "ast", "atexit", "concurrent", "copyreg", "dbm", "filecmp", "fileinput", "ftplib",
+    "gc", "genericpath", "getpass", "gettext", "glob", "imaplib", "importlib.metadata",
+    "importlib.resources", "inspect", "locale", "logging.config", "logging.handlers", "mailbox",
+    "netrc", "ntpath", "os", "pickle", "pkgutil", "platform", "plistlib", "poplib", "posixpath",
+    "sched", "select", "selectors", "shelve", "shutil", "smtplib", "socket", "sqlite3", "ssl",
+    "stat", "tarfile", "tempfile", "threading", "timeit", "token", "tokenize", "wave", "wsgiref",
+    "xmlrpc", "compression",
+})
+"""What `stdlib = "extended"` adds to the allow-list."""
+# fmt: on
+
+_EXTENDED = (
+    'An app gets it with the line stdlib = "extended" in app.toml, unless the operator denies it.'
+)
 _HTTP = "Use requests, httpx or urllib.request, to a host that app.toml or the policy allows."
-_TASKS = "A run has one thread: use asyncio.gather."
 _MODULE_ADVICE = {
     "os": "Settings come from payload.iparams; for path names, use pathlib.",
     "subprocess": "A handler cannot start programs: ask the operator for a tool.",
     "socket": _HTTP,
     "ssl": _HTTP,
-    "aiohttp": _HTTP,
-    "smtplib": "Send mail through a provider's HTTP API.",
-    "threading": _TASKS,
-    "multiprocessing": _TASKS,
-    "concurrent": _TASKS,
-    "pickle": "Use json.",
-    "tempfile": "Use io.StringIO or io.BytesIO.",
-    "sqlite3": "Use runner.sdk.state.",
+    "multiprocessing": "A handler cannot start processes: use threads or asyncio.gather.",
     "importlib": "Use an import statement.",
-    "inspect": _NO_FRAMES,
 }
 _OFF_THE_LIST = (
     "If it is a package, name it under `dependencies` in app.toml, or install it in the sandbox; "
@@ -80,8 +87,10 @@ def may_import(name: str, allowed: frozenset[str]) -> bool:
 
 
 def module_refusal(name: str) -> str:
-    advice = _MODULE_ADVICE.get(name.partition(".")[0], _OFF_THE_LIST)
-    return f"The module {name!r} is not allowed. {advice}"
+    advice = _MODULE_ADVICE.get(name.partition(".")[0], "")
+    if may_import(name, EXTENDED_MODULES):
+        advice = f"{_EXTENDED} {advice}".strip()
+    return f"The module {name!r} is not allowed. {advice or _OFF_THE_LIST}"
 
 
 def attribute_refusal(name: str) -> str:

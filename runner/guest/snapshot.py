@@ -15,7 +15,7 @@ import time
 from itertools import repeat, starmap, takewhile
 from os import _exit, close, dup2, getpid, write
 
-from runner.guest import channel, guards, huge_pages, kernel, output
+from runner.guest import chance, channel, current, guards, huge_pages, kernel, output, threads
 from runner.guest.adapters import Adapters, give_a_home
 from runner.guest.attempt import confine, perform
 from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE, receive, receive_job
@@ -29,33 +29,89 @@ if TYPE_CHECKING:
 
     from runner.guest.messages import JobMessage, SnapshotConfig
 
-_MAX_DESCRIPTORS = 64
+_MAX_DESCRIPTORS = 600
+"""Room for every connection that a run may have, and for its files."""
 _REHEARSALS = 12  # the interpreter specialises code after eight calls
 _MAX_ORDER_BYTES = 4096
 _REAP_AGAIN_SECONDS = 0.02
 _LAST_REAP_TRIES = 20
 
 
+def _confine(config: SnapshotConfig) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    descriptors = min(_MAX_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
+    if sys.platform == "linux":
+        huge_pages.move_code()
+        kernel.raise_oom_score()
+        scratch = config["scratch"]
+        kernel.drop_privileges(config["user"], scratch is not None and scratch["inspectable"])
+    if config["landlock"]:
+        kernel.restrict_files(config["libraries"] + config["grants"])
+    if config["thread_filter"]:
+        listener = kernel.load_asking_filter(*config["thread_filter"])
+        if listener is not None:
+            channel.send_descriptor(["threads"], listener)
+            close(listener)  # a run that had it could allow its own threads
+    if config["filter"]:
+        kernel.load_filter(config["filter"])
+
+
+def _load_packages(names: list[str], host: int) -> None:
+    """Load packages whose needs are not known. One that fails leaves this process unfit to use.
+
+    It may want a thread or a scratch folder. The host then starts a snapshot without it, and it
+    loads in each fork, where any error shows on the author's own line.
+    """
+    if sys.platform == "linux" and current.is_app:
+        try:
+            from runner.guest import native
+
+            native.install()
+        except (ImportError, OSError):
+            pass  # native code then finds its sockets refused
+    for name in names:
+        channel.fd = host
+        channel.send(["loading", name, []])
+        channel.fd = channel.CLOSED
+        try:
+            __import__(name)
+        except BaseException as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == name:
+                continue
+            channel.fd = host
+            channel.send(["loading", name, _loaded_packages()])
+            _exit(0)
+    chance.find_generators()
+
+
+def _loaded_packages() -> list[str]:
+    files = {name: getattr(module, "__file__", None) for name, module in list(sys.modules.items())}
+    return [
+        name
+        for name, file in files.items()
+        if "." not in name and str(file).startswith(current.package_folders)
+    ]
+
+
 def _prepare(config: SnapshotConfig) -> None:
     """Confine this process, load its modules, and ready its memory for forking."""
     os.environ.clear()
     give_a_home()
-    sys.path[:] = config["path"]
+    threads.prepare()
+    current.is_app = config["is_app"]
+    sys.path[:] = config["path"] + config["package_folders"]
+    current.package_folders = tuple(f"{folder}/" for folder in config["package_folders"])
     for folder, names in config["granted"].items():
         sys.path_importer_cache[folder] = Granted(folder, names)
     sys.argv[:] = ["handler"]
+    if config["scratch"]:
+        os.putenv("SSL_CERT_FILE", config["scratch"]["trusted"])
     # Opened now, since Landlock will deny it by the time that the size is known.
     statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (_MAX_DESCRIPTORS, _MAX_DESCRIPTORS))
-    if sys.platform == "linux":
-        huge_pages.move_code()
-        kernel.raise_oom_score()
-        kernel.drop_privileges(config["user"])
-    if config["landlock"]:
-        kernel.restrict_files(config["libraries"] + config["grants"])
-    if config["filter"]:
-        kernel.load_filter(config["filter"])
+    _confine(config)
+    host = channel.fd
+    channel.fd = channel.CLOSED
     Adapters().install()
     for name in config["modules"]:
         try:
@@ -64,6 +120,8 @@ def _prepare(config: SnapshotConfig) -> None:
             # A library that failed here fails again in the fork, on the author's own line.
             if name.startswith("runner."):
                 raise
+    if config["packages"]:
+        _load_packages(config["packages"], host)
     rehearse(_REHEARSALS)
     guards.allowed = config["allowed"]
     sys.stdout = output.Stream("stdout")
@@ -131,11 +189,11 @@ def main(inherited: int) -> None:
     A fork is reaped only on the host's word, so its ID stays safe for the host to signal.
     """
     # A fork puts its own socket at this number, which must be under its limit on descriptors.
-    channel.fd = fd = os.dup(inherited)
+    fd = os.dup(inherited)
+    channel.attach(fd)
     close(inherited)
     config: SnapshotConfig = receive()
     try:
-        channel.fd = channel.CLOSED
         _prepare(config)
     except Exception as error:
         channel.fd = fd
@@ -145,6 +203,7 @@ def main(inherited: int) -> None:
     seal = kernel.sealer(config["run_filter"])
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
+    control.setblocking(True)  # a package may have set a default timeout
     channel.send(["ready"])
     room_for_sockets = _socket.CMSG_SPACE(4 * FORKS_IN_AN_ORDER)
     fork = kernel.bare_fork if config["bare_fork"] else os.fork

@@ -1,15 +1,21 @@
-"""Tracebacks that show the author's own lines and nothing of the host."""
+"""Tracebacks that show the lines of the app and of its packages, and nothing of the host."""
 
 from __future__ import annotations
 
 from runner.guest import current
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 MAX_MESSAGE = 32 << 10
 CUT = "… [cut]"
 """Marks where a text was cut, so that the host can mask a secret that was cut in two."""
+_OUR_FOLDER = __file__.removesuffix("guest/tracebacks.py")
 _FRAMES_AT_EACH_END = 15
 _MAX_LINE = 500
 _MAX_DEPTH = 3
+_MAX_WRAPPINGS = 12
 _MAX_NOTES = 10
 _MAX_GROUP_MEMBERS = 3
 _CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
@@ -32,14 +38,39 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
-def _frames(error: BaseException) -> list[str]:
-    places = []
+def _places(error: BaseException) -> Iterator[tuple[str, int, str]]:
     step = error.__traceback__
     while step is not None:
         code = step.tb_frame.f_code
-        if code.co_filename in current.sources:
-            places.append((code.co_filename, step.tb_lineno or 0, code.co_name))
+        yield code.co_filename, step.tb_lineno or 0, code.co_name
         step = step.tb_next
+
+
+def wrapped_in(error: BaseException) -> Iterator[BaseException]:
+    """The error, and those that libraries have wrapped in it, from the outside in.
+
+    One that the app's own code had caught counts only if the app named it as the cause.
+    """
+    for _ in range(_MAX_WRAPPINGS):
+        yield error
+        inner = error.__cause__ or error.__context__
+        if isinstance(error, BaseExceptionGroup):
+            inner = error.exceptions[0]
+        if inner is None:
+            return
+        was_caught = any(file in current.sources for file, _, _ in _places(inner))
+        if was_caught and inner is not error.__cause__:
+            return
+        error = inner
+
+
+def _is_shown(file: str) -> bool:
+    is_in_a_package = file.startswith(current.package_folders) and not file.startswith(_OUR_FOLDER)
+    return file in current.sources or is_in_a_package
+
+
+def _frames(error: BaseException) -> list[str]:
+    places = [place for place in _places(error) if _is_shown(place[0])]
     if len(places) <= 2 * _FRAMES_AT_EACH_END:
         return [_frame(*place) for place in places]
     return [
@@ -49,10 +80,22 @@ def _frames(error: BaseException) -> list[str]:
     ]
 
 
+def _source_of(file: str) -> str:
+    if file in current.sources:
+        return current.sources[file]
+    try:
+        with open(file, errors="replace") as source:
+            return source.read()
+    except (OSError, MemoryError):
+        return ""
+
+
 def _frame(file: str, line: int, function: str) -> str:
-    lines = current.sources[file].split("\n")
+    lines = _source_of(file).split("\n")
     found = lines[line - 1 : line]  # empty if the file has no such line
     text = "".join(found).strip()[:_MAX_LINE]
+    for folder in current.package_folders:
+        file = file.removeprefix(folder)
     return f'  File "{file}", line {line}, in {function}\n    {text}\n'
 
 

@@ -1,43 +1,66 @@
 """An app as it is uploaded: its files, and the manifest that they give."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from runner.errors import InvalidInput
-from runner.model.documents import line_of, read_toml
+from runner.model.data_files import (
+    LONGEST_PATH,
+    MAX_DATA_BYTES,
+    MAX_DATA_FILES,
+    is_named,
+    is_named_by,
+    is_plain_path,
+)
+from runner.model.documents import line_of, read_text, read_toml
 from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
 from runner.model.names import check_name
+from runner.model.units import show_size
 
 MANIFEST = "app.toml"
 MAX_FILES = 500
-_LONGEST_PATH = 255
 _MODULE_FILE = re.compile(r"([^\W\d]\w*/){0,16}[^\W\d]\w*\.py")
+
+Upload = Mapping[str, str | bytes]
+"""An app's files by their relative paths. Data files may be bytes."""
 
 
 def is_module_file(name: str) -> bool:
-    return len(name) <= _LONGEST_PATH and _MODULE_FILE.fullmatch(name) is not None
+    return len(name) <= LONGEST_PATH and _MODULE_FILE.fullmatch(name) is not None
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """An app's files, by relative path, with their manifest."""
+    """An app's source and its data files, by relative path, with their manifest."""
 
     files: dict[str, str]
     manifest: Manifest
+    data: dict[str, bytes] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, files: dict[str, str]) -> "Bundle":
+    def of(cls, upload: Upload) -> "Bundle":
         """Checks the files and reads the manifest. Raises InvalidInput."""
+        has_manifest = MANIFEST in upload
+        files = {
+            name: _clean(name, content)
+            for name, content in upload.items()
+            if not has_manifest or name == MANIFEST or is_module_file(name)
+        }
         if len(files) > MAX_FILES:
             raise InvalidInput(f"The app has {len(files)} files, over the limit of {MAX_FILES}.")
-        files = {name: _clean(name, text) for name, text in files.items()}
-        if MANIFEST not in files:
+        if not has_manifest:
             return cls(files, _lone_manifest(files))
-        for name in files.keys() - {MANIFEST}:
-            if not is_module_file(name):
-                raise InvalidInput(f"{name[:200]!r} is not the path of a Python module. Rename it.")
-        bundle = cls(files, read_toml(Manifest, files[MANIFEST], MANIFEST))
+        manifest = read_toml(Manifest, files[MANIFEST], MANIFEST)
+        others = {name: content for name, content in upload.items() if name not in files}
+        bundle = cls(files, manifest, _data_files(others, files, manifest))
+        for pattern in manifest.files:
+            if not any(is_named_by(name, pattern) for name in upload):
+                raise InvalidInput(
+                    f"{bundle.place('files')}: the app has no file that fits {pattern!r}. "
+                    "Add it, or take it out of `files`."
+                )
         for position, subscription in enumerate(bundle.manifest.subscriptions):
             module = subscription.call.partition(":")[0]
             if module not in bundle.modules:
@@ -81,11 +104,47 @@ def _module_name(path: str) -> str:
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-def _clean(name: str, text: str) -> str:
+def _data_files(others: Upload, source: dict[str, str], manifest: Manifest) -> dict[str, bytes]:
+    if len(others) > MAX_DATA_FILES:
+        raise InvalidInput(too_much_data())
+    names = {*others, *source}
+    data = {}
+    for name, content in others.items():
+        if not is_plain_path(name) or not is_named(name, manifest.files):
+            raise InvalidInput(
+                f"{name[:200]!r} is not the path of a Python module, or of a data file that "
+                "`files` names. Rename it, or add it to `files`."
+            )
+        data[name] = content if isinstance(content, bytes) else _checked(name, content).encode()
+    for name in names:
+        if folder := next((each for each in _folders_of(name) if each in names), None):
+            raise InvalidInput(f"{folder!r} is both a file and a folder. Rename one.")
+    if sum(map(len, data.values())) > MAX_DATA_BYTES:
+        raise InvalidInput(too_much_data())
+    return data
+
+
+def too_much_data() -> str:
+    return (
+        f"The data files are over the limit of {MAX_DATA_FILES:,} files or "
+        f"{show_size(MAX_DATA_BYTES)} in all. Name fewer in `files`."
+    )
+
+
+def _folders_of(name: str) -> list[str]:
+    return [name[:at] for at, character in enumerate(name) if character == "/"]
+
+
+def _checked(name: str, text: str) -> str:
     try:
         (name + text).encode()
     except UnicodeError:
         raise InvalidInput(f"{name[:200]!a} is not valid Unicode. Save it as UTF-8.") from None
+    return text
+
+
+def _clean(name: str, content: str | bytes) -> str:
+    text = read_text(content, name[:200]) if isinstance(content, bytes) else _checked(name, content)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

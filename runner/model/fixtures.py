@@ -18,7 +18,7 @@ RECORDING_GAPS = {
 }
 
 
-def _check_base64(text: str) -> str:
+def check_base64(text: str) -> str:
     base64.b64decode(text, validate=True)
     return text
 
@@ -34,7 +34,9 @@ def _check_call(entry: dict[str, Any]) -> dict[str, Any]:
     """Checks the parts of a recorded call that playback reads, since people edit fixtures."""
     match entry:
         case {"call": "http", "arguments": dict(), "answer": {"status": int()} as answer}:
-            _check_base64(str(answer.get("body_base64", "")))
+            check_base64(str(answer.get("body_base64", "")))
+            if "cut_short" in answer and not _says_how_it_ended({"refusal": answer["cut_short"]}):
+                raise ValueError("`cut_short` needs a kind and a message")
         case {"call": "http", "answer": _}:
             raise ValueError("an HTTP call needs `arguments`, and a `status` in its `answer`")
         case {"call": str(), "arguments": dict(), **ending}:
@@ -66,7 +68,7 @@ class Fixture(Stored):
     event: Any = None
     """A JSON body, parsed. If you edit it, it is used in place of `body`."""
     body: str | None = None
-    body_base64: Annotated[str, AfterValidator(_check_base64)] | None = None
+    body_base64: Annotated[str, AfterValidator(check_base64)] | None = None
 
 
 class Example(Record):

@@ -3,12 +3,13 @@
 import random
 import re
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from runner.guest.exceptions import EventError
-from runner.model.base import Input
+from runner.model.base import Input, Lowered
+from runner.model.data_files import FilePattern
 from runner.model.events import Event, value_at
 from runner.model.iparams import Iparam
 from runner.model.names import Name, digest
@@ -123,6 +124,8 @@ class Manifest(Input):
 
     name: Name
     description: str = Field("", max_length=2000)
+    stdlib: Annotated[Literal["pure", "extended"], Lowered] = "pure"
+    files: Annotated[list[FilePattern], OneOrMore] = Field([], max_length=100)
     dependencies: list[str] = Field([], max_length=50)
     tools: list[str] = Field([], max_length=200)
     on: list[Subscription] = Field([], max_length=200)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from runner.model.base import Input
 
@@ -14,6 +14,11 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 Method = Annotated[
     Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
     BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value),
+]
+Ports = Annotated[
+    list[Annotated[int, Field(ge=1, le=65535)]],
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    Field(min_length=1, max_length=100),
 ]
 
 _HOST = re.compile(r"(\*|(?:\*\.)?[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?")
@@ -37,6 +42,8 @@ class NetworkRule(Input):
     host: str | None = None
     iparam: str | None = None
     methods: list[Method] | None = None
+    tcp: Ports | None = None
+    """The ports of raw connections. An entry with these allows no HTTP calls."""
 
     @field_validator("host")
     @classmethod
@@ -52,10 +59,17 @@ class NetworkRule(Input):
     def _names_one(self) -> Self:
         if (self.host is None) == (self.iparam is None):
             raise ValueError("give either `host` or `iparam`")
+        if self.tcp is not None and self.methods is not None:
+            raise ValueError("`tcp` allows no HTTP, so give `methods` an entry of their own")
+        target = self._target({})
+        if self.tcp is not None and target is not None and target[1] is not None:
+            raise ValueError("write the host with no port, since `tcp` lists the ports")
         return self
 
     def describe(self) -> str:
         where = self.host or f"the host of iparam {self.iparam}"
+        if self.tcp is not None:
+            return f"{where} (raw TCP to port {', '.join(map(str, self.tcp))})"
         return f"{where} ({', '.join(self.methods)})" if self.methods else where
 
     def _target(self, iparams: Mapping[str, Any]) -> tuple[str, int | None] | None:
@@ -91,6 +105,10 @@ class NetworkRule(Input):
 
     def covers(self, other: "NetworkRule") -> bool:
         """Whether `other` asks for nothing beyond this rule."""
+        if (self.tcp is None) != (other.tcp is None):
+            return False
+        if not set(other.tcp or ()) <= set(self.tcp or ()):
+            return False
         if self.methods is not None and (
             other.methods is None or not set(other.methods) <= set(self.methods)
         ):
@@ -102,11 +120,39 @@ class NetworkRule(Input):
         return self.covers_host(host, port, {})
 
 
+def _is_http_only(rule: NetworkRule) -> NetworkRule:
+    if rule.tcp is not None:
+        raise ValueError("only an app can have `tcp`")
+    return rule
+
+
+HttpRule = Annotated[NetworkRule, AfterValidator(_is_http_only)]
+
+
+def http_rules_for(
+    rules: Sequence[NetworkRule], iparams: Mapping[str, Any], host: str, port: int
+) -> list[NetworkRule]:
+    host = canonical_host(host)
+    return [rule for rule in rules if rule.tcp is None and rule.covers_host(host, port, iparams)]
+
+
+def allows_raw(
+    rules: Sequence[NetworkRule], iparams: Mapping[str, Any], host: str, port: int
+) -> bool:
+    host = canonical_host(host)
+    return any(port in (rule.tcp or ()) and rule.covers_host(host, port, iparams) for rule in rules)
+
+
+def raw_advice(host: str, port: int) -> str:
+    shown = f"[{host}]" if ":" in host else host
+    return f'[[network]] host = "{shown}", tcp = [{port}]'
+
+
 def call_refusal(
     rules: Sequence[NetworkRule], iparams: Mapping[str, Any], method: str, host: str, port: int
 ) -> str | None:
-    """Why the rules do not allow this call, or None if they do."""
-    matching = [rule for rule in rules if rule.covers_host(canonical_host(host), port, iparams)]
+    """Why the rules do not allow this HTTP call, or None if they do."""
+    matching = http_rules_for(rules, iparams, host, port)
     if not matching:
         return f'The host {host} is not declared. Add it to app.toml: [[network]] host = "{host}".'
     if not any(rule.methods is None or method in rule.methods for rule in matching):

@@ -3,6 +3,10 @@
 import base64
 from typing import Any, NotRequired, TypedDict
 
+MAX_RECORDING = 768 << 10
+UNRECORDED = "unrecorded"
+"""The kind of the fault that ends playback at a call with no known answer."""
+
 
 class Ending(TypedDict):
     """Why a call was refused or interrupted."""

@@ -1,11 +1,13 @@
 """What the API is sent."""
 
+from base64 import b64decode
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from runner.model.base import Input, Lowered
 from runner.model.catalog import Role
+from runner.model.fixtures import check_base64
 from runner.model.governance import Amount, Period
 from runner.model.names import Name, TenantName
 from runner.model.rules import Action
@@ -19,9 +21,17 @@ Secrets = Annotated[
 ]
 
 
-class Deploy(Input):
+class AppFiles(Input):
     files: dict[str, str]
-    """One .py file, or app.toml and the modules, by relative path."""
+    """One .py file, or app.toml and the modules, by relative path. Data files may be here too."""
+    data: dict[str, Annotated[str, AfterValidator(check_base64)]] = {}
+    """Data files that `files` in app.toml names, in base64."""
+
+    def upload(self) -> dict[str, str | bytes]:
+        return {**self.files, **{name: b64decode(text) for name, text in self.data.items()}}
+
+
+class Deploy(AppFiles):
     force: bool = False
 
 
@@ -120,6 +130,5 @@ class PutTenant(Input):
     record: bool
 
 
-class StartBacktest(Input):
-    files: dict[str, str]
+class StartBacktest(AppFiles):
     runs: int = Field(ge=1, le=10_000)

@@ -16,6 +16,7 @@ from runner.model.manifest import OneOrMore, Patterns, Scalar, dotted, matches_a
 
 Action = Literal["execute_code", "deploy", "network_access", "billing", "delete_files"]
 _Dotted = BeforeValidator(dotted)
+_OF_A_REQUEST = ("method", "path", "url")
 _MOST_DIGITS = 99
 """Digits before the decimal point of an amount."""
 
@@ -75,16 +76,26 @@ class Rule(Input):
     def covers(self, tenant: str | None, app: str | None) -> bool:
         return _in_scope(tenant, self.tenants) and _in_scope(app, self.apps)
 
+    def _unseen_in(self, context: dict[str, Any]) -> tuple[str, ...]:
+        """The conditions that count as met. A raw connection could carry any HTTP request."""
+        is_raw = self.action == "network_access" and context.get("protocol") == "tcp"
+        return _OF_A_REQUEST if is_raw and self.effect != "allow" else ()
+
     def applies(self, tenant: str | None, app: str | None, context: dict[str, Any]) -> bool:
         if not self.covers(tenant, app):
             return False
+        unseen = self._unseen_in(context)
         for path, wanted in self.match.items():
+            if path in unseen:
+                continue
             lowered = [str(each).lower() for each in wanted]
             fits = [matches_any(text.lower(), lowered) for text in _texts(context, path)]
             # Of a list, one item is enough to deny, and it takes every item to allow.
             if not any(fits) or (self.effect == "allow" and not all(fits)):
                 return False
         for path, pattern in self.search.items():
+            if path in unseen:
+                continue
             found = _texts(context, path)
             if not found or not re.search(pattern, " ".join(found)):
                 return False

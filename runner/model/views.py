@@ -50,6 +50,8 @@ class VersionView(Record):
     whole_manifest: dict[str, Any] | None = None
     packages: list[str]
     files: dict[str, str] | None = None
+    data_files: dict[str, int] | None = None
+    """The size of each. Like `files`, it is not in a list of versions."""
 
 
 class Deployment(Record):
@@ -60,6 +62,8 @@ class Deployment(Record):
     asks_for: dict[str, list[str]] = {}
     held: list[str] = []
     """Tenants that stay on their old version, for want of an iparam."""
+    warnings: list[str] = []
+    """What is likely to make its runs fail, though it did not stop the deploy."""
 
 
 class InstallationView(Record):

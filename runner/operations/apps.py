@@ -4,6 +4,7 @@ from collections import Counter
 
 from runner.errors import Conflict, NotFound
 from runner.model.base import Page
+from runner.model.bundles import Bundle
 from runner.model.catalog import ALL, App, Version
 from runner.model.views import AppView, VersionView
 from runner.operations.access import Actor
@@ -70,7 +71,7 @@ class Apps(Operation):
         return self._view(self.find(actor, "read", name), self._counts(actor))
 
     def _version_view(
-        self, app: App, version: Version, files: dict[str, str] | None = None
+        self, app: App, version: Version, bundle: Bundle | None = None
     ) -> VersionView:
         return VersionView(
             **version.model_dump(include={"app", "approved", "created_at", "created_by"}),
@@ -79,7 +80,8 @@ class Apps(Operation):
             manifest=version.manifest,
             whole_manifest=version.whole_manifest,
             packages=[_requirement(wheel) for wheel in version.wheels],
-            files=files,
+            files=bundle.files if bundle else None,
+            data_files={name: len(data) for name, data in bundle.data.items()} if bundle else None,
         )
 
     def versions(
@@ -99,7 +101,7 @@ class Apps(Operation):
     async def version(self, actor: Actor, name: str, number: int) -> VersionView:
         app = self.find(actor, "read code", name)
         version = self.find_version(name, number)
-        return self._version_view(app, version, await self._parts.programs.files(version))
+        return self._version_view(app, version, await self._parts.programs.bundle(version))
 
     async def delete(self, actor: Actor, name: str, force: bool = False) -> None:
         app = self.find(actor, "deploy", name)

@@ -92,7 +92,7 @@ class Backtests(Operation):
         )
 
     async def start(self, actor: Actor, request: StartBacktest) -> Backtest:
-        built = await self._deploys.build(actor, request.files)
+        built = await self._deploys.build(actor, request.upload())
         name = built.bundle.manifest.name
         if len(self._tasks) >= _AT_ONCE:
             raise LimitReached(f"At most {_AT_ONCE} backtests run at once.", retry_after=10)
@@ -116,7 +116,7 @@ class Backtests(Operation):
         if version is None or not runs:
             return report
         programs = self._parts.programs
-        live_bundle = Bundle(await programs.files(version), version.manifest)
+        live_bundle = await programs.bundle(version)
         live = Side(live_bundle, await programs.code_of(version).load_program())
         candidate = Side(built.bundle, built.program)
         tenants = self._store.table(BACKTESTED_TENANTS)

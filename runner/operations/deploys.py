@@ -2,7 +2,7 @@
 
 from runner.errors import Conflict, Forbidden, InvalidInput, NotFound, PolicyDenied, Unavailable
 from runner.model import iparams
-from runner.model.bundles import Bundle
+from runner.model.bundles import Bundle, Upload
 from runner.model.catalog import ALL, App, Installation, Version
 from runner.model.documents import suggestion
 from runner.model.manifest import Manifest, new_requests
@@ -14,6 +14,7 @@ from runner.operations.access import Actor
 from runner.operations.apps import Apps
 from runner.operations.installations import Installations
 from runner.operations.parts import Operation, Parts
+from runner.runtime.building import check_import
 from runner.runtime.governance.approvals import approval_id
 from runner.runtime.governance.governor import Asker
 from runner.runtime.packages import check_requirements
@@ -31,7 +32,7 @@ class Deploys(Operation):
         self._apps = apps
         self._installations = installations
 
-    async def build(self, actor: Actor, files: dict[str, str]) -> Built:
+    async def build(self, actor: Actor, files: Upload) -> Built:
         """Check an upload in every way that needs no installation."""
         actor.require("deploy")
         bundle = Bundle.of(files)
@@ -70,7 +71,8 @@ class Deploys(Operation):
         return faults
 
     async def deploy(self, actor: Actor, request: Deploy) -> Deployment:
-        built = await self.build(actor, request.files)
+        built = await self.build(actor, request.upload())
+        warnings = await self._warnings(built)
         manifest = built.bundle.manifest
         name = manifest.name
         self.misfits(name, built.bundle.declared, request.force)
@@ -83,7 +85,8 @@ class Deploys(Operation):
         version = await self._add_version(actor, built, approved=decision.allowed)
         await self._audit(actor, "deploy", app=name, version=version.number, force=request.force)
         if decision.allowed:
-            return await self.make_live(version, request.force)
+            deployment = await self.make_live(version, request.force)
+            return deployment.model_copy(update={"warnings": warnings})
         approval = await self._governor.approvals.request(
             approval_id("deploy", version.bundle),
             "deploy",
@@ -99,7 +102,16 @@ class Deploys(Operation):
             status="awaiting_approval",
             approval_id=approval.id,
             asks_for=asks,
+            warnings=warnings,
         )
+
+    async def _warnings(self, built: Built) -> list[str]:
+        """What the app's import shows. It never stops a deploy, which may be mending an outage."""
+        executor = self._parts.programs.executor
+        report = await check_import(
+            executor, built.bundle, built.program, self._settings.max_memory
+        )
+        return [*report.faults, *report.warnings]
 
     def _decide(self, actor: Actor, manifest: Manifest, asks: dict[str, list[str]]) -> Decision:
         """Asks the rules. Where none applies, a developer who asks for more needs approval."""

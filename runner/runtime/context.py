@@ -2,14 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from runner.clock import Clock
-from runner.guest.messages import HttpReply
 from runner.model.base import FORMAT
 from runner.model.events import Event
 from runner.model.network import NetworkRule
 from runner.runtime.governance.governor import Asker, Governor
+from runner.runtime.network.messages import Transport
 from runner.runtime.toolbox import Tool
 from runner.sandbox.job import Refusal
 from runner.sandbox.transcript import Transcript
@@ -27,13 +27,6 @@ MAX_SECRETS = 200
 
 Effect = Literal["none", "installation", "outside"]
 """What a call may change: nothing that matters here, its installation's data, or the world."""
-
-
-class Transport(Protocol):
-    async def send(
-        self, method: str, url: str, headers: list[tuple[str, str]], body: bytes, timeout: float
-    ) -> HttpReply:
-        """Raises a Refusal if no reply comes."""
 
 
 class Guard:

@@ -1,46 +1,126 @@
 """Answers a handler's calls by carrying them out."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any, TypeVar
 
 from runner.errors import HookrunnerError, LimitReached
 from runner.model.recordings import RecordedCall
-from runner.runtime.capabilities.capability import Capability
-from runner.runtime.capabilities.registry import CAPABILITIES
+from runner.runtime.capabilities import tcp
+from runner.runtime.capabilities.capability import CallKind, Capability
+from runner.runtime.capabilities.http_replies import kept_body, kept_reply
+from runner.runtime.capabilities.registry import CAPABILITIES, HTTP, TCP
 from runner.runtime.context import Context
+from runner.runtime.network.exchange import Exchange
+from runner.runtime.network.guest_end import Connect
+from runner.runtime.network.relay import SOCKET_CALLS, Relay
+from runner.runtime.network.tunnel import Tunnel
 from runner.runtime.recording import Recorder
 from runner.sandbox.job import Interruption, Refusal
+
+Given = TypeVar("Given")
 
 CALLS = "calls to the host"
 MAX_CALLS = 20_000
 
 
-def capability_for(context: Context, call: str) -> Capability[Any, Any]:
-    """Counts the call. Playback starts its answers with this too."""
-    count = context.count(CALLS)
-    if call not in CAPABILITIES:
-        raise Interruption("security", "The sandbox made a call that does not exist.")
-    if count > MAX_CALLS:
-        raise Interruption("policy", f"A run may make at most {MAX_CALLS:,} {CALLS}.")
-    return CAPABILITIES[call]
+class AttemptHost(ABC):
+    """What a live host and playback share: counting the calls, and relaying the sockets."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    @cached_property
+    def _relay(self) -> Relay:
+        return Relay(self)
+
+    async def answer(self, call: str, arguments: dict[str, Any], attachment: bytes) -> Any:
+        self._count_call()
+        if call in SOCKET_CALLS:
+            return await self._relay.answer(call, arguments)
+        if call not in CAPABILITIES:
+            raise Interruption("security", "The sandbox made a call that does not exist.")
+        return await self.call(CAPABILITIES[call], arguments, attachment)
+
+    def _count_call(self) -> None:
+        if self._context.count(CALLS) > MAX_CALLS:
+            raise Interruption("policy", f"A run may make at most {MAX_CALLS:,} {CALLS}.")
+
+    def is_raw(self, asked: Connect) -> bool:
+        return tcp.is_raw(self._context, asked)
+
+    def warn(self, message: str, **fields: str) -> None:
+        self._context.transcript.log("warning", message, fields)
+
+    @abstractmethod
+    async def call(
+        self, capability: Capability[Any, Any], arguments: dict[str, Any], attachment: bytes
+    ) -> Any: ...
+
+    @abstractmethod
+    async def call_http(self, exchange: Exchange) -> None: ...
+
+    @abstractmethod
+    async def call_tcp(self, tunnel: Tunnel) -> None: ...
 
 
-class LiveHost:
+class LiveHost(AttemptHost):
     """The host of one attempt. With a recorder, it records each call and how it ended."""
 
     def __init__(self, context: Context, recorder: Recorder | None = None) -> None:
-        self._context = context
+        super().__init__(context)
         self._recorder = recorder
 
-    async def answer(self, call: str, arguments: dict[str, Any], attachment: bytes) -> Any:
-        capability = capability_for(self._context, call)
-        record = RecordedCall(call=call, arguments=arguments)
+    async def call(
+        self, capability: Capability[Any, Any], arguments: dict[str, Any], attachment: bytes
+    ) -> Any:
+        record = RecordedCall(call=capability.name, arguments=arguments)
         try:
-            record["answer"] = await self._perform(capability, arguments, attachment)
+            await self._perform(record, capability, capability.perform, attachment)
             return record["answer"]
         except Refusal as refusal:
-            record["refusal"] = {"kind": refusal.kind, "message": refusal.message}
             if refusal.kind == "security":  # logged here, since the handler may catch it
-                self._context.transcript.log("warning", refusal.message, {"violation": "security"})
+                self.warn(refusal.message, violation="security")
+            raise
+        finally:
+            if self._recorder is not None:
+                self._recorder.add(record, attachment)
+
+    async def call_http(self, exchange: Exchange) -> None:
+        record = RecordedCall(call=HTTP.name, arguments=exchange.arguments)
+        try:
+            await self._perform(record, HTTP, HTTP.perform, exchange)
+        finally:
+            if self._recorder is not None:
+                if exchange.reply_head is not None:
+                    reply = kept_reply(exchange, record.get("refusal"))
+                    record = RecordedCall(
+                        call=HTTP.name, arguments=exchange.arguments, answer=reply
+                    )
+                self._recorder.add(record, kept_body(exchange))
+
+    async def call_tcp(self, tunnel: Tunnel) -> None:
+        asked = tunnel.guest.asked
+        record = RecordedCall(call=TCP.name, arguments={"host": asked.host, "port": asked.port})
+        try:
+            await self._perform(record, TCP, TCP.perform, tunnel)
+        finally:
+            if self._recorder is not None:
+                self._recorder.add(record, b"")
+
+    async def _perform(
+        self,
+        record: RecordedCall,
+        kind: CallKind[Any, Any],
+        perform: Callable[[Context, Any, Given], Awaitable[Any]],
+        given: Given,
+    ) -> None:
+        """Check a call and carry it out. How it ended is put into `record`."""
+        try:
+            record["answer"] = await self._checked(record["arguments"], kind, perform, given)
+        except Refusal as refusal:
+            record["refusal"] = {"kind": refusal.kind, "message": refusal.message}
             raise
         except Interruption as stop:
             record["interruption"] = {"kind": stop.fault.kind, "message": stop.fault.message}
@@ -48,23 +128,24 @@ class LiveHost:
         except BaseException:
             record["unanswered"] = True
             raise
-        finally:
-            if self._recorder is not None:
-                self._recorder.add(record, attachment)
 
-    async def _perform(
-        self, capability: Capability[Any, Any], arguments: dict[str, Any], attachment: bytes
+    async def _checked(
+        self,
+        arguments: dict[str, Any],
+        kind: CallKind[Any, Any],
+        perform: Callable[[Context, Any, Given], Awaitable[Any]],
+        given: Given,
     ) -> Any:
-        if secrets := capability.secrets_in(arguments):
+        if secrets := kind.secrets_in(arguments):
             self._context.keep_secret(secrets)
-        request = capability.parse(arguments)
+        request = kind.parse(arguments)
         try:
-            await self._context.guard.before_call(capability.effect)
-            capability.check_declared(self._context, request)
-            return await capability.perform(self._context, request, attachment)
+            await self._context.guard.before_call(kind.effect)
+            kind.check_declared(self._context, request)
+            return await perform(self._context, request, given)
         except LimitReached as error:
             raise Refusal("policy", error.message) from None
         except HookrunnerError as error:
             # The handler must not go on as if a check had passed or a write had been made.
-            message = f"{capability.name} could not be carried out. {error}"
+            message = f"{kind.name} could not be carried out. {error}"
             raise Interruption("internal", message) from None

@@ -2,8 +2,9 @@
 
 from runner.clock import SYSTEM_CLOCK, Clock
 from runner.model.events import Event
-from runner.runtime.context import Services, Transport
+from runner.runtime.context import Services
 from runner.runtime.governance.governor import Governor
+from runner.runtime.network.messages import Transport
 from runner.runtime.toolbox import Tool
 from runner.store.collections import STATE, STEPS
 from runner.store.table import MemoryTable

@@ -9,7 +9,7 @@ import zlib
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from runner.errors import HookrunnerError, NotFound
 from runner.model.base import FORMAT
@@ -18,6 +18,7 @@ from runner.model.catalog import Version
 from runner.model.names import digest
 from runner.model.text import dumps
 from runner.runtime.attempt import Code
+from runner.runtime.building import compile_app, needs_of
 from runner.runtime.packages import PackageFolders, Wheels, resolve
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Packages, Program
@@ -46,6 +47,18 @@ class _StoredBundle(TypedDict):
     code: str
     """In base64."""
     imports: list[str]
+    data: NotRequired[dict[str, str]]
+    """The data files, in base64."""
+
+
+def _bundle_of(content: _StoredBundle, version: Version) -> Bundle:
+    data = {name: base64.b64decode(text) for name, text in content.get("data", {}).items()}
+    return Bundle(content["files"], version.manifest, data)
+
+
+def _size_of(program: Program) -> int:
+    data = program.needs.data if program.needs else None
+    return len(program.code) + (sum(map(len, data.files.values())) if data else 0)
 
 
 class Programs:
@@ -91,9 +104,7 @@ class Programs:
 
     async def build(self, bundle: Bundle) -> Built:
         wheels = await self.store_wheels(bundle.manifest.dependencies)
-        program = await self.executor.compile(
-            bundle.modules, bundle.calls, await self.packages(wheels)
-        )
+        program = await compile_app(self.executor, bundle, await self.packages(wheels))
         return Built(bundle, program, wheels)
 
     async def save(self, built: Built) -> str:
@@ -106,7 +117,9 @@ class Programs:
             "code": base64.b64encode(built.program.code).decode(),
             "imports": list(built.program.imports),
         }
-        await self._bundles.put(name, zlib.compress(dumps(content)))
+        if data := built.bundle.data:
+            content["data"] = {file: base64.b64encode(data[file]).decode() for file in data}
+        await self._bundles.put(name, await asyncio.to_thread(zlib.compress, dumps(content)))
         self._keep(name, built.program)
         return name
 
@@ -119,8 +132,8 @@ class Programs:
         content: _StoredBundle = BUNDLES.fields(data)
         return content
 
-    async def files(self, version: Version) -> dict[str, str]:
-        return (await self._content(version))["files"]
+    async def bundle(self, version: Version) -> Bundle:
+        return _bundle_of(await self._content(version), version)
 
     def code_of(self, version: Version) -> Code:
         """The only way to run a version. Raises Unavailable if a later release must."""
@@ -141,21 +154,21 @@ class Programs:
     async def _load(self, version: Version) -> Program:
         content = await self._content(version)
         packages = await self.packages(version.wheels)
+        bundle = _bundle_of(content, version)
         if content["code_tag"] == self.executor.code_tag:
             code = base64.b64decode(content["code"])
-            program = self.executor.program(code, content["imports"], packages)
+            program = self.executor.program(code, content["imports"], packages, needs_of(bundle))
         else:  # it was compiled by another Python or release, or under another allow-list
-            bundle = Bundle(content["files"], version.manifest)
-            program = await self.executor.compile(bundle.modules, bundle.calls, packages)
+            program = await compile_app(self.executor, bundle, packages)
         self._keep(version.bundle, program)
         return program
 
     def _keep(self, name: str, program: Program) -> None:
         self._cached[name] = program
-        self._size += len(program.code)
+        self._size += _size_of(program)
         while self._size > _CACHE_BYTES:
             least_recent = next(iter(self._cached))
-            self._size -= len(self._cached.pop(least_recent).code)
+            self._size -= _size_of(self._cached.pop(least_recent))
 
     async def warm(self, version: Version) -> None:
         try:

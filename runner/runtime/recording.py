@@ -7,11 +7,9 @@ from typing import Any
 from runner.model.base import FORMAT
 from runner.model.credentials import MAX_LEARNED
 from runner.model.masking import Masker
-from runner.model.recordings import RecordedCall, Recording, body_fields
+from runner.model.recordings import MAX_RECORDING, RecordedCall, Recording, body_fields
 from runner.model.text import dumps, loads
-from runner.runtime.capabilities.registry import capability_of
-
-MAX_RECORDING = 768 << 10
+from runner.runtime.capabilities.registry import kind_of
 
 
 class Recorder:
@@ -24,8 +22,8 @@ class Recorder:
         self._cut = False
 
     def add(self, call: RecordedCall, attachment: bytes) -> None:
-        capability = capability_of(call)
-        reply_size = capability.size_of(call["answer"]) if "answer" in call else 0
+        kind = kind_of(call)
+        reply_size = kind.size_of(call["answer"]) if "answer" in call else 0
         if self._size + len(attachment) + reply_size > MAX_RECORDING:
             self._cut = True  # known before a large body is encoded
         if self._cut:
@@ -33,7 +31,7 @@ class Recorder:
         kept = call.copy()
         kept["arguments"] = call["arguments"] | body_fields(attachment)
         if "answer" in call:
-            kept["answer"] = capability.recorded(call["answer"])
+            kept["answer"] = kind.recorded(call["answer"])
         encoded = dumps(kept)
         self._size += len(encoded)
         self._cut = self._size > MAX_RECORDING
@@ -42,7 +40,7 @@ class Recorder:
 
     def finish(self, secrets: Masker, error: dict[str, Any] | None) -> Recording:
         """Text that is seen to be a credential in any call is masked in all of them."""
-        found = (text for call in self._calls for text in capability_of(call).credentials(call))
+        found = (text for call in self._calls for text in kind_of(call).credentials(call))
         learned = list(dict.fromkeys(found))
         too_many = len(learned) > MAX_LEARNED
         masker = copy.copy(secrets)
@@ -56,9 +54,9 @@ class Recorder:
 
 
 def masked(call: RecordedCall, masker: Masker) -> RecordedCall:
-    capability = capability_of(call)
+    kind = kind_of(call)
     parts: Any = {
-        name: part if name == "call" else capability.masked(name, part, masker)
+        name: part if name == "call" else kind.masked(name, part, masker)
         for name, part in call.items()
     }
     result: RecordedCall = parts

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from runner.guest.rules import EXTENDED_MODULES
+
 # fmt: off
 DEFAULT_MODULES = frozenset({
     "__future__", "abc", "array", "asyncio", "base64", "binascii", "bisect", "bz2", "calendar",
@@ -32,9 +34,11 @@ _EVERYDAY = (
 _HEAVY_GROUPS = (
     ("asyncio",),
     ("pydantic",),
-    ("httpx", "encodings.idna"),
+    ("httpx", "httpcore", "encodings.idna"),
     ("requests", "urllib3", "encodings.idna", "netrc"),
     ("urllib.request", "http.client", "encodings.idna"),
+    ("tempfile", "shutil", "concurrent.futures.thread", "concurrent", "pickle", "glob"),
+    ("ssl", "smtplib", "encodings.idna"),
 )
 # fmt: on
 
@@ -47,6 +51,16 @@ def allowed_modules(allow: Iterable[str] = (), deny: Iterable[str] = ()) -> froz
     entries -= {f"-{name}" for name in added}
     entries |= {f"-{name}" for name in removed}
     return entries
+
+
+def extended_modules(allowed: frozenset[str], denied: frozenset[str]) -> frozenset[str]:
+    """The allow-list for `stdlib = "extended"`. It lacks whatever the operator has `denied`."""
+    added = {name for name in EXTENDED_MODULES if not _is_within(name, denied)}
+    return (allowed - {f"-{name}" for name in added}) | added
+
+
+def _is_within(module: str, names: frozenset[str]) -> bool:
+    return any(f"{module}.".startswith(f"{name}.") for name in names)
 
 
 def preloaded(imports: Iterable[str]) -> frozenset[str]:
@@ -63,4 +77,6 @@ def preloaded(imports: Iterable[str]) -> frozenset[str]:
     for group in _HEAVY_GROUPS:
         if wanted.intersection(group):
             modules.update(group, _EVERYDAY, _DATES_AND_DECIMALS, _BASICS)
+    if {"httpx", "asyncio"} <= wanted:
+        modules.add("anyio._backends._asyncio")  # which httpx loads at its first async call
     return frozenset(modules)

@@ -5,6 +5,7 @@ import secrets
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from runner import __version__
 from runner.errors import CodeRefused, SetupError
@@ -13,8 +14,8 @@ from runner.model.masking import Masker
 from runner.model.names import digest
 from runner.model.outcome import Outcome
 from runner.model.units import show_size
-from runner.sandbox.allowlist import DEFAULT_MODULES, preloaded
-from runner.sandbox.job import Host, Job, Packages, Program
+from runner.sandbox.allowlist import DEFAULT_MODULES, extended_modules, preloaded
+from runner.sandbox.job import AppNeeds, Host, Job, Packages, Program
 from runner.sandbox.layers import start_advice
 from runner.sandbox.pool import SnapshotPool
 from runner.sandbox.recipe import Recipe
@@ -33,18 +34,21 @@ _FORK_TRIES = 3
 class Executor:
     """Compiles apps and runs their jobs, each in a fresh fork of a snapshot.
 
-    With `guarded` off there is no language layer, which is how the kernel layer is tested.
+    With `guarded` off there is no language layer, which is how the kernel layer is tested. `denied`
+    are the modules that the operator has taken off the allow-list.
     """
 
     def __init__(
         self,
         allowed: frozenset[str] = DEFAULT_MODULES,
         *,
+        denied: Iterable[str] = (),
         hash_seed: int | None = None,
         idle_seconds: float = 600,
         guarded: bool = True,
     ) -> None:
         self.allowed = allowed
+        self._denied = frozenset(denied)
         if hash_seed is None:
             hash_seed = 1 + secrets.randbelow(_MAX_HASH_SEED)  # 0 would turn randomisation off
         self.hash_seed = hash_seed
@@ -74,29 +78,48 @@ class Executor:
         """Code that was compiled under another tag must be compiled again."""
         return digest(__version__, sys.version, sorted(self.allowed), self._guarded)
 
-    def program(self, code: bytes, imports: Iterable[str], packages: Packages | None) -> Program:
+    def _allowed_for(self, packages: Packages | None, needs: AppNeeds | None) -> frozenset[str]:
+        allowed = self.allowed
+        if needs is not None and needs.extended:
+            allowed = extended_modules(allowed, self._denied)
+        return allowed | packages.modules if packages else allowed
+
+    def program(
+        self,
+        code: bytes,
+        imports: Iterable[str],
+        packages: Packages | None,
+        needs: AppNeeds | None = None,
+    ) -> Program:
         """Pair compiled code with the recipe of the snapshot that its imports call for."""
         imports = tuple(imports)
         bundled = packages.modules if packages else frozenset()
         top_level = {name.partition(".")[0] for name in imports}
         third_party = top_level - sys.stdlib_module_names - {"runner"}
-        modules = preloaded(imports) | third_party
+        modules = preloaded(imports) | third_party | _submodules(imports, packages)
         preloaded_packages = modules & {"pydantic", "httpx", "requests"}
         installed = (third_party | preloaded_packages) - bundled
         recipe = Recipe(
             modules=modules,
             installed=frozenset(installed),
-            allowed=self.allowed | bundled,
+            allowed=self._allowed_for(packages, needs),
             hash_seed=self.hash_seed,
             packages=packages.folder if packages else None,
+            is_app=needs is not None,
         )
-        return Program(code, imports, recipe)
+        if needs is not None:
+            # An app that can have no use for a scratch folder is spared the cost of one.
+            asks = needs.opens_files or needs.raw_connections
+            has_more_modules = bool(top_level - DEFAULT_MODULES - {"runner"})
+            recipe = replace(recipe, has_scratch=asks or has_more_modules or packages is not None)
+        return Program(code, imports, recipe, needs)
 
     async def compile(
         self,
         modules: Mapping[str, tuple[str, str]],
         calls: Iterable[str] = (),
         packages: Packages | None = None,
+        needs: AppNeeds | None = None,
     ) -> Program:
         """Compile an app in a sandbox. Raises CodeRefused, naming each fault's file and line."""
         if sum(len(text) for _, text in modules.values()) > MAX_SOURCE:
@@ -104,11 +127,10 @@ class Executor:
             raise CodeRefused(message, kind="syntax", faults=[message])
         compiler = Program(code=b"", imports=(), recipe=self._compiler)
         job = Job(compiler, call="", timeout=_COMPILE_SECONDS, memory=_COMPILE_MEMORY)
-        bundled = packages.modules if packages else frozenset()
         arguments: CompileArguments = {
             "modules": dict(modules),
             "calls": list(calls),
-            "allowed": self.allowed | bundled,
+            "allowed": self._allowed_for(packages, needs),
             "guarded": self._guarded,
         }
         task: CompileTask = {"task": (_COMPILER, "compile_app"), "arguments": arguments}
@@ -121,7 +143,7 @@ class Executor:
         report: CompileReport = outcome.result
         if report["faults"]:
             raise _refusal(report)
-        return self.program(supervisor.attachment, report["imports"], packages)
+        return self.program(supervisor.attachment, report["imports"], packages, needs)
 
     async def run(
         self,
@@ -157,6 +179,18 @@ class Executor:
             if supervisor.began or outcome.error is None or outcome.error.kind != "internal":
                 break
         return supervisor, outcome
+
+
+def _submodules(imports: Iterable[str], packages: Packages | None) -> set[str]:
+    """Those of the imports that are modules inside the app's packages, and not names in one."""
+    if packages is None:
+        return set()
+    paths = {name: Path(packages.folder, *name.split(".")) for name in imports if "." in name}
+    return {
+        name
+        for name, path in paths.items()
+        if path.name != "__main__" and (path.is_dir() or path.with_suffix(".py").is_file())
+    }
 
 
 def _refusal(report: CompileReport) -> CodeRefused:

@@ -9,9 +9,11 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 from runner.guest.channel import MAX_ATTACHMENT, MAX_JSON
+from runner.sandbox.scratch import ScratchRoot
 
 _UNINTERNED = 2  # a later marshal format has the guest intern names, which copies pages
 LOW_PRIORITY = 12
@@ -43,12 +45,17 @@ class Fork:
     """Sends to one fork and reads its frames, without blocking.
 
     `release` is given the process ID once the fork may be reaped, and kills it. `inherited` is
-    the memory that it has from its snapshot.
+    the memory that it has from its snapshot, and `scratch` is where its run gets a folder.
     """
 
     def __init__(
-        self, connection: socket.socket, release: Callable[[int], None], inherited: int = 0
+        self,
+        connection: socket.socket,
+        release: Callable[[int], None],
+        inherited: int = 0,
+        scratch: ScratchRoot | None = None,
     ) -> None:
+        self.scratch = scratch
         self.pid = 0
         """0 until the fork has sent it."""
         self.left_unread = False
@@ -60,10 +67,12 @@ class Fork:
         self._listener: Listener | None = None
         self._received = bytearray()
         self._inherited = inherited
-        self._unsent = deque[memoryview]()
+        self._unsent = deque[tuple[memoryview, socket.socket | None]]()
+        """Bytes, each with the socket that is to go with their first."""
         self.unsent = 0
         """Bytes."""
         self._watched = False
+        self._is_lowered = False
         self._closed = False
         connection.setblocking(False)
 
@@ -77,37 +86,47 @@ class Fork:
             self._watched = True
             self._loop.add_reader(self._fd, self._read)
 
-    def send(self, value: object) -> None:
-        self.send_bytes(framed(value))
+    def send(self, value: object, handed_over: socket.socket | None = None) -> None:
+        self.send_bytes(framed(value), handed_over)
 
-    def send_bytes(self, data: bytes) -> None:
-        """They are not copied, so many forks can be sent one large body."""
+    def send_bytes(self, data: bytes, handed_over: socket.socket | None = None) -> None:
+        """They are not copied, so many forks can be sent one large body.
+
+        The socket that is `handed_over` goes with them, and is then closed here.
+        """
         if self._closed:
+            if handed_over is not None:
+                handed_over.close()
             return
-        written = 0 if self._unsent else self._write(data)
+        written = 0 if self._unsent else self._write(data, handed_over)
         if written == len(data):
             return
         if not self._unsent:
             self._loop.add_writer(self._fd, self._flush)
-        self._unsent.append(memoryview(data)[written:])
+        self._unsent.append((memoryview(data)[written:], None if written else handed_over))
         self.unsent += len(data) - written
 
-    def _write(self, data: bytes | memoryview) -> int:
+    def _write(self, data: bytes | memoryview, handed_over: socket.socket | None) -> int:
         try:
-            return self._socket.send(data)
+            if handed_over is None:
+                return self._socket.send(data)
+            written = socket.send_fds(self._socket, [data], [handed_over.fileno()])
         except BlockingIOError:
             return 0
         except OSError:
             self.left_unread = True
-            return len(data)  # the reader reports the end
+            written = len(data)  # the reader reports the end
+        if handed_over is not None:
+            handed_over.close()
+        return written
 
     def _flush(self) -> None:
         while self._unsent:
-            data = self._unsent.popleft()
-            written = self._write(data)
+            data, handed_over = self._unsent.popleft()
+            written = self._write(data, handed_over)
             self.unsent -= written
             if written < len(data):
-                self._unsent.appendleft(data[written:])
+                self._unsent.appendleft((data[written:], None if written else handed_over))
                 return
         self._loop.remove_writer(self._fd)
 
@@ -178,11 +197,15 @@ class Fork:
         return max(0, anonymous_memory(self.pid) - self._inherited) if self.pid else 0
 
     def lower_priority(self) -> None:
-        try:
-            if self.pid:
-                os.setpriority(os.PRIO_PROCESS, self.pid, LOW_PRIORITY)
-        except OSError:
-            pass
+        """Of each thread, since on Linux each has its own. Later ones inherit it."""
+        if not self.pid or self._is_lowered:
+            return
+        self._is_lowered = True
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self.pid, LOW_PRIORITY)
+            for thread in os.listdir(f"/proc/{self.pid}/task"):
+                with suppress(ProcessLookupError):
+                    os.setpriority(os.PRIO_PROCESS, int(thread), LOW_PRIORITY)
 
     def close(self) -> None:
         if self._closed:
@@ -191,6 +214,9 @@ class Fork:
         self._listener = None
         if self._unsent:
             self._loop.remove_writer(self._fd)
+            for _, handed_over in self._unsent:
+                if handed_over is not None:
+                    handed_over.close()
         if self.pid:
             self._dispose()
         else:  # it cannot be killed until it has sent its ID, and `_read` then disposes of it

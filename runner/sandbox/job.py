@@ -1,9 +1,13 @@
 """What the sandbox is asked to run, and who answers the calls that it makes."""
 
+import hashlib
 import secrets
+import socket
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from runner.model.names import digest
 from runner.model.outcome import Fault
 from runner.model.waits import Wait
 from runner.sandbox.libraries import Grant
@@ -19,12 +23,41 @@ class Packages:
 
 
 @dataclass(frozen=True, slots=True)
+class DataFiles:
+    """What a run finds in its app's folder: the data files, and the source beside them."""
+
+    files: Mapping[str, bytes]
+    tag: str
+    """The same for the same files."""
+
+    @classmethod
+    def of(cls, files: Mapping[str, bytes]) -> "DataFiles":
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        return cls(files, digest(sorted(hashes.items())))
+
+
+@dataclass(frozen=True, slots=True)
+class AppNeeds:
+    """What an app asks of the sandbox. Code that is no app's has no threads and none of these."""
+
+    extended: bool = False
+    """The everyday standard library."""
+    raw_connections: bool = False
+    data: DataFiles | None = None
+
+    @property
+    def opens_files(self) -> bool:
+        return self.extended or self.data is not None
+
+
+@dataclass(frozen=True, slots=True)
 class Program:
     """Compiled code, which only a guest ever opens, and the snapshot that it runs in."""
 
     code: bytes
     imports: tuple[str, ...]
     recipe: Recipe
+    needs: AppNeeds | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +95,8 @@ class Job:
     files: Files | None = None
     parse_first: bool = False
     """Parse the body before the handler starts, and not on first use."""
+    checked_calls: list[str] | None = None
+    """Only import the app. The result is a list of what keeps these from being called."""
     limits_at: str = "limits."
     """The prefix of a limit's name in errors, as in "limits.cpu", to show where it was set."""
 
@@ -93,7 +128,17 @@ class Suspension(Interruption):
         self.wait = wait
 
 
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """An answer that gives the guest a socket."""
+
+    value: Any
+    socket: socket.socket
+    serve: Callable[[], Coroutine[Any, Any, None]]
+    """Serves the other end. It is cancelled when the attempt ends, and may raise as a host may."""
+
+
 class Host(Protocol):
-    """Answers a handler's calls. It may raise a Refusal or an Interruption."""
+    """Answers a handler's calls, with a value or a Handover. May raise Refusal or Interruption."""
 
     async def answer(self, call: str, arguments: dict[str, Any], attachment: bytes) -> Any: ...

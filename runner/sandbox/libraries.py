@@ -52,6 +52,15 @@ def standard_grants() -> tuple[Grant, ...]:
     return ((library, "list"), *reads)
 
 
+@cache
+def everyday_grants() -> tuple[Grant, ...]:
+    """Files that hold nothing of this machine, and that code with a scratch folder expects."""
+    import ssl
+
+    authorities = ssl.get_default_verify_paths().openssl_cafile
+    return ((os.devnull, "write"), ("/dev/urandom", "read"), (authorities, "read"))
+
+
 def _top_level_paths(module: str) -> list[str]:
     spec = importlib.util.find_spec(module)
     if spec is None:

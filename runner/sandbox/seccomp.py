@@ -1,4 +1,4 @@
-"""Builds the two seccomp filters: a snapshot's allow-list, and what each run gives up on top."""
+"""Builds the seccomp filters: a snapshot's allow-list, and what each run gives up on top."""
 
 import errno
 import fcntl
@@ -21,6 +21,7 @@ _ALWAYS = (
     "getpid", "getppid", "gettid", "getuid", "geteuid", "getgid", "getegid",
     "poll", "ppoll", "select", "pselect6", "epoll_create1", "epoll_ctl", "epoll_wait",
     "epoll_pwait", "sendto", "recvfrom", "getsockname", "getpeername", "shutdown",
+    "getsockopt", "recvmsg", "pipe", "pipe2", "eventfd2",
     "set_robust_list", "rseq", "exit", "exit_group",
 )
 # With a folder to write in. Landlock decides where; nothing here changes a mode or makes a link.
@@ -30,9 +31,11 @@ _WITH_FILES = (
     "landlock_create_ruleset", "landlock_add_rule", "landlock_restrict_self",
 )
 # fmt: on
-_SNAPSHOT_ONLY = ("clone", "wait4", "recvmsg", "prctl")
+_SNAPSHOT_ONLY = ("wait4", "prctl")
 _NAMESPACE_FLAGS = 0x7E020000
+_CLONE_FILES = 0x400
 _CLONE_THREAD = 0x10000
+_UNNAMED_FILE = 0o20000000  # the bit of O_TMPFILE
 _ALL_BITS = 0xFFFFFFFF
 _SOCKET_TYPE_BITS = 0xF
 
@@ -57,8 +60,11 @@ def _export(rules: Any) -> bytes:
 
 
 @cache
-def snapshot_filter(files: bool) -> bytes:
-    """What a snapshot and its forks may call. With `files`, that includes writing files."""
+def snapshot_filter(files: bool, threads: bool) -> bytes:
+    """What a snapshot and its forks may call. With `files`, that includes writing files.
+
+    With `threads` it must be loaded on top of `thread_filter`, which bounds them.
+    """
     seccomp = _library()
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
 
@@ -71,19 +77,26 @@ def snapshot_filter(files: bool) -> bytes:
         _add(rules, seccomp.ALLOW, name, *masked)
 
     file_calls = _WITH_FILES if files else ()
-    for name in (*_ALWAYS, *file_calls, "wait4", "recvmsg", "prctl"):
+    for name in (*_ALWAYS, *file_calls, *_SNAPSHOT_ONLY):
         allow(name)
     allow("clone", (0, _NAMESPACE_FLAGS | _CLONE_THREAD, 0))
+    if threads:
+        # A thread with descriptors of its own would have a second allowance of them.
+        thread = _CLONE_THREAD | _CLONE_FILES
+        allow("clone", (0, _NAMESPACE_FLAGS | thread, thread))
     # A filter cannot read the flags of clone3. ENOSYS has libc fall back to clone.
     _add(rules, seccomp.ERRNO(errno.ENOSYS), "clone3")
     for name, flags_position in (("open", 1), ("openat", 2)):
         # Before its third version, Landlock let a read-only open truncate a file.
         allow(name, (flags_position, os.O_ACCMODE | os.O_CREAT | os.O_TRUNC, os.O_RDONLY))
-        if files:
-            allow(name, (flags_position, os.O_ACCMODE, os.O_WRONLY))
-            allow(name, (flags_position, os.O_ACCMODE, os.O_RDWR))
+        if files:  # but none without a name, which would be written with no sign in its folder
+            allow(name, (flags_position, os.O_ACCMODE | _UNNAMED_FILE, os.O_WRONLY))
+            allow(name, (flags_position, os.O_ACCMODE | _UNNAMED_FILE, os.O_RDWR))
     # A datagram pair could still send to any address; a stream pair cannot. asyncio needs one.
     allow("socketpair", (0, _ALL_BITS, socket.AF_UNIX), (1, _SOCKET_TYPE_BITS, socket.SOCK_STREAM))
+    # Clients set TCP's options, which a pair lacks, and buffer sizes, which are not theirs to
+    # raise. The call succeeds, and does nothing.
+    _add(rules, seccomp.ERRNO(0), "setsockopt")
     # A mapping may be shared or anonymous, but not both: such pages stay after they are unmapped,
     # where no memory limit counts them.
     allow("mmap", (3, mmap.MAP_SHARED, 0))
@@ -95,7 +108,11 @@ def snapshot_filter(files: bool) -> bytes:
     for command in (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL):
         allow("fcntl", (1, _ALL_BITS, command))
     allow("fcntl", (1, _ALL_BITS, fcntl.F_DUPFD_CLOEXEC))
-    for request in (termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX):
+    if files and threads:  # SQLite locks its file
+        allow("flock")
+        for command in (fcntl.F_GETLK, fcntl.F_SETLK, fcntl.F_SETLKW):
+            allow("fcntl", (1, _ALL_BITS, command))
+    for request in (termios.FIONREAD, termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX):
         allow("ioctl", (1, _ALL_BITS, request))
     return _export(rules)
 
@@ -107,4 +124,16 @@ def run_filter() -> bytes:
     rules = seccomp.SyscallFilter(seccomp.ALLOW)
     for name in _SNAPSHOT_ONLY:
         _add(rules, seccomp.ERRNO(errno.EPERM), name)
+    new_process = seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_THREAD, 0)
+    _add(rules, seccomp.ERRNO(errno.EPERM), "clone", new_process)
     return _export(rules)
+
+
+@cache
+def thread_filter() -> tuple[int, bytes]:
+    """The system call that loads it, and a filter that refers each new thread to the host."""
+    seccomp = _library()
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+    new_thread = seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_THREAD, _CLONE_THREAD)
+    _add(rules, seccomp.NOTIFY, "clone", new_thread)
+    return seccomp.resolve_syscall(seccomp.Arch.NATIVE, "seccomp"), _export(rules)

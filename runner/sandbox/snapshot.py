@@ -2,35 +2,26 @@
 
 import asyncio
 import logging
-import os
 import socket
 import subprocess
 import sys
 import time
 from array import array
-from contextlib import suppress
 
 from runner.errors import SetupError
 from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE
-from runner.model.text import loads
-from runner.sandbox import libraries
-from runner.sandbox.fork import HEADER_BYTES, Fork, anonymous_memory, framed, kill
+from runner.sandbox.fork import Fork, anonymous_memory, kill
+from runner.sandbox.launch import Launch
 from runner.sandbox.layers import start_advice
-from runner.sandbox.recipe import Recipe, config_of
+from runner.sandbox.recipe import Recipe, config_of, user_of
+from runner.sandbox.scratch import ScratchRoot
 
 log = logging.getLogger(__name__)
 
-START_SECONDS = 60
 _EXIT_SECONDS = 0.05
 _TIDY_SECONDS = 0.002
 _BUSY_TIDY_SECONDS = 0.02
 _REAPS_IN_AN_ORDER = 64
-# LD_BIND_NOW saves each fork the lookup of symbols, and PYTHONCOERCECLOCALE a locale's mappings.
-_ENVIRONMENT = {"TZ": "UTC0", "LD_BIND_NOW": "1", "PYTHONCOERCECLOCALE": "0"}
-_BOOT = (
-    "import sys; sys.path.append(sys.argv[1]); "
-    "from runner.guest.snapshot import main; main(int(sys.argv[2]))"
-)
 
 
 def _send_order(control: socket.socket, listed: list[int], sockets: list[socket.socket]) -> None:
@@ -47,8 +38,6 @@ class Snapshot:
         self.last_used = time.monotonic()
         self.running = 0
         self._loop = asyncio.get_running_loop()
-        self._control, theirs = socket.socketpair()
-        self._control.setblocking(False)
         self._unordered: list[socket.socket] = []
         """The guest's end of the socket of each fork that is wanted, and not yet ordered."""
         self._spare: Fork | None = None
@@ -57,42 +46,31 @@ class Snapshot:
         self._tidying: asyncio.TimerHandle | None = None
         self._closed = False
         self._memory = 0
-        flags = ["-S", "-s", "-P", "-X", "utf8"]
-        with theirs:
-            self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    *flags,
-                    "-c",
-                    _BOOT,
-                    libraries.RUNNER.parent,
-                    str(theirs.fileno()),
-                ],
-                env={"PYTHONHASHSEED": str(recipe.hash_seed), **_ENVIRONMENT},
-                cwd="/",
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                process_group=0,  # Ctrl-C is for the host, which lets runs finish
-            )
-        if sys.platform == "linux":  # a fork that wakes should not push the host off its core
-            with suppress(OSError):
-                os.sched_setscheduler(self.process.pid, os.SCHED_BATCH, os.sched_param(0))
+        self._scratch: ScratchRoot | None = None
+        self._launch = Launch(recipe.hash_seed)
         self.ready = asyncio.create_task(self._start(recipe))
+
+    @property
+    def process(self) -> "subprocess.Popen[bytes]":
+        return self._launch.process
+
+    @property
+    def _control(self) -> socket.socket:
+        return self._launch.control
 
     async def _start(self, recipe: Recipe) -> None:
         try:
-            async with asyncio.timeout(START_SECONDS):
-                config = await asyncio.to_thread(config_of, recipe)
-                await self._loop.sock_sendall(self._control, framed(config))
-                reply = await self._loop.sock_recv(self._control, 1 << 16)
-            if not reply:
-                raise OSError("its interpreter exited")
-            frame = reply[HEADER_BYTES:]
-            if frame != b'["ready"]':
-                reason = loads(frame)[1]  # the frame is ["broken", reason]
-                raise OSError(reason)
+            self._scratch = _scratch_root(recipe)
+            root = self._scratch.path if self._scratch else None
+            config = await asyncio.to_thread(config_of, recipe, root)
+            left_out: set[str] = set()
+            while unfit := await self._launch.load(config):
+                # That package then loads in each fork, but what it builds on can still load here.
+                left_out.add(_package_of(unfit.module))
+                wanted = dict.fromkeys([*config["packages"], *unfit.loaded])
+                config["packages"] = [name for name in wanted if _package_of(name) not in left_out]
+                self._launch.stop(0)
+                self._launch = Launch(recipe.hash_seed)
         except Exception as error:
             self._stop()
             raise SetupError(
@@ -124,7 +102,7 @@ class Snapshot:
         if not self._unordered:
             self._loop.call_soon(self._send_orders)
         self._unordered.append(theirs)
-        return Fork(ours, self._release, self._memory)
+        return Fork(ours, self._release, self._memory, self._scratch)
 
     def _release(self, pid: int) -> None:
         """Kill a fork whose run is over. `pid` is 0 for one that never started."""
@@ -136,6 +114,7 @@ class Snapshot:
         if pid:
             kill(pid)
             self._dead.append(pid)
+            self._launch.forget(pid)
         if self._tidying is not None:
             self._tidying.cancel()
         # Tidying waits, so that the run's result has the CPU first, and an order may be shared.
@@ -189,14 +168,23 @@ class Snapshot:
         if self._closed:
             return
         self._closed = True
-        self._loop.remove_reader(self._control.fileno())
-        self._loop.remove_writer(self._control.fileno())
         if self._spare is not None:
             self._spare.discard()
-        self._control.close()  # the snapshot then reaps its forks, and exits
         self._drop_unordered()
-        try:
-            self.process.wait(_EXIT_SECONDS if self.ready.done() else 0)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+        self._launch.stop(_EXIT_SECONDS if self.ready.done() else 0)
+        if self._scratch is not None:
+            self._scratch.close()
+
+
+def _package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _scratch_root(recipe: Recipe) -> ScratchRoot | None:
+    if not recipe.has_scratch:
+        return None
+    try:
+        return ScratchRoot(user_of(recipe))
+    except OSError as error:  # most runs write nothing, and need not fail for this
+        log.warning("Runs have no scratch folder, since none can be made: %s", error)
+        return None

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from runner.guest.channel import MAX_RESULT_BYTES
@@ -13,9 +14,9 @@ from runner.guest.messages import Answer, ErrorReport, JobMessage
 from runner.model.outcome import Fault, Outcome
 from runner.model.text import dumps, loads
 from runner.model.units import show_duration, show_size
-from runner.sandbox import folders
+from runner.sandbox.disk import Disk
 from runner.sandbox.fork import LOW_PRIORITY, Fork
-from runner.sandbox.job import Host, Interruption, Job, Refusal
+from runner.sandbox.job import Handover, Host, Interruption, Job, Refusal
 from runner.sandbox.transcript import Transcript
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,8 @@ def describe(job: Job) -> JobMessage:
         message["parse_first"] = True
     if job.clock is not None:
         message["clock"] = job.clock
+    if job.checked_calls is not None:
+        message["checked_calls"] = job.checked_calls
     if job.env is not None:
         message["env"] = job.env
     if job.files is not None:
@@ -85,6 +88,8 @@ class Supervisor:
         self._ended: asyncio.Future[Outcome] = self._loop.create_future()
         self._fork: Fork | None = None
         self._calls: set[asyncio.Task[None]] = set()
+        self._relays: set[asyncio.Task[None]] = set()
+        self._disk = Disk(job)
         self._call_slots: asyncio.Semaphore | None = None
         self._is_task = False
         self._frames = 0
@@ -120,6 +125,8 @@ class Supervisor:
         self._timer = self._loop.call_later(min(_PROMPT_SECONDS, self._job.timeout), self._check)
         try:
             message = describe(self._job)
+            if self._job.program.recipe.has_scratch:
+                self._disk.provide(message, fork, self._transcript)
             fork.start({**message, **extra}, self)
             if "body_follows" in message:
                 fork.send_bytes(self._job.body)
@@ -129,10 +136,15 @@ class Supervisor:
         finally:
             self._timer.cancel()
             fork.close()
-            for call in self._calls:
-                call.cancel()
-        if self._calls:
-            await asyncio.wait(self._calls)
+            unfinished = self._calls | self._relays
+            for task in unfinished:
+                task.cancel()
+            excess = await self._disk.clear(fork) if self._disk.has_scratch else None
+        if unfinished:
+            await asyncio.wait(unfinished)
+        if excess and outcome.error is None:
+            fault = Fault(kind="output", message=excess)
+            outcome = replace(outcome, result=None, error=fault, exit_code=1)
         self._transcript.finish(outcome, self._dropped)
         return outcome
 
@@ -148,10 +160,11 @@ class Supervisor:
         if left <= 0 or self._out_of_cpu():
             self._fork.drain()
             self._time_out()
-        elif job.files is not None and (excess := _file_excess(job)):
+        elif excess := self._disk.excess():
             self._fail("output", excess)
         else:
-            watched = job.files is not None or job.cpu is not None
+            self._disk.measure_soon(self._fork)
+            watched = job.files is not None or job.cpu is not None or self._disk.has_scratch
             wait = min(left, _WATCH_SECONDS) if watched else left
             self._timer = self._loop.call_later(wait, self._check)
 
@@ -251,7 +264,7 @@ class Supervisor:
         if size > MAX_RESULT_BYTES:
             limit = show_size(MAX_RESULT_BYTES)
             self._fail("output", f"The result is {size:,} bytes, over the limit of {limit}.")
-        elif self._job.files is not None and (excess := _file_excess(self._job)):
+        elif excess := self._disk.excess():
             self._fail("output", excess)
         else:
             self._end(Outcome(result=result))
@@ -295,8 +308,14 @@ class Supervisor:
                 if self._fork.unsent > _MAX_UNREAD_BYTES:
                     raise Interruption("memory", "The run does not read the answers to its calls.")
                 value = await self._host.answer(call, arguments, body)
-            answer: Answer = {"value": value}
-            self._fork.send((number, answer))
+            answer: Answer
+            if isinstance(value, Handover):
+                answer = {"value": value.value}
+                self._fork.send((number, answer), value.socket)
+                await self._serve(value)
+            else:
+                answer = {"value": value}
+                self._fork.send((number, answer))
         except Refusal as refusal:
             answer = {"refusal": {"kind": refusal.kind, "message": refusal.message}}
             self._fork.send((number, answer))
@@ -305,6 +324,15 @@ class Supervisor:
         except Exception as error:
             log.error("The host failed at %s: %s", call[:40], type(error).__name__)
             self._fail("internal", f"The host failed at {call[:40]}: {type(error).__name__}.")
+
+    async def _serve(self, handover: Handover) -> None:
+        """The call's task goes on to serve the connection, and no longer counts as a call."""
+        task = asyncio.current_task()
+        assert task is not None
+        self._calls.discard(task)
+        self._relays.add(task)
+        task.add_done_callback(self._relays.discard)
+        await handover.serve()
 
 
 def _check_nesting(value: Any) -> None:
@@ -321,15 +349,3 @@ def _check_nesting(value: Any) -> None:
             return
         level = next_level
     raise ValueError("nested too deeply")
-
-
-def _file_excess(job: Job) -> str | None:
-    """The error message, if the run's files are over a limit."""
-    assert job.files is not None
-    writable = [path for path, mode in job.files.grants if mode in ("keep", "write")]
-    size, count = folders.usage(writable)
-    if size > job.files.limit:
-        return f"The run's files are over the limit of {show_size(job.files.limit)}."
-    if count > folders.MAX_FILES:
-        return f"The run's files are over the limit of {folders.MAX_FILES:,} files, or too deep."
-    return None

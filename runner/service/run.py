@@ -24,9 +24,9 @@ from runner.operations.parts import Parts
 from runner.operations.registry import Operations
 from runner.runtime.context import Services
 from runner.runtime.governance.governor import Governor
+from runner.runtime.network.transport import PooledTransport
 from runner.runtime.programs import Programs
 from runner.runtime.toolbox import load_tools
-from runner.runtime.transport import PooledTransport
 from runner.sandbox.allowlist import allowed_modules
 from runner.sandbox.executor import Executor
 from runner.sandbox.layers import libc_problem, missing_layers
@@ -171,7 +171,10 @@ class Service:
         self._keep_running(self._health.run())
         allowed = allowed_modules(settings.allow_modules, settings.deny_modules)
         executor = Executor(
-            allowed, hash_seed=store.layout.hash_seed, idle_seconds=settings.snapshot_idle
+            allowed,
+            denied=settings.deny_modules,
+            hash_seed=store.layout.hash_seed,
+            idle_seconds=settings.snapshot_idle,
         )
         self._programs = Programs(
             store, executor, settings.data / "packages", settings.allow_packages
@@ -232,7 +235,7 @@ class Service:
 
     def _services(self) -> Services:
         store = self._store
-        transport = PooledTransport(self.settings.allow_private_networks)
+        transport = PooledTransport(self.settings.allow_private_networks, self.settings.proxy_url)
         self._stack.push_async_callback(transport.close)
         return Services(
             transport=transport,

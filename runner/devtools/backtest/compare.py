@@ -9,11 +9,11 @@ from typing import Any, get_args
 
 from runner.model.fixtures import Example, Finding, Fixture, Verdict
 from runner.model.outcome import Fault, Outcome
-from runner.model.recordings import RecordedCall
+from runner.model.recordings import UNRECORDED, RecordedCall
 from runner.model.runs import TERMINATED
 from runner.model.text import dumps
 from runner.model.waits import SUSPENDED
-from runner.runtime.capabilities.capability import UNRECORDED, describe
+from runner.runtime.capabilities.capability import describe
 
 _COMPARED_LINES = 2000
 _DIFF_LINES = 60

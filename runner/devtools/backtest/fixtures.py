@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from runner.devtools.backtest.stand_ins import stand_in_for
 from runner.guest import body as bodies
 from runner.guest.exceptions import EventError
 from runner.model.catalog import Installation
@@ -10,7 +11,6 @@ from runner.model.credentials import MAX_LEARNED, credentials_in
 from runner.model.events import Event, is_credential
 from runner.model.fixtures import Fixture
 from runner.model.masking import SHORTEST, Masker, texts_in
-from runner.model.names import digest
 from runner.model.nesting import check_nesting
 from runner.model.recordings import Recording, body_fields, body_of
 from runner.model.runs import Result
@@ -18,22 +18,9 @@ from runner.model.text import dumps
 from runner.runtime.recording import masked
 from runner.store.results import Notes
 
-STAND_IN_HOST = "stand-in.invalid"
 _SHORTEST_GUESS = 12
 """Text that is only guessed to be secret stays in an event if it is shorter: it may be a word."""
 _MAX_READABLE = 1 << 20
-
-
-def _stand_in(name: str, value: Any) -> Any:
-    """The same shape, with all text replaced. A URL stays a URL, so that code can still call it."""
-    if isinstance(value, dict):
-        return {key: _stand_in(f"{name}.{key}", item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_stand_in(f"{name}.{at}", item) for at, item in enumerate(value)]
-    if not isinstance(value, str) or not value:
-        return value
-    text = f"standin{digest(name)[:17]}"  # also valid as base64, which keys often are
-    return f"https://{STAND_IN_HOST}/{text}" if value.startswith(("http://", "https://")) else text
 
 
 def _swaps(
@@ -93,7 +80,7 @@ def make_fixture(
 
     `stored` is the installation's iparams, and `private` names those that are never shown.
     """
-    stand_ins = {name: _stand_in(name, stored[name]) for name in stored if name in private}
+    stand_ins = {name: stand_in_for(name, stored[name]) for name in stored if name in private}
     swaps = dict(_swaps(stored, stand_ins, set(installation.hidden)))
     meta = event.meta(result.run_id, result.attempt)
     headers = {name: _swapped(value, swaps) for name, value in meta["headers"].items()}

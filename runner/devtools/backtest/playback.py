@@ -5,36 +5,42 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, cast
 
-from runner.devtools.backtest.fixtures import STAND_IN_HOST, event_of
+from runner.devtools.backtest.fixtures import event_of
+from runner.devtools.backtest.stand_ins import STAND_IN, STAND_IN_HOST
 from runner.model.bundles import Bundle
 from runner.model.fixtures import RECORDING_GAPS, Fixture
 from runner.model.network import NetworkRule
 from runner.model.outcome import Outcome
-from runner.model.recordings import RecordedCall
+from runner.model.recordings import UNRECORDED, RecordedCall
 from runner.model.text import dumps
 from runner.runtime.attempt import AttemptParts, Code, Execute, Pins, make_attempt
-from runner.runtime.capabilities.capability import UNRECORDED, PlayedCall
-from runner.runtime.capabilities.registry import capability_of
+from runner.runtime.capabilities.capability import CallKind, Capability, PlayedCall
+from runner.runtime.capabilities.http_replies import kept_body, play_reply
+from runner.runtime.capabilities.registry import HTTP, kind_of
 from runner.runtime.context import Context
-from runner.runtime.host import capability_for
+from runner.runtime.host import AttemptHost
 from runner.runtime.iparams import fit_iparams
 from runner.runtime.memory import in_memory
+from runner.runtime.network.exchange import Exchange
+from runner.runtime.network.guest_end import Connect
+from runner.runtime.network.messages import host_and_port
+from runner.runtime.network.transport import PooledTransport
+from runner.runtime.network.tunnel import Tunnel
 from runner.runtime.recording import Recorder
-from runner.runtime.transport import PooledTransport
-from runner.sandbox.job import Interruption, Program
+from runner.sandbox.job import Interruption, Program, Refusal
 
 
 def _identity(call: RecordedCall) -> bytes:
-    return dumps([call["call"], capability_of(call).identity(call["arguments"])])
+    return dumps([call["call"], kind_of(call).identity(call["arguments"])])
 
 
-class PlaybackHost:
+class PlaybackHost(AttemptHost):
     """The host of one played attempt. It adds each call to `made`, as it would be recorded."""
 
     def __init__(self, context: Context, fixture: Fixture, made: list[RecordedCall]) -> None:
         # A secret URL has a stand-in, whose host no manifest declares.
         network = [*context.network, NetworkRule(host=STAND_IN_HOST)]
-        self._context = replace(context, network=network)
+        super().__init__(replace(context, network=network))
         self._made = made
         self._gap = RECORDING_GAPS.get(fixture.recording, "")
         self._memory: dict[str, Any] = {}
@@ -42,18 +48,43 @@ class PlaybackHost:
         for call in cast(list[RecordedCall], fixture.calls):
             self._unused[_identity(call)].append(call)
 
-    async def answer(self, call: str, arguments: dict[str, Any], attachment: bytes) -> Any:
-        capability = capability_for(self._context, call)
+    def is_raw(self, asked: Connect) -> bool:
+        """A secret that names a database has a stand-in, which is no host of a `tcp` entry."""
+        has_raw_entry = any(rule.tcp for rule in self._context.network)
+        try:
+            return super().is_raw(asked)
+        except Refusal:
+            if has_raw_entry and STAND_IN in asked.host:
+                return True
+            raise
+
+    async def call(
+        self, capability: Capability[Any, Any], arguments: dict[str, Any], attachment: bytes
+    ) -> Any:
         request = capability.parse(arguments)
+        return capability.play(request, self._match(capability, arguments, attachment))
+
+    async def call_http(self, exchange: Exchange) -> None:
+        played = self._match(HTTP, exchange.arguments, kept_body(exchange))
+        await play_reply(played.answer(), exchange)
+
+    async def call_tcp(self, tunnel: Tunnel) -> None:
+        place = host_and_port(tunnel.guest.asked.host, tunnel.guest.asked.port)
+        message = f"Playback cannot replay the raw connection to {place}: those are not recorded."
+        raise Interruption(UNRECORDED, message)
+
+    def _match(
+        self, kind: CallKind[Any, Any], arguments: dict[str, Any], attachment: bytes
+    ) -> PlayedCall:
         # Check against the played manifest, so that a version which drops a host is seen to fail.
-        capability.check_declared(self._context, request)
-        made = self._as_recorded(RecordedCall(call=call, arguments=arguments), attachment)
+        kind.check_declared(self._context, kind.parse(arguments))
+        made = self._as_recorded(RecordedCall(call=kind.name, arguments=arguments), attachment)
         self._made.append(made)
         recorded = None
         if unused := self._unused[_identity(made)]:
-            recorded = capability.choose(made, unused)
+            recorded = kind.choose(made, unused)
             unused.remove(recorded)
-        return capability.play(request, PlayedCall(made, recorded, self._memory, self._gap))
+        return PlayedCall(made, recorded, self._memory, self._gap)
 
     def _as_recorded(self, call: RecordedCall, attachment: bytes) -> RecordedCall:
         recorder = Recorder()

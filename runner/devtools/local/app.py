@@ -20,6 +20,7 @@ from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.runs import Result, outcome_fields, status_after
 from runner.runtime.attempt import AttemptParts, Code, make_attempt
+from runner.runtime.building import compile_app
 from runner.runtime.context import Services
 from runner.runtime.iparams import fit_iparams
 from runner.runtime.packages import PackageFolders, check_requirements, resolve
@@ -38,7 +39,8 @@ class LocalResult(Result):
 
 
 def local_executor(settings: Settings) -> Executor:
-    return Executor(allowed_modules(settings.allow_modules, settings.deny_modules))
+    allowed = allowed_modules(settings.allow_modules, settings.deny_modules)
+    return Executor(allowed, denied=settings.deny_modules)
 
 
 def _why_not_taken(manifest: Manifest, event: Event) -> str:
@@ -86,9 +88,7 @@ class LocalApp:
     async def program(self) -> Program:
         """The compiled app. Raises CodeRefused."""
         if self._program is None:
-            self._program = await self.executor.compile(
-                self.bundle.modules, self.bundle.calls, await self._packages()
-            )
+            self._program = await compile_app(self.executor, self.bundle, await self._packages())
         return self._program
 
     def event(

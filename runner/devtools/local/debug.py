@@ -35,8 +35,11 @@ async def run_unconfined(
             stdout=sys.stderr,  # standard output is for the result
         )
     try:
-        supervisor = Supervisor(replace(job, timeout=_TIMEOUT, cpu=None), host, transcript)
-        extra = {"modules": modules, "packages": job.program.recipe.packages}
+        recipe = replace(job.program.recipe, has_scratch=False)  # it has all of your files
+        program = replace(job.program, recipe=recipe)
+        unlimited = replace(job, program=program, timeout=_TIMEOUT, cpu=None)
+        supervisor = Supervisor(unlimited, host, transcript)
+        extra = {"modules": modules, "packages": recipe.packages, "folder_of_app": str(folder)}
         return await supervisor.run(Fork(ours, lambda _: None), extra)
     finally:
         process.kill()

@@ -5,12 +5,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from runner.devtools.local.data_files import read_data_files
 from runner.errors import InvalidInput
 from runner.guest.body import FORM
 from runner.model.bundles import MANIFEST, MAX_FILES, is_module_file
-from runner.model.documents import parse_toml, read_json, read_text, validated
+from runner.model.documents import parse_toml, read_json, read_text, read_toml, validated
 from runner.model.events import MAX_BODY
 from runner.model.fixtures import Fixture
+from runner.model.manifest import Manifest
 from runner.model.text import dumps
 from runner.model.units import show_size
 
@@ -62,8 +64,17 @@ def app_root(path: Path) -> Path:
     return path.parent if path.name.lower() == MANIFEST else path
 
 
-def read_app(path: Path) -> dict[str, str]:
-    """A lone file, or a folder's manifest and modules. Tests and hidden folders are left out."""
+def read_app(path: Path) -> dict[str, str | bytes]:
+    """A lone file, or a folder's manifest and modules, with its data files as bytes."""
+    source = read_source(path)
+    if MANIFEST not in source:
+        return {**source}
+    patterns = read_toml(Manifest, source[MANIFEST], MANIFEST).files
+    return {**read_data_files(app_root(path), patterns), **source}
+
+
+def read_source(path: Path) -> dict[str, str]:
+    """Tests and hidden folders are left out."""
     path = app_root(path)
     if not path.is_dir():
         return {path.name: read_text(read_bytes(path), path.name)}

@@ -11,6 +11,7 @@ _FILES = {
     "app.toml": """\
 name = "{name}"
 description = "Tells a chat channel about paid invoices."
+stdlib = "extended"
 
 [[on]]
 events = ["invoice_paid"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from watchfiles import Change, DefaultFilter, awatch
 
-from runner.devtools.local.files import SAMPLE_ENDINGS
+from runner.devtools.local.files import SAMPLE_ENDINGS, read_app
 from runner.errors import InvalidInput
 from runner.tasks import cancel
 
@@ -30,8 +30,17 @@ def _is_under(path: Path, roots: list[Path]) -> bool:
     return any(path.is_relative_to(root) for root in roots)
 
 
+def _is_data_file(file: Path, app: Path) -> bool:
+    if not app.is_dir() or not file.is_relative_to(app):
+        return False
+    try:
+        return file.relative_to(app).as_posix() in read_app(app)
+    except InvalidInput:
+        return True  # so that a run says what is wrong
+
+
 async def saves(paths: list[Path]) -> AsyncIterator[None]:
-    """Yields once the watch has begun, and again after each save."""
+    """Yields once the watch has begun, and again after each save. The app is the first path."""
     paths = [each.resolve() for each in paths]
     default_filter = DefaultFilter()
     folders = folders_to_watch(paths)
@@ -41,9 +50,12 @@ async def saves(paths: list[Path]) -> AsyncIterator[None]:
     unready = set(folders)
 
     def wanted(change: Change, changed: str) -> bool:
-        inside = _is_under(Path(changed), paths)
-        is_source = default_filter(change, changed) and changed.lower().endswith(_ENDINGS)
-        return Path(changed) in paths or (inside and is_source)
+        file = Path(changed)
+        if file in paths:
+            return True
+        if not _is_under(file, paths) or not default_filter(change, changed):
+            return False
+        return changed.lower().endswith(_ENDINGS) or _is_data_file(file, paths[0])
 
     async def watch(folder: Path) -> None:
         async for changes in awatch(

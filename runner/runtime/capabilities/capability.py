@@ -11,15 +11,13 @@ from pydantic import BaseModel, ValidationError
 from runner.model.credentials import credentials_in
 from runner.model.documents import explain
 from runner.model.masking import Masker
-from runner.model.recordings import RecordedCall
+from runner.model.recordings import UNRECORDED, RecordedCall
 from runner.runtime.context import Context, Effect
 from runner.sandbox.job import Interruption, Refusal
 
 Request = TypeVar("Request", bound=BaseModel)
 Reply = TypeVar("Reply")
 
-UNRECORDED = "unrecorded"
-"""The kind of the fault that ends playback at a call with no known answer."""
 _NO_ANSWER: Any = object()
 
 
@@ -63,8 +61,8 @@ class PlayedCall:
         raise Interruption(UNRECORDED, f"This call was never recorded: {call}. {self.gap}".strip())
 
 
-class Capability(ABC, Generic[Request, Reply]):
-    """One call that a handler can make. It is listed in `registry.py` and in `guest/calls.py`."""
+class CallKind(Generic[Request, Reply]):
+    """How one kind of call is checked, recorded and matched. It is listed in `registry.py`."""
 
     name: str
     request_type: type[Request]
@@ -85,9 +83,6 @@ class Capability(ABC, Generic[Request, Reply]):
 
     def check_declared(self, context: Context, request: Request) -> None:
         """Raise a Refusal unless the manifest allows the call. Playback asks this too."""
-
-    @abstractmethod
-    async def perform(self, context: Context, request: Request, attachment: bytes) -> Reply: ...
 
     # What a recording keeps.
 
@@ -123,6 +118,13 @@ class Capability(ABC, Generic[Request, Reply]):
     def choose(self, made: RecordedCall, recorded: deque[RecordedCall]) -> RecordedCall:
         """Which of the unused recorded calls with its identity answers this one."""
         return recorded[0]
+
+
+class Capability(CallKind[Request, Reply], ABC):
+    """A call that a handler makes by name, in `guest/calls.py`, and not through a socket."""
+
+    @abstractmethod
+    async def perform(self, context: Context, request: Request, attachment: bytes) -> Reply: ...
 
     def play(self, request: Request, played: PlayedCall) -> Reply:
         reply: Reply = played.answer()

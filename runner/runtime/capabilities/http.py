@@ -1,83 +1,61 @@
 """A handler's HTTP call: it is judged, made, traced and recorded with its credentials masked."""
 
 import base64
-import re
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
 
 from pydantic import Field
 
-from runner.guest.messages import HttpReply
 from runner.model.base import Input
 from runner.model.credentials import credentials_in, credentials_in_headers, masked_headers
-from runner.model.masking import Masker
+from runner.model.masking import MASK, Masker
 from runner.model.network import call_refusal
 from runner.model.recordings import RecordedCall, body_fields, body_of
 from runner.model.units import show_size
-from runner.runtime.capabilities.capability import Capability, PlayedCall
+from runner.runtime.capabilities.capability import CallKind
+from runner.runtime.capabilities.http_replies import KeptReply
 from runner.runtime.capabilities.rules import enforce
 from runner.runtime.context import Context
+from runner.runtime.network.exchange import Exchange
+from runner.runtime.network.messages import (
+    DEFAULT_PORTS,
+    MAX_SECONDS,
+    Destination,
+    Headers,
+    Outgoing,
+    Server,
+    destination,
+    host_and_port,
+)
 from runner.sandbox.job import Refusal
 from runner.telemetry.spans import span
 
 MAX_CALLS = 500
-MAX_BODY = 16 << 20
-MAX_SECONDS = 120.0
+MAX_BODY = 1 << 30
+MAX_SNIPPET_BODY = 16 << 20
 CALLS = "HTTP calls"
-_AUTHORITY = re.compile(r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?", re.I)
-# The connection is the host's. A Host header could reach an undeclared site at a declared address.
+# The connection is the host's.
 _NOT_PASSED_ON = {"host", "connection", "content-length", "transfer-encoding", "upgrade", "te"}
-_NOT_PASSED_ON |= {"accept-encoding", "expect", "keep-alive", "proxy-authorization"}
-_FRAMING = {"content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive"}
+_NOT_PASSED_ON |= {"expect", "keep-alive", "proxy-authorization", "proxy-connection"}
 
 
 class Request(Input):
-    method: str = Field(pattern="^[A-Za-z]{1,20}$")
+    method: str = Field(pattern="^[A-Za-z-]{1,20}$")
     url: str = Field(max_length=16384)
     headers: list[tuple[str, str]] = Field(max_length=200)
     timeout: float | None
 
 
-class Destination(NamedTuple):
-    url: str
-    """Without a user or a fragment."""
-    host: str
-    port: int
-    path: str
+class Http(CallKind[Request, KeptReply]):
+    """One request and its reply. Each hop of a redirect is a call of its own."""
 
-
-def destination(url: str) -> Destination:
-    """Refuses any URL whose host two parsers might read differently."""
-    try:
-        parts = urlsplit(url)
-        authority = parts.netloc.rpartition("@")[2]
-        if parts.scheme in ("http", "https") and parts.hostname and _AUTHORITY.fullmatch(authority):
-            port = parts.port or (443 if parts.scheme == "https" else 80)
-            plain = parts._replace(netloc=authority, fragment="").geturl()
-            return Destination(plain, parts.hostname, port, parts.path or "/")
-    except ValueError:
-        pass
-    raise Refusal("connect", "This is not an http or https URL with a valid host.")
-
-
-def framed_reply(
-    method: str, status: int, reason: str, headers: Sequence[Sequence[str]], body: bytes
-) -> HttpReply:
-    """A reply whose headers describe the body as it is handed over: whole, and inflated."""
-    replaced = _FRAMING - {"content-length"} if method == "HEAD" else _FRAMING
-    kept = [[name, value] for name, value in headers if name.lower() not in replaced]
-    length = [] if method == "HEAD" else [["Content-Length", str(len(body))]]
-    return {"status": status, "reason": reason, "headers": kept + length, "body": body}
-
-
-class Http(Capability[Request, HttpReply]):
     name = "http"
     request_type = Request
     effect = "outside"
-    identified_by = ("method", "url")  # not the body, which often holds the time
 
     def check_declared(self, context: Context, request: Request) -> None:
         method = request.method.upper()
@@ -87,10 +65,8 @@ class Http(Capability[Request, HttpReply]):
                 problem = f"{method} to {to.host} is not allowed. Add it to the policy's `network`."
             raise Refusal("security", problem)
 
-    async def perform(self, context: Context, request: Request, body: bytes) -> HttpReply:
-        if len(body) > MAX_BODY:
-            limit = show_size(MAX_BODY)
-            raise Refusal("policy", f"The request's body is over the limit of {limit}.")
+    async def perform(self, context: Context, request: Request, exchange: Exchange) -> None:
+        _check_size(context, "The request's body", exchange.length or 0)
         context.count(CALLS, MAX_CALLS)
         to = destination(request.url)
         about = {
@@ -101,12 +77,12 @@ class Http(Capability[Request, HttpReply]):
             "url": to.url,
         }
         await enforce(context, "network_access", about)
-        return await _send(context, request, to, body)
+        await _send_traced(context, request, to, exchange)
 
-    def size_of(self, reply: HttpReply) -> int:
+    def size_of(self, reply: KeptReply) -> int:
         return len(reply["body"])
 
-    def recorded(self, reply: HttpReply) -> dict[str, Any]:
+    def recorded(self, reply: KeptReply) -> dict[str, Any]:
         head = {name: value for name, value in reply.items() if name != "body"}
         return head | body_fields(reply["body"])
 
@@ -127,8 +103,18 @@ class Http(Capability[Request, HttpReply]):
         return super().masked(name, part, masker)
 
     def identity(self, arguments: dict[str, Any]) -> list[Any]:
-        """Unquoted, since a masked token may have been quoted on its way into the URL."""
-        return [unquote(str(value)) for value in super().identity(arguments)]
+        """The method and the URL. Not the body, which often holds the time.
+
+        The URL is as a server sees it, since a recording may have it as the handler wrote it. It
+        is unquoted, since a masked token may have been quoted on its way in.
+        """
+        url = str(arguments.get("url"))
+        if url == f"{MASK}/":  # a secret URL with no path
+            url = MASK
+        with suppress(Refusal):  # the host may be masked
+            to = destination(url)
+            url = f"{to.is_tls} {to.host} {to.port} /{to.url.split('/', 3)[3]}"
+        return [str(arguments.get("method")), unquote(url)]
 
     def choose(self, made: RecordedCall, recorded: deque[RecordedCall]) -> RecordedCall:
         """Calls made together are recorded as they end, so the body counts before the order."""
@@ -136,40 +122,93 @@ class Http(Capability[Request, HttpReply]):
         same_body = (call for call in recorded if body_of(call["arguments"]) == body)
         return next(same_body, recorded[0])
 
-    def play(self, request: Request, played: PlayedCall) -> HttpReply:
-        answer = played.answer()
-        head = (answer["status"], answer.get("reason", ""), answer.get("headers", []))
-        return framed_reply(request.method.upper(), *head, body_of(answer))
+
+def _check_size(context: Context, what: str, size: int) -> None:
+    limit = MAX_BODY if context.has_manifest else MAX_SNIPPET_BODY
+    if size > limit:
+        raise Refusal("policy", f"{what} is over the limit of {show_size(limit)}.")
 
 
-async def _send(context: Context, request: Request, to: Destination, body: bytes) -> HttpReply:
+def _host_header(written: Headers, to: Destination) -> str:
+    """The handler's own spelling if it names the same place, since a signature may cover it.
+
+    Another name could reach an undeclared site at a declared address.
+    """
+    with_port = host_and_port(to.host, to.port)
+    usual = with_port.removesuffix(f":{DEFAULT_PORTS['https' if to.is_tls else 'http']}")
+    for name, value in written:
+        if name.lower() == "host" and value.lower() in (usual, with_port):
+            return value
+    return usual
+
+
+async def _bounded_body(context: Context, exchange: Exchange) -> AsyncIterator[bytes]:
+    size = 0
+    async for data in exchange.whole_body():
+        size += len(data)
+        _check_size(context, "The request's body", size)
+        yield data
+
+
+async def _send_traced(
+    context: Context, request: Request, to: Destination, exchange: Exchange
+) -> None:
     """Make the call, under a span and with a line in the trace."""
     method = request.method.upper()
     mask = context.transcript.masker.text
     headers = [
         (name, value) for name, value in request.headers if name.lower() not in _NOT_PASSED_ON
     ]
-    timeout = min(request.timeout or MAX_SECONDS, MAX_SECONDS)
     shown = mask(to.url).partition("?")[0][:500]  # a query often holds a credential
     started = time.monotonic()
-    status: int | None = None
-    ending = "stopped"
+    fault = None
     with span(method, "client") as call:
         call.set({"http.request.method": method, "url.full": shown})
         call.set({"server.address": mask(to.host), "server.port": to.port})
         if call.traceparent and all(name.lower() != "traceparent" for name, _ in headers):
             headers.append(("traceparent", call.traceparent))
+        body = _bounded_body(context, exchange) if exchange.has_body else None
+        host_header = _host_header(request.headers, to)
+        outgoing = Outgoing(method, to, host_header, headers, body, exchange.length)
         try:
-            reply = await context.services.transport.send(method, to.url, headers, body, timeout)
-            status = reply["status"]
-            ending = str(status)
-            call.set({"http.response.status_code": status})
-            if status >= 400:
-                call.fail(ending)
-            return reply
+            await _send(context, outgoing, exchange)
         except Refusal as refusal:
-            ending = refusal.message
+            fault = refusal.message
             raise
         finally:
+            status = exchange.reply_head.status if exchange.reply_head else None
+            ending = fault or "stopped"
+            if status is not None:
+                ending = f"{status}, cut short: {fault}" if fault else str(status)
+                call.set({"http.response.status_code": status})
+                if status >= 400:
+                    call.fail(str(status))
             seconds = time.monotonic() - started
             context.note("http", f"{method} {shown} → {ending}", seconds, status=status)
+
+
+async def _send(context: Context, request: Outgoing, exchange: Exchange) -> None:
+    guest = exchange.guest
+    async with guest.connecting():
+        server = await context.services.transport.open(request.method, request.to)
+    try:
+        async with guest.while_wanted(None if context.has_manifest else MAX_SECONDS):
+            await _pass_reply_on(context, server, request, exchange)
+    except TimeoutError:
+        # A handler may hang up once it has the part of a reply that it wants.
+        if exchange.reply_head is None or not guest.has_hung_up:
+            raise Refusal("read_timeout", "No reply came in time.") from None
+    finally:
+        server.release()
+
+
+async def _pass_reply_on(
+    context: Context, server: Server, request: Outgoing, exchange: Exchange
+) -> None:
+    exchange.begin_reply(await server.send(request))
+    size = 0
+    while data := await server.read():
+        size += len(data)
+        _check_size(context, "The reply", size)
+        await exchange.write(data)
+    exchange.finish()

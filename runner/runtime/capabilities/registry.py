@@ -2,15 +2,11 @@
 
 from typing import Any
 
-from runner.model.base import Input
 from runner.model.recordings import RecordedCall
-from runner.runtime.capabilities import budgets, emit, http, rules, state, steps, tools
-from runner.runtime.capabilities.capability import Capability
-from runner.runtime.context import Context
-from runner.sandbox.job import Interruption
+from runner.runtime.capabilities import budgets, emit, http, rules, state, steps, tcp, tools
+from runner.runtime.capabilities.capability import CallKind, Capability
 
 _ALL: list[Capability[Any, Any]] = [
-    http.Http(),
     state.Get(),
     state.Set(),
     state.Increment(),
@@ -25,14 +21,11 @@ _ALL: list[Capability[Any, Any]] = [
     budgets.Remaining(),
 ]
 CAPABILITIES = {capability.name: capability for capability in _ALL}
+HTTP = http.Http()
+TCP = tcp.Tcp()
+_KINDS: dict[str, CallKind[Any, Any]] = {**CAPABILITIES, HTTP.name: HTTP, TCP.name: TCP}
 
 
-class _Unknown(Capability[Input, None]):
-    """Lets a call that a later release recorded be masked and matched in the general way."""
-
-    async def perform(self, context: Context, request: Input, attachment: bytes) -> None:
-        raise Interruption("security", "The sandbox made a call that does not exist.")
-
-
-def capability_of(call: RecordedCall) -> Capability[Any, Any]:
-    return CAPABILITIES.get(call["call"]) or _Unknown()
+def kind_of(call: RecordedCall) -> CallKind[Any, Any]:
+    """A call that a later release recorded is masked and matched in the general way."""
+    return _KINDS.get(call["call"]) or CallKind()

@@ -6,11 +6,11 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, IPvAnyNetwork
 
 from runner.model.base import Input
-from runner.model.network import NetworkRule
+from runner.model.network import HttpRule
 from runner.model.units import Duration, Size
 
 _HostOrRule = Annotated[
-    NetworkRule, BeforeValidator(lambda each: {"host": each} if isinstance(each, str) else each)
+    HttpRule, BeforeValidator(lambda each: {"host": each} if isinstance(each, str) else each)
 ]
 
 

@@ -17,10 +17,10 @@ from runner.model.outcome import Outcome
 from runner.model.text import dumps, loads
 from runner.runtime.context import Services
 from runner.runtime.memory import in_memory
+from runner.runtime.network.transport import PooledTransport
 from runner.runtime.standalone.permissions import Policy
 from runner.runtime.standalone.snippets import HANDLER, SCRIPT, Snippet, Snippets
 from runner.runtime.toolbox import Offered, collect
-from runner.runtime.transport import PooledTransport
 from runner.sandbox import folders
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Files

@@ -11,7 +11,7 @@ from runner.model.views import EventView, Trace
 from runner.model.waits import AWAITING_APPROVAL, SUSPENDED, WAITING
 from runner.web.console.timescale import Timescale
 
-CALLS = ("http", "step", "tool", "emit")
+CALLS = ("http", "tcp", "step", "tool", "emit")
 _MAX_CALLS = 2000
 _MAX_OUTPUT = 1 << 20
 """Bytes of logs and results on one page. The run that was asked for is always shown whole."""
@@ -173,4 +173,6 @@ def _call_row(attempt: Row, index: int, entry: LogEntry) -> Row | None:
         succeeded = isinstance(status, int) and status < 400
         row.status = "" if succeeded else "failed"
         row.reply = str(status or "no reply")[:_MAX_REPLY_LENGTH]
+    elif kind == "tcp" and not entry.fields.get("connected"):
+        row.status = "failed"
     return row

@@ -1,0 +1,97 @@
+"""An app's threads. The host bounds their number, and they end with the attempt."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+
+from runner.guest import current, output, tracebacks
+from runner.guest.channel import MAX_THREADS
+from runner.guest.exceptions import ThreadLimit
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_STACK_BYTES = 1 << 20
+"""A stack counts as the run's memory, and the system's default is eight times this."""
+_POOL_SIZES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
+_EXIT_SECONDS = 5
+
+
+def prepare() -> None:
+    """Before any package loads: numeric ones would start a thread for each core as they do."""
+    for name in _POOL_SIZES:
+        os.putenv(name, "1")
+    _thread.stack_size(_STACK_BYTES)
+
+
+def _log_uncaught(failure: Any) -> None:
+    if failure.exc_type is not SystemExit:
+        message = f"A thread ended with {tracebacks.summary(failure.exc_value)}"
+        output.log("error", message, {"traceback": tracebacks.render(failure.exc_value)})
+
+
+def adapt_threading(threading: Any) -> None:
+    start_thread = threading.Thread.start
+
+    def start(self: Any) -> None:
+        current.has_started_threads = True
+        try:
+            start_thread(self)
+        except RuntimeError as error:
+            if "can't start new thread" not in str(error) or not current.is_app:
+                raise
+            raise ThreadLimit(
+                f"A thread could not be started. A run may have {MAX_THREADS} at once, and each "
+                "takes 1MiB of limits.memory. Use a pool with fewer workers."
+            ) from None
+
+    threading.Thread.start = start
+    threading.excepthook = _log_uncaught
+
+
+def run_inline(asyncio: Any) -> None:
+    """Code that is no app's has one thread, so `to_thread` calls its function on the spot."""
+
+    def run_in_executor(loop: Any, executor: object, function: Any, *arguments: Any) -> Any:
+        future = loop.create_future()
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    asyncio.BaseEventLoop.run_in_executor = run_in_executor
+
+
+def _is_at_work(thread: Any) -> bool:
+    """Whether plain Python would wait for this thread to do more before it exits."""
+    frame = sys._current_frames().get(thread.ident)
+    if thread.daemon or frame is None:
+        return False
+    is_idle_in_a_pool = frame.f_globals.get("__name__") == "concurrent.futures.thread"
+    return not is_idle_in_a_pool
+
+
+def wind_down() -> None:
+    """Let packages flush what their threads have queued, and warn of work that is cut off.
+
+    An SDK that reports from a thread registers its flush with `atexit`.
+    """
+    import atexit
+    import threading
+
+    if threading.active_count() == 1:
+        return
+    exiting = threading.Thread(target=atexit._run_exitfuncs, daemon=True)
+    try:
+        exiting.start()
+        exiting.join(_EXIT_SECONDS)
+    except RuntimeError:
+        pass  # every thread that the run may have is taken
+    others = [each for each in threading.enumerate() if each is not threading.current_thread()]
+    if at_work := sum(map(_is_at_work, others)):
+        message = f"{at_work} thread(s) ended with the attempt, unfinished. Join them first."
+        output.log("warning", message, {})

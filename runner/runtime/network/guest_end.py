@@ -1,0 +1,99 @@
+"""The host's end of one of a guest's sockets."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from pydantic import Field
+
+from runner.model.base import Input
+from runner.runtime.network.messages import MAX_SECONDS
+from runner.runtime.network.stream import Stream
+from runner.sandbox.job import Refusal
+
+_FILLER = bytes(64 << 10)
+
+
+class Connect(Input):
+    """What a guest asks for. `guest/messages.py` says what each field is."""
+
+    host: str = Field(pattern=r"^[A-Za-z0-9_.:-]{1,255}$")
+    port: int = Field(ge=0, le=65535)
+    timeout: float | None = Field(gt=0)
+    is_http: bool
+
+
+class GuestEnd:
+    """Makes the socket pair, and stops the host's work on it when the guest no longer wants it."""
+
+    def __init__(self, asked: Connect) -> None:
+        self.asked = asked
+        self.stream = Stream()
+        self._socket, self.theirs = socket.socketpair()
+        self._filled = 0
+        self.has_hung_up = False
+        self._scope: asyncio.Timeout | None = None
+        self._is_connecting = False
+
+    def hold_writes(self) -> None:
+        """Fill the pair, so that the guest's end is not writable, like a socket that connects.
+
+        Closing it while it is full sets the guest's SO_ERROR, as a failure to connect would.
+        """
+        self.theirs.setblocking(False)
+        with suppress(BlockingIOError):
+            while True:
+                self._filled += self.theirs.send(_FILLER)
+
+    async def open(self) -> None:
+        while self._filled:
+            self._filled -= len(self._socket.recv(self._filled))
+        self.stream.watch(self._check_for_hang_up)
+        loop = asyncio.get_running_loop()
+        await loop.create_unix_connection(lambda: self.stream, sock=self._socket)
+
+    def _check_for_hang_up(self) -> None:
+        """A guest that has only shut down its writing still waits for a reply."""
+        if self.stream.is_lost or (self.stream.has_ended and self.stream.is_closed_by_peer()):
+            self.has_hung_up = True
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        if self._scope is not None and not self._scope.expired():
+            self._scope.reschedule(0)
+
+    def stop_connecting(self) -> bool:
+        """The guest has timed out. Gives whether the host was still connecting, and now stops."""
+        if self._is_connecting:
+            self._interrupt()
+        return self._is_connecting
+
+    @asynccontextmanager
+    async def while_wanted(
+        self, seconds: float | None = None, *, connecting: bool = False
+    ) -> AsyncIterator[None]:
+        """Raises TimeoutError if the guest hangs up during the block, or after `seconds`."""
+        try:
+            async with asyncio.timeout(0 if self.has_hung_up else seconds) as self._scope:
+                self._is_connecting = connecting
+                yield
+        finally:
+            self._scope = None
+            self._is_connecting = False
+
+    @asynccontextmanager
+    async def connecting(self) -> AsyncIterator[None]:
+        """Surrounds the host's connecting to a server, which may take as long as the guest said."""
+        seconds = min(self.asked.timeout or MAX_SECONDS, MAX_SECONDS)
+        try:
+            async with self.while_wanted(seconds, connecting=True):
+                yield
+        except TimeoutError:
+            raise Refusal("connect_timeout", "No connection was made in time.") from None
+
+    def close(self) -> None:
+        if self.stream.is_connected:
+            self.stream.close()
+        else:
+            self._socket.close()

@@ -1,0 +1,101 @@
+"""Bounds the threads of a snapshot's forks from outside: the kernel asks before it starts each.
+
+`RLIMIT_NPROC` cannot do this. It counts all of a user's processes together, and root's not at all.
+"""
+
+import asyncio
+import errno
+import fcntl
+import os
+import select
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from runner.guest.channel import MAX_THREADS
+from runner.sandbox.fork import kill
+
+MAX_THREADS_ASKED_FOR = 100_000
+"""In one attempt. Each costs the host a little, so a run that asks for more is killed."""
+
+# From linux/seccomp.h.
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
+_REQUEST_BYTES = 80
+_REQUEST_START = struct.Struct("QI")  # its ID, and the thread that asks
+_RESPONSE = struct.Struct("QqiI")  # the ID, a value, an error and flags
+_LET_IT_CONTINUE = 1
+
+
+@dataclass
+class _Asked:
+    """What one fork has asked for."""
+
+    count: int = 0
+    starters: set[int] = field(default_factory=set)
+    """The threads that were allowed one. Until each asks again, its new one may not show yet."""
+
+
+def _process_and_threads(thread: int) -> tuple[int, int]:
+    with open(f"/proc/{thread}/status", "rb") as status:
+        fields = dict(line.split(b":", 1) for line in status)
+    return int(fields[b"Tgid"]), int(fields[b"Threads"])
+
+
+class ThreadGate:
+    """Answers the kernel for one snapshot. `on_own_thread` is called if that itself wants one."""
+
+    def __init__(self, listener: int, snapshot: int, on_own_thread: Callable[[], None]) -> None:
+        self._listener = listener
+        self._snapshot = snapshot
+        self._on_own_thread = on_own_thread
+        self._asked: dict[int, _Asked] = {}
+        self._poller = select.poll()
+        self._poller.register(listener, select.POLLIN)
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(listener, self._answer)
+
+    def _answer(self) -> None:
+        events = sum(event for _, event in self._poller.poll(0))
+        if not events & select.POLLIN:  # receiving would block
+            if events:  # the snapshot and its forks are gone
+                self._loop.remove_reader(self._listener)
+            return
+        request = bytearray(_REQUEST_BYTES)
+        try:
+            fcntl.ioctl(self._listener, _RECEIVE, request)
+            id, thread = _REQUEST_START.unpack_from(request)
+            if self._allows(thread):
+                response = _RESPONSE.pack(id, 0, 0, _LET_IT_CONTINUE)
+            else:
+                response = _RESPONSE.pack(id, 0, -errno.EAGAIN, 0)
+            fcntl.ioctl(self._listener, _SEND, response)
+        except FileNotFoundError:
+            pass  # the process was killed as it asked
+
+    def _allows(self, thread: int) -> bool:
+        try:
+            process, running = _process_and_threads(thread)
+        except OSError:
+            return False
+        if process == self._snapshot:
+            self._on_own_thread()
+            return False
+        asked = self._asked.setdefault(process, _Asked())
+        asked.count += 1
+        if asked.count > MAX_THREADS_ASKED_FOR:
+            kill(process)
+        others = asked.starters - {thread}
+        asked.starters = {each for each in others if os.path.exists(f"/proc/{process}/task/{each}")}
+        besides_the_first = running - 1 + len(asked.starters)
+        if besides_the_first >= MAX_THREADS:
+            return False
+        asked.starters.add(thread)
+        return True
+
+    def forget(self, process: int) -> None:
+        self._asked.pop(process, None)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._listener)
+        os.close(self._listener)
