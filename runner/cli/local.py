@@ -93,7 +93,9 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
     if not as_json:
         for warning in found.warnings:
             warn(warning)
-    findings = {"faults": found.faults, "warnings": found.warnings}
+    findings = {"faults": found.faults}
+    if found.warnings:
+        findings["warnings"] = found.warnings
     if found.faults:
         report({"ok": False, "kind": kind, **findings}, as_json, ("\n".join(found.faults), "red"))
         return 1

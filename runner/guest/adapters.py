@@ -16,7 +16,6 @@ _ADAPTERS = {
     "random": "chance.seed_random",
     "uuid": "chance.seed_uuid",
     "threading": "threads.adapt_threading",
-    "shutil": "scratch.adapt_shutil",
     "mimetypes": "adapters.forget_system_types",
     "pydantic": "adapters.warm_pydantic",
     "socket": "sockets.adapt_socket",

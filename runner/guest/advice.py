@@ -10,8 +10,8 @@ from runner.guest.channel import MAX_SCRATCH_BYTES
 _DATA_FILES = 'To deploy a file with the app, name it in app.toml: files = ["name"].'
 _NO_SCRATCH = 'For a scratch folder to write in, add stdlib = "extended" to app.toml.'
 _ONLY_SCRATCH = (
-    "A run can write only in its working folder and by `tempfile`, and cannot change modes, "
-    "make links or start programs."
+    "A run has only its app's files, its working folder and `tempfile`'s. It cannot make links or "
+    "start programs."
 )
 
 
@@ -22,9 +22,9 @@ def _for_os_error(error: OSError) -> str | None:
         return "The run has too many files and connections open. Close those it is done with."
     if error.errno == errno.ENOENT and error.filename is None:  # as from `tempfile`
         return None if current.scratch else _NO_SCRATCH
-    if error.errno == errno.ENOENT:
+    if error.errno == errno.ENOENT and not isinstance(error, PermissionError):
         return _DATA_FILES
-    if error.errno in (errno.EACCES, errno.EPERM):
+    if isinstance(error, PermissionError):
         return f"{_ONLY_SCRATCH if current.scratch else _NO_SCRATCH} {_DATA_FILES}"
     return None
 

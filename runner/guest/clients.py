@@ -144,5 +144,6 @@ def adapt_aiohttp(aiohttp: Any) -> None:
         with _Calling(translate):
             return await start(self, connection)
 
+    aiohttp.connector.DefaultResolver = aiohttp.ThreadedResolver  # aiodns would want UDP
     aiohttp.BaseConnector.connect = connect_for_http
     aiohttp.ClientResponse.start = start_reading

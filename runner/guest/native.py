@@ -1,6 +1,6 @@
 """Gives relayed connections to packages that call libc's socket functions from C, as libpq does.
 
-`LD_PRELOAD` would do this, but takes a compiled library. So four entries in libc's table of
+`LD_PRELOAD` would do this, but takes a compiled library. So a few entries in libc's table of
 symbols are pointed at Python functions, and each library that is loaded afterwards binds to those.
 None of this confines anything: the real functions are still there, and the kernel refuses them.
 """
@@ -15,7 +15,7 @@ import os
 import struct
 import sys
 
-from runner.guest import links
+from runner.guest import files, links
 from runner.guest.exceptions import Ending
 
 TYPE_CHECKING = False
@@ -29,6 +29,14 @@ _POINTER = ctypes.c_void_p
 _TEXT = ctypes.c_char_p
 _TYPE_BITS = 0xF
 _LINKS_ASKED_ABOUT = 8
+_LOOKS_FOR_A_FILE = {
+    b"access": (_TEXT, _INT),
+    b"stat": (_TEXT, _POINTER),
+    b"stat64": (_TEXT, _POINTER),
+    b"__xstat": (_INT, _TEXT, _POINTER),
+    b"__xstat64": (_INT, _TEXT, _POINTER),
+}
+"""Each function's arguments. The last two are what wheels for older systems call."""
 
 # From the ELF format, for 64 bits.
 _ASK_FOR_LINK_MAP = 2
@@ -86,6 +94,17 @@ def _sendmsg(fd: int, message: int, _: int) -> int:
     return int(_writev(fd, buffers, count))
 
 
+def _hiding(real: int, arguments: tuple[Any, ...]) -> int:
+    """The address of a function like `real`, but that finds no file which `files.py` hides."""
+    look = ctypes.CFUNCTYPE(_INT, *arguments, use_errno=True)(real)
+
+    def look_unless_hidden(*values: Any) -> int:
+        path = values[arguments.index(_TEXT)]
+        return _failing(errno.ENOENT) if files.is_hidden(path) else int(look(*values))
+
+    return _callback(look_unless_hidden, _INT, *arguments)
+
+
 def _callback(function: Callable[..., int], result: Any, *arguments: Any) -> int:
     """The address at which C can call `function`. An exception becomes -1 and an `errno`."""
 
@@ -136,8 +155,12 @@ def install() -> None:
     base, symbols, names = _tables()
     count = (names - symbols) // _SYMBOL.size  # the names follow the symbols
     table = ctypes.string_at(symbols, count * _SYMBOL.size)
-    for position, (name_offset, *_) in enumerate(_SYMBOL.iter_unpack(table)):
-        if address := replacements.get(ctypes.string_at(names + name_offset)):
+    for position, (name_offset, *_, value, _size) in enumerate(_SYMBOL.iter_unpack(table)):
+        name = ctypes.string_at(names + name_offset)
+        address = replacements.get(name)
+        if name in _LOOKS_FOR_A_FILE:
+            address = _hiding(base + value, _LOOKS_FOR_A_FILE[name])
+        if address is not None:
             _overwrite(symbols + position * _SYMBOL.size + _VALUE_OFFSET, address - base)
 
 

@@ -6,14 +6,22 @@ import os
 import sys
 from resource import RLIMIT_FSIZE, setrlimit
 
-from runner.guest import current, kernel
+from runner.guest import current, files, kernel
 from runner.guest.channel import MAX_SCRATCH_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from runner.guest.messages import JobMessage, ScratchConfig
+
+
+def prepare(config: ScratchConfig) -> None:
+    """In a snapshot whose runs have scratch folders, before it loads anything."""
+    # Without these, packages would read the system's files to learn them.
+    os.environ["TZ"] = "UTC"
+    os.environ["USER"] = "handler"
+    os.putenv("SSL_CERT_FILE", config["trusted"])
+    os.putenv("GRPC_DNS_RESOLVER", "native")  # its own resolver would want UDP
+    files.adapt()
 
 
 def enter(job: JobMessage, config: ScratchConfig, has_landlock: bool) -> None:
@@ -33,9 +41,3 @@ def enter(job: JobMessage, config: ScratchConfig, has_landlock: bool) -> None:
     setrlimit(RLIMIT_FSIZE, (MAX_SCRATCH_BYTES, MAX_SCRATCH_BYTES))
     if has_landlock:
         kernel.restrict_files(grants)
-
-
-def adapt_shutil(shutil: Any) -> None:
-    """A run cannot set a file's mode or times, so a copy is of the content alone."""
-    if current.is_app:
-        shutil.copymode = shutil.copystat = lambda *_, **__: None

@@ -105,11 +105,13 @@ def _prepare(config: SnapshotConfig) -> None:
     for folder, names in config["granted"].items():
         sys.path_importer_cache[folder] = Granted(folder, names)
     sys.argv[:] = ["handler"]
-    if config["scratch"]:
-        os.putenv("SSL_CERT_FILE", config["scratch"]["trusted"])
     # Opened now, since Landlock will deny it by the time that the size is known.
     statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
     _confine(config)
+    if config["scratch"]:
+        from runner.guest import scratch
+
+        scratch.prepare(config["scratch"])
     host = channel.fd
     channel.fd = channel.CLOSED
     Adapters().install()

@@ -113,6 +113,11 @@ def _listen(self: Any, *_: object) -> None:
     raise RefusedSocket(_ONLY_TCP)
 
 
+def _setsockopt(self: Any, level: int, *option: Any) -> None:
+    if level == _socket.SOL_SOCKET or not _is_internet(self):  # a pair has none of TCP's options
+        _Base.setsockopt(self, level, *option)
+
+
 def _getsockopt(self: Any, level: int, option: int, *size: int) -> Any:
     if level == _socket.IPPROTO_TCP and _is_internet(self):
         return bytes(*size) if size else 0
@@ -181,6 +186,7 @@ def adapt_socket(socket: Any) -> None:
     kind.connect = _connect
     kind.connect_ex = _connect_ex
     kind.listen = _listen
+    kind.setsockopt = _setsockopt
     kind.getsockopt = _getsockopt
     kind.getpeername = _getpeername
     kind.getsockname = _getsockname

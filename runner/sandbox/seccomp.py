@@ -108,8 +108,12 @@ def snapshot_filter(files: bool, threads: bool) -> bytes:
     for command in (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL):
         allow("fcntl", (1, _ALL_BITS, command))
     allow("fcntl", (1, _ALL_BITS, fcntl.F_DUPFD_CLOEXEC))
-    if files and threads:  # SQLite locks its file
-        allow("flock")
+    if files and threads:
+        for name in ("listxattr", "llistxattr"):  # a copy then leaves extended attributes out
+            _add(rules, seccomp.ERRNO(errno.ENOTSUP), name)
+        for name in ("umask", "fchdir", "statfs", "fstatfs", "flock"):
+            allow(name)
+        # SQLite locks its file.
         for command in (fcntl.F_GETLK, fcntl.F_SETLK, fcntl.F_SETLKW):
             allow("fcntl", (1, _ALL_BITS, command))
     for request in (termios.FIONREAD, termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX):

@@ -66,7 +66,8 @@ def _members(name, value, module=runner):
             yield from _calling(path, found) if inspect.isfunction(found) else [path]
 
 
-_INTERNAL = {"runner.Outcome.failure", "runner.Outcome.wait", "runner.testing.app.http.send"}
+_INTERNAL = {"runner.Outcome.failure", "runner.Outcome.wait"}
+_INTERNAL |= {"runner.testing.app.http.open", "runner.testing.app.http.open_raw"}
 _CONSTRUCTED = {
     "runner.Sandbox",
     "runner.client.Client",

@@ -5,11 +5,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from runner.devtools.local.data_files import read_data_files
 from runner.errors import InvalidInput
 from runner.guest.body import FORM
 from runner.model.bundles import MANIFEST, MAX_FILES, is_module_file
-from runner.model.documents import parse_toml, read_json, read_text, read_toml, validated
+from runner.model.documents import parse_toml, read_json, read_text, validated
 from runner.model.events import MAX_BODY
 from runner.model.fixtures import Fixture
 from runner.model.manifest import Manifest
@@ -67,10 +69,16 @@ def app_root(path: Path) -> Path:
 def read_app(path: Path) -> dict[str, str | bytes]:
     """A lone file, or a folder's manifest and modules, with its data files as bytes."""
     source = read_source(path)
-    if MANIFEST not in source:
-        return {**source}
-    patterns = read_toml(Manifest, source[MANIFEST], MANIFEST).files
-    return {**read_data_files(app_root(path), patterns), **source}
+    return {**read_data_files(app_root(path), _file_patterns(source)), **source}
+
+
+def _file_patterns(source: dict[str, str]) -> list[str]:
+    """None where the manifest has a fault, which is reported when the whole of it is read."""
+    try:
+        written = parse_toml(source.get(MANIFEST, ""), MANIFEST).get("files", [])
+        return Manifest.model_validate({"name": "app", "files": written}).files
+    except (InvalidInput, ValidationError):
+        return []
 
 
 def read_source(path: Path) -> dict[str, str]:

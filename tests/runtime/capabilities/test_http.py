@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from runner.runtime.capabilities.http import MAX_BODY, MAX_CALLS, destination
+from runner.runtime.capabilities.http import MAX_CALLS, MAX_SNIPPET_BODY as MAX_BODY, destination
 from runner.sandbox.job import Refusal
 from tests.harness import Server, StandIn, clean_environment
 
