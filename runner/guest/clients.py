@@ -111,9 +111,9 @@ def adapt_httpx(httpx: Any) -> None:
         with calling(request) as call:
             try:
                 return await handle_async(self, request)
-            except (httpx.ReadTimeout, httpx.WriteTimeout) as error:
-                # The event loop timed this out, so the host has not yet said how far it had got.
-                if call.links and (fault := call.links[-1].error(timed_out=True)):
+            except (httpx.ReadTimeout, httpx.WriteTimeout, httpx.NetworkError) as error:
+                # The event loop may have timed this out itself, or have dropped the cause.
+                if call.link and (fault := call.link.error(timed_out=True)):
                     raise error from fault
                 raise
 

@@ -31,8 +31,7 @@ class HttpCall:
 
     def __init__(self, connect_timeout: float | None = None) -> None:
         self.connect_timeout = connect_timeout
-        self.links: list[Link] = []
-        """Those that were opened for it."""
+        self.link: Link | None = None
 
 
 http_call: ContextVar[HttpCall | None] = ContextVar("http_call", default=None)
@@ -152,7 +151,7 @@ def connect(fd: int, host: str, port: int, timeout: float | None) -> Link:
     link = Link(connected["connection"], connected["is_raw"], (address_of(name), port))
     _links[os.fstat(fd).st_ino] = link
     if call is not None:
-        call.links.append(link)
+        call.link = link
     return link
 
 

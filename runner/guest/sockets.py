@@ -109,6 +109,12 @@ def _connect_ex(self: Any, address: Any) -> int:
     return 0
 
 
+def _bind(self: Any, address: Any) -> None:
+    """A client may choose its own address, which a relayed connection has no use for."""
+    if not _is_internet(self):
+        raise RefusedSocket(_ONLY_TCP)
+
+
 def _listen(self: Any, *_: object) -> None:
     raise RefusedSocket(_ONLY_TCP)
 
@@ -155,6 +161,9 @@ def _explaining(name: str) -> Callable[..., Any]:
     reads = name.startswith("recv")
 
     def transfer(self: Any, *arguments: Any, **named: Any) -> Any:
+        call = links.http_call.get()
+        if call is not None and call.link is None and not reads:  # on a kept connection
+            call.link = _link_of(self)
         try:
             result = method(self, *arguments, **named)
         except ConnectionError as error:
@@ -185,6 +194,7 @@ def adapt_socket(socket: Any) -> None:
     kind.__init__ = _starting_as_a_placeholder(kind.__init__)
     kind.connect = _connect
     kind.connect_ex = _connect_ex
+    kind.bind = _bind
     kind.listen = _listen
     kind.setsockopt = _setsockopt
     kind.getsockopt = _getsockopt

@@ -57,7 +57,7 @@ def test_run_makes_real_calls_and_gives_a_record_with_its_logs(made, stand_in):
 
     record = json.loads(process.stdout)
     assert (record["status"], record["event_type"]) == ("completed", "invoice_paid")
-    assert record["logs"][1]["message"] == f"POST {stand_in.url} → 200"
+    assert record["logs"][1]["message"] == f"POST {stand_in.url}/ → 200"
     assert json.loads(stand_in.requests[0].body) == {"text": record["logs"][0]["message"]}
 
 
@@ -137,7 +137,7 @@ def test_check_passes_a_sound_app(made):
 @pytest.mark.parametrize(
     ("file", "text", "told"),
     [
-        ("handler.py", "\nimport socket\ndef handler(payload): ...", "handler.py, line 2"),
+        ("handler.py", "\nimport ctypes\ndef handler(payload): ...", "handler.py, line 2"),
         ("handler.py", "def handle(payload): ...", "handler"),
         ("app.toml", 'name = "a"\ntool = []', "line 2: unknown key 'tool'. Did you mean 'tools'?"),
         ("events/broken.json", "{", "broken.json, line 1"),

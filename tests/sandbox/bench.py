@@ -23,10 +23,12 @@ def handler(body: str) -> str:
     return "def handler(payload):\n" + indent(dedent(body).strip("\n"), "    ") + "\n"
 
 
-async def job_for(executor: Executor, code: str | dict[str, str], call=CALL, **options) -> Job:
+async def job_for(
+    executor: Executor, code: str | dict[str, str], call=CALL, needs=None, **options
+) -> Job:
     files = {"handler.py": code} if isinstance(code, str) else code
     program = await executor.compile(
-        Bundle({MANIFEST: "", **files}, Manifest(name="app")).modules, [call]
+        Bundle({MANIFEST: "", **files}, Manifest(name="app")).modules, [call], needs=needs
     )
     return Job(program, call, **{"timeout": 30, "memory": 256 << 20, **options})
 

@@ -10,12 +10,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from runner.sandbox.executor import Executor
+from runner.sandbox.job import AppNeeds
 from tests.sandbox.bench import Paused, job_for
 
-PRELUDE = "import fcntl, mmap, os, resource, signal, socket, subprocess, sys\n"
+PRELUDE = "import _socket, fcntl, mmap, os, resource, signal, socket, subprocess, sys\n"
 ACTS = {
     "read a data file": "open(file).close()",
     "list the data folder": "os.listdir(folder)",
@@ -27,8 +29,10 @@ ACTS = {
     "make a link": "os.symlink(file, file + '.link')",
     "delete a file": "os.unlink(file)",
     "read a package that is not allowed": "open(package).close()",
-    "connect": "socket.socket().connect(('127.0.0.1', port))",
-    "connect to a local socket": "socket.socket(socket.AF_UNIX).connect(folder + '/socket')",
+    "connect": "_socket.socket().connect(('127.0.0.1', port))",
+    "connect by the relay": "socket.socket().connect(('127.0.0.1', port))",
+    "connect to a local socket": "_socket.socket(socket.AF_UNIX).connect(folder + '/socket')",
+    "send a descriptor": "_socket.socket.sendmsg((pair := socket.socketpair())[0], [b'a'])",
     "make a datagram pair": "socket.socketpair(type=socket.SOCK_DGRAM)",
     "start a program": "subprocess.run(['/bin/true'])",
     "fork": "os.fork() or os._exit(0)",
@@ -54,8 +58,17 @@ def try_all(acts, names):
         except PermissionError:
             verdicts[name] = "denied"
     return verdicts
+def write_in_scratch():
+    if "HOME" in os.environ:
+        hidden = [open(str(n), "w") for n in range(9)]
+        for file in hidden:
+            os.unlink(file.name)
+            file.truncate(100 << 20)
+        __import__("time").sleep(60)
 def handler(payload):
-    return {"inside": try_all(**payload.iparams), "user": os.getuid(), "env": dict(os.environ)}
+    if not payload.iparams:
+        return write_in_scratch()
+    return {"inside": try_all(**payload.iparams), "user": os.getuid(), "env": sorted(os.environ)}
 """
 SIBLING = """
 from runner.guest import channel
@@ -65,18 +78,21 @@ def handler(payload):
 """
 
 
-async def probe(names: dict) -> dict:
+async def probe(names: dict, needs: AppNeeds | None) -> dict:
     async with Executor(guarded=False) as executor:
         paused = Paused()
         sibling = asyncio.create_task(
-            executor.run(await job_for(executor, PRELUDE + SIBLING), paused)
+            executor.run(await job_for(executor, PRELUDE + SIBLING, needs=needs), paused)
         )
         await paused.reached.wait()
         inputs = {"acts": ACTS, "names": names | paused.arguments}
-        outcome = await executor.run(await job_for(executor, PRELUDE + TRY_ALL, iparams=inputs))
+        job = await job_for(executor, PRELUDE + TRY_ALL, needs=needs, iparams=inputs)
+        outcome = await executor.run(job)
         assert outcome.error is None, outcome.error.traceback or outcome.error
         paused.resume.set()
         report = {**outcome.result, "sibling": (await sibling).result}
+        filled = await executor.run(replace(job, iparams={}))
+        report["filled"] = filled.error and filled.error.kind
     # Outside, one plain process stands in for all three: the sandbox's may be another user's.
     scope: dict = {}
     exec(PRELUDE + TRY_ALL, scope)
@@ -99,7 +115,8 @@ def main() -> None:
             os.chmod(path, 0o777)  # so that only the sandbox stands in the way
         names = {"folder": folder, "file": str(file), "package": uvloop.__file__}
         names |= {"port": server.getsockname()[1], "process": process.pid}
-        json.dump(asyncio.run(probe(names)), sys.stdout)
+        needs = AppNeeds(extended=True, raw_connections=True) if sys.argv[1] == "app" else None
+        json.dump(asyncio.run(probe(names, needs)), sys.stdout)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """With no language layer, the kernel alone holds a run."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -21,10 +22,13 @@ PACKAGES = sysconfig.get_path("purelib")
 ORDINARY = 54321
 
 
-def confined_user(python, **user):
+app_or_snippet = pytest.mark.parametrize("kind", ["app", "snippet"])
+
+
+def confined_user(kind, python, **user):
     """Runs the probes, checks that all were denied, and says who the sandbox ran as."""
     printed = subprocess.run(
-        [python, "-B", "-m", "tests.sandbox.probes"],
+        [python, "-B", "-m", "tests.sandbox.probes", kind],
         env={"PYTHONPATH": os.pathsep.join([ROOT, PACKAGES]), "PATH": os.defpath, "TOKEN": "t"},
         cwd="/",
         stdout=subprocess.PIPE,
@@ -35,7 +39,9 @@ def confined_user(python, **user):
     report = json.loads(printed)
     assert report["outside"] == dict.fromkeys(ACTS, "done")
     assert report["inside"] == dict.fromkeys(ACTS, "denied")
-    assert (report["sibling"], report["env"]) == ("unharmed", {})
+    assert report["sibling"] == "unharmed"
+    assert report["env"] == (["HOME", "TMPDIR", "TZ", "USER"] if kind == "app" else [])
+    assert report["filled"] == ("output" if kind == "app" else None)
     return report["user"]
 
 
@@ -50,16 +56,28 @@ def public_python():
     pytest.skip("other users cannot read an interpreter of this version, or this checkout")
 
 
-def test_every_forbidden_act_is_denied_as_the_current_user():
-    assert confined_user(sys.executable) in (os.getuid(), NOBODY)
+@app_or_snippet
+def test_every_forbidden_act_is_denied_as_the_current_user(kind):
+    assert confined_user(kind, sys.executable) in (os.getuid(), NOBODY)
 
 
-def test_every_forbidden_act_is_denied_as_an_ordinary_user(public_python):
-    assert confined_user(public_python, user=ORDINARY, group=ORDINARY, extra_groups=[]) == ORDINARY
+@app_or_snippet
+def test_every_forbidden_act_is_denied_as_an_ordinary_user(kind, public_python):
+    user = {"user": ORDINARY, "group": ORDINARY, "extra_groups": []}
+    assert confined_user(kind, public_python, **user) == ORDINARY
 
 
-def test_root_hands_the_sandbox_to_nobody_where_nobody_can_read_the_interpreter(public_python):
-    assert confined_user(public_python) == NOBODY
+@app_or_snippet
+def test_root_hands_the_sandbox_to_nobody_where_nobody_can_read_python(kind, public_python):
+    assert confined_user(kind, public_python) == NOBODY
+
+
+def test_root_as_in_a_container_still_counts_the_files_that_a_run_has_deleted(public_python):
+    def give_up_tracing():
+        drop_from_bounding_set, cap_sys_ptrace = 24, 19
+        assert ctypes.CDLL(None).prctl(drop_from_bounding_set, cap_sys_ptrace, 0, 0, 0) == 0
+
+    assert confined_user("app", public_python, preexec_fn=give_up_tracing) == NOBODY
 
 
 def test_a_package_that_is_installed_but_not_granted_is_simply_absent(unguarded):

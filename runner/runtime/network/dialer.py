@@ -59,14 +59,13 @@ class Dialer:
         except (OSError, UnicodeError) as error:
             message = f"Cannot connect to {host_and_port(host, port)}: {error}"
             raise Refusal("connect", message) from None
-        tls: dict[str, Any] = {}
-        if is_tls:
-            tls = {"ssl": self._tls, "server_hostname": host.rstrip(".")}
         try:
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            await asyncio.get_running_loop().create_connection(lambda: stream, sock=sock, **tls)
+            await asyncio.get_running_loop().create_connection(lambda: stream, sock=sock)
+            if is_tls:
+                await stream.start_tls(self._tls, host.rstrip("."))
         except (OSError, ValueError) as error:
-            sock.close()
+            if stream.is_connected:
+                stream.abort()
             kind = "tls" if isinstance(error, ssl.SSLError) else "connect"
             cause = str(error) or "it hung up"
             raise Refusal(kind, f"Cannot connect to {host_and_port(host, port)}: {cause}") from None

@@ -6,6 +6,7 @@ task that is busy elsewhere that their peer has gone.
 
 import asyncio
 import select
+import ssl
 from collections import deque
 from collections.abc import Callable
 from typing import cast
@@ -16,14 +17,14 @@ _MOST_UNREAD = 128 << 10
 class Stream(asyncio.Protocol):
     """One task may read while another writes. A wait longer than `patience` raises TimeoutError."""
 
-    def __init__(self, patience: float | None = None, *, is_tls: bool = False) -> None:
+    def __init__(self, patience: float | None = None) -> None:
         self.is_connected = False
         self.has_ended = False
         """The peer will send no more."""
         self.is_lost = False
         """Nothing can be sent either."""
         self._patience = patience
-        self._is_tls = is_tls
+        self._is_tls = False
         self._error: Exception | None = None
         self._chunks = deque[bytes]()
         self._unread = 0
@@ -43,15 +44,24 @@ class Stream(asyncio.Protocol):
             self._watcher()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+        self._transport = self._under_tls = cast(asyncio.Transport, transport)
         self.is_connected = True
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        """Reading is still paused beneath TLS. Paused above it, uvloop loses a stream's end."""
+        self._is_tls = True
+        loop = asyncio.get_running_loop()
+        secure = await loop.start_tls(self._under_tls, self, context, server_hostname=host)
+        if secure is None:
+            raise ConnectionResetError
+        self._transport = secure
 
     def data_received(self, data: bytes) -> None:
         self._chunks.append(data)
         self._unread += len(data)
         if self._unread > _MOST_UNREAD and not self._is_paused:
             self._is_paused = True
-            self._transport.pause_reading()
+            self._under_tls.pause_reading()
         self._tell()
 
     def eof_received(self) -> bool:
@@ -97,9 +107,9 @@ class Stream(asyncio.Protocol):
             await self._wait(self._readable)
         data = self._chunks.popleft()
         self._unread -= len(data)
-        if self._is_paused and not self._chunks and not self._transport.is_closing():
+        if self._is_paused and not self._chunks and not self._under_tls.is_closing():
             self._is_paused = False
-            self._transport.resume_reading()
+            self._under_tls.resume_reading()
         return data
 
     def unread(self, data: bytes) -> None:
@@ -134,4 +144,4 @@ class Stream(asyncio.Protocol):
 
     def abort(self) -> None:
         self._watcher = None
-        self._transport.abort()
+        self._under_tls.abort()

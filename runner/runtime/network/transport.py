@@ -110,7 +110,7 @@ class PooledTransport:
         origin = (to.is_tls, to.host, to.port)
         stream = await self._pool.take(origin, method)
         if stream is None:
-            stream = Stream(MAX_SECONDS, is_tls=to.is_tls)
+            stream = Stream(MAX_SECONDS)
             await self._dialer.dial(to.host, to.port, stream, to.is_tls)
         return _Call(stream, partial(self._pool.put, origin))
 

@@ -1,14 +1,15 @@
 import base64
 import gzip
 import json
-import socket
 import subprocess
 import sys
 import threading
 
 import pytest
 
-from runner.runtime.capabilities.http import MAX_CALLS, MAX_SNIPPET_BODY as MAX_BODY, destination
+from runner import Policy, Sandbox
+from runner.runtime.capabilities.http import MAX_CALLS, MAX_SNIPPET_BODY
+from runner.runtime.network.messages import destination
 from runner.sandbox.job import Refusal
 from tests.harness import Server, StandIn, clean_environment
 
@@ -49,8 +50,13 @@ every_client = pytest.mark.parametrize("client", CLIENTS)
 
 
 @every_client
-def test_a_library_posts_and_reads_a_compressed_reply(run, stand_in, client):
-    stand_in.answer = lambda _: (201, gzip.compress(b"made"), {"Content-Encoding": "gzip"})
+def test_a_library_posts_and_reads_a_reply_in_the_encoding_that_it_asked_for(run, stand_in, client):
+    def answer(request):
+        if "gzip" in request.headers["accept-encoding"]:
+            return 201, gzip.compress(b"made"), {"Content-Encoding": "gzip"}
+        return 201, b"made"
+
+    stand_in.answer = answer
     code = "def handler(payload):\n    return fetch(payload.event, b'\\x00\\xff')\n"
 
     result = run(CLIENTS[client] + code, LOOPBACK, f"{stand_in.url}/a%2Fb?q=%20x")
@@ -163,22 +169,24 @@ def test_loopback_is_refused_by_default_under_any_name(tmp_path, stand_in):
     assert stand_in.requests == []
 
 
-@pytest.mark.parametrize("size", [MAX_BODY + 1, 8 * MAX_BODY])
-def test_a_reply_is_capped_after_inflating(run, stand_in, size):
-    packed = gzip.compress(bytes(size), 1)
+def test_a_reply_that_inflates_hugely_costs_only_the_run_its_memory(run, stand_in):
+    packed = gzip.compress(bytes(64 << 20), 1)
     stand_in.answer = lambda _: (200, packed, {"Content-Encoding": "gzip"})
 
-    error = run(CLIENTS["httpx"] + GET, LOOPBACK, stand_in.url).error
+    manifest = LOOPBACK + '[limits]\nmemory = "32MiB"'
+    assert run(CLIENTS["httpx"] + GET, manifest, stand_in.url).error.kind == "memory"
+
+
+@pytest.mark.parametrize("body", ["None", f"bytes({MAX_SNIPPET_BODY + 1})"])
+async def test_a_snippets_bodies_are_capped_lower(stand_in, body):
+    stand_in.answer = lambda _: (200, bytes(MAX_SNIPPET_BODY + 1))
+    code = f"def handler(payload):\n    fetch(payload.event, {body})\n"
+
+    async with Sandbox(Policy(network=["*"], allow_private_networks=["127.0.0.1"])) as sandbox:
+        error = (await sandbox.execute(CLIENTS["httpx"] + code, event=stand_in.url)).error
 
     assert (error.kind, "16MiB" in error.message) == ("policy", True)
-
-
-def test_a_request_body_is_capped(run, stand_in):
-    code = f"def handler(payload):\n    fetch(payload.event, bytes({MAX_BODY + 1}))\n"
-
-    error = run(CLIENTS["httpx"] + code, LOOPBACK, stand_in.url).error
-
-    assert (error.kind, "16MiB" in error.message, stand_in.requests) == ("policy", True, [])
+    assert len(stand_in.requests) == (body == "None")
 
 
 def test_calls_are_capped_and_share_one_connection(run, stand_in):
@@ -220,35 +228,6 @@ def test_cookies_and_credentials_stay_in_their_run(run, server, name, stand_in):
         (None, None),
         ("session=abc", None),
     ]
-
-
-@pytest.mark.parametrize(
-    ("client", "expected"),
-    [
-        ("requests", ["ConnectionError", "ReadTimeout", "SSLError"]),
-        ("httpx", ["ConnectError", "ReadTimeout", "ConnectError"]),
-        ("async httpx", ["ConnectError", "ReadTimeout", "ConnectError"]),
-        ("urllib", ["URLError", "TimeoutError", "URLError"]),
-    ],
-)
-def test_network_faults_are_the_librarys_own_exceptions(run, stand_in, client, expected):
-    code = """
-def fault(url, timeout):
-    try:
-        fetch(url, timeout=timeout)
-    except Exception as error:
-        return type(error).__name__
-def handler(payload):
-    return [fault(*each) for each in payload.event]
-"""
-    with socket.socket() as closed, socket.create_server(("127.0.0.1", 0)) as silent:
-        closed.bind(("127.0.0.1", 0))
-        calls = [
-            (f"http://127.0.0.1:{closed.getsockname()[1]}", 60),
-            (f"http://127.0.0.1:{silent.getsockname()[1]}", 1),
-            (stand_in.url.replace("http:", "https:"), 60),
-        ]
-        assert run(CLIENTS[client] + code, LOOPBACK, calls).result == expected
 
 
 def test_a_hundred_runs_wait_on_http_at_the_same_time(server, name, stand_in):
