@@ -10,12 +10,13 @@ from typing import Literal, NamedTuple, TypedDict
 from runner.cli.options import Json
 from runner.cli.output import say, show_json
 from runner.errors import HookrunnerError, SetupError
+from runner.guest.channel import MAX_THREADS
 from runner.guest.kernel import landlock_version
 from runner.model.health import BLOCKING, MAX_SKEW, describe_skew
 from runner.model.rules import read_rules
 from runner.runtime.toolbox import load_tools
 from runner.sandbox.executor import Executor
-from runner.sandbox.job import Job
+from runner.sandbox.job import AppNeeds, Job
 from runner.sandbox.layers import libc_problem, missing_layers
 from runner.service import folder
 from runner.settings import CONNECTION, Settings, load_settings
@@ -40,6 +41,8 @@ class Confinement(TypedDict):
     limits: bool
     oom_score: bool
     capabilities: bool
+    threads: bool
+    scratch: bool
     user: int
 
 
@@ -55,9 +58,13 @@ _OOM_SCORE_NOT_RAISED = (
     "sandboxes cannot write /proc/self/oom_score_adj, so when memory runs out the kernel may kill "
     "the service before them. Mount /proc writable, and let any security profile allow that file"
 )
+_NO_THREADS = (
+    "apps cannot start threads. Bounding them takes seccomp's notifications, which a container's "
+    "runtime may have taken for itself, and a /proc that is mounted without hidepid"
+)
 _LANGUAGE_PROBE = "getattr(len, '__se' + 'lf__')"
 _KERNEL_PROBE = """
-import _socket, ctypes, os, resource, sys
+import _socket, _thread, ctypes, os, resource, sys
 
 def denied(act):
     try:
@@ -79,6 +86,12 @@ def fork():
     if os.fork() == 0:
         os._exit(0)
 
+def starts_a_thread():
+    try:
+        return bool(_thread.start_new_thread(int, ()))
+    except RuntimeError:
+        return False
+
 def handler(payload):
     return {
         "seccomp": denied(_socket.socket) and denied(fork),
@@ -86,13 +99,17 @@ def handler(payload):
         "limits": resource.getrlimit(resource.RLIMIT_AS)[0] > 0,
         "oom_score": sys.modules["runner.guest.kernel"].oom_score_is_raised,
         "capabilities": has_no_capabilities(),
+        "threads": starts_a_thread(),
+        "scratch": "HOME" in os.environ and not denied(lambda: open("probe", "w").close()),
         "user": os.getuid(),
     }
 """
 
 
 async def _probe_kernel(unguarded: Executor) -> Confinement:
-    program = await unguarded.compile({"handler": ("probe.py", _KERNEL_PROBE)})
+    program = await unguarded.compile(
+        {"handler": ("probe.py", _KERNEL_PROBE)}, needs=AppNeeds(extended=True)
+    )
     outcome = await unguarded.run(Job(program, "handler:handler", _PROBE_TIMEOUT, _PROBE_MEMORY))
     if outcome.error is not None:
         raise SetupError(outcome.error.message)
@@ -147,6 +164,18 @@ def _sandbox_checks(settings: Settings) -> Iterator[Check]:
         yield Check("oom-score", "ok", "when memory runs out, the kernel kills sandboxes first")
     elif sys.platform == "linux":
         yield Check("oom-score", "warning", _OOM_SCORE_NOT_RAISED)
+
+    if confinement["threads"]:
+        yield Check("threads", "ok", f"up to {MAX_THREADS} in a run")
+    else:
+        yield Check("threads", "warning", _NO_THREADS)
+
+    if confinement["scratch"]:
+        yield Check("scratch", "ok", "a private folder for each attempt")
+    else:
+        yield Check(
+            "scratch", "warning", "runs cannot write files: set TMPDIR to a writable folder"
+        )
 
     user = confinement["user"]
     if user != 0:

@@ -15,7 +15,7 @@ import time
 from itertools import repeat, starmap, takewhile
 from os import _exit, close, dup2, getpid, write
 
-from runner.guest import chance, channel, current, guards, huge_pages, kernel, output, threads
+from runner.guest import channel, current, guards, huge_pages, kernel, output, threads
 from runner.guest.adapters import Adapters, give_a_home
 from runner.guest.attempt import confine, perform
 from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE, receive, receive_job
@@ -57,43 +57,6 @@ def _confine(config: SnapshotConfig) -> None:
         kernel.load_filter(config["filter"])
 
 
-def _load_packages(names: list[str], host: int) -> None:
-    """Load packages whose needs are not known. One that fails leaves this process unfit to use.
-
-    It may want a thread or a scratch folder. The host then starts a snapshot without it, and it
-    loads in each fork, where any error shows on the author's own line.
-    """
-    if sys.platform == "linux" and current.is_app:
-        try:
-            from runner.guest import native
-
-            native.install()
-        except (ImportError, OSError):
-            pass  # native code then finds its sockets refused
-    for name in names:
-        channel.fd = host
-        channel.send(["loading", name, []])
-        channel.fd = channel.CLOSED
-        try:
-            __import__(name)
-        except BaseException as error:
-            if isinstance(error, ModuleNotFoundError) and error.name == name:
-                continue
-            channel.fd = host
-            channel.send(["loading", name, _loaded_packages()])
-            _exit(0)
-    chance.find_generators()
-
-
-def _loaded_packages() -> list[str]:
-    files = {name: getattr(module, "__file__", None) for name, module in list(sys.modules.items())}
-    return [
-        name
-        for name, file in files.items()
-        if "." not in name and str(file).startswith(current.package_folders)
-    ]
-
-
 def _prepare(config: SnapshotConfig) -> None:
     """Confine this process, load its modules, and ready its memory for forking."""
     os.environ.clear()
@@ -114,6 +77,9 @@ def _prepare(config: SnapshotConfig) -> None:
         scratch.prepare(config["scratch"])
     host = channel.fd
     channel.fd = channel.CLOSED
+    # Before the imports, since a package may keep the stream that it finds.
+    sys.stdout = output.Stream("stdout")
+    sys.stderr = output.Stream("stderr")
     Adapters().install()
     for name in config["modules"]:
         try:
@@ -123,11 +89,11 @@ def _prepare(config: SnapshotConfig) -> None:
             if name.startswith("runner."):
                 raise
     if config["packages"]:
-        _load_packages(config["packages"], host)
+        from runner.guest.preloading import load_packages
+
+        load_packages(config["packages"], host)
     rehearse(_REHEARSALS)
     guards.allowed = config["allowed"]
-    sys.stdout = output.Stream("stdout")
-    sys.stderr = output.Stream("stderr")
     config["size"] = 0
     if statm is not None:
         pages = int(os.read(statm, 64).split()[0])

@@ -233,7 +233,8 @@ def adapt_ssl(module: Any) -> None:
     unverified = module._create_stdlib_context
 
     def verifying(*arguments: Any, **named: Any) -> Any:
-        named = {"cert_reqs": ssl.CERT_REQUIRED, "check_hostname": True, **named}
+        if "cert_reqs" not in named:
+            named.update(cert_reqs=ssl.CERT_REQUIRED, check_hostname=True)
         return unverified(*arguments, **named)
 
     module._create_stdlib_context = verifying

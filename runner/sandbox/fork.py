@@ -106,6 +106,9 @@ class Fork:
         self._unsent.append((memoryview(data)[written:], None if written else handed_over))
         self.unsent += len(data) - written
 
+    def unsent_sockets(self) -> int:
+        return sum(handed_over is not None for _, handed_over in self._unsent)
+
     def _write(self, data: bytes | memoryview, handed_over: socket.socket | None) -> int:
         try:
             if handed_over is None:

@@ -60,7 +60,7 @@ class Snapshot:
 
     async def _start(self, recipe: Recipe) -> None:
         try:
-            self._scratch = _scratch_root(recipe)
+            self._scratch = await _scratch_root(recipe)
             root = self._scratch.path if self._scratch else None
             config = await asyncio.to_thread(config_of, recipe, root)
             left_out: set[str] = set()
@@ -180,11 +180,12 @@ def _package_of(module: str) -> str:
     return module.partition(".")[0]
 
 
-def _scratch_root(recipe: Recipe) -> ScratchRoot | None:
+async def _scratch_root(recipe: Recipe) -> ScratchRoot | None:
     if not recipe.has_scratch:
         return None
+    user = await asyncio.to_thread(user_of, recipe)
     try:
-        return ScratchRoot(user_of(recipe))
+        return ScratchRoot(user)
     except OSError as error:  # most runs write nothing, and need not fail for this
         log.warning("Runs have no scratch folder, since none can be made: %s", error)
         return None

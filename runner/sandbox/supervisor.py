@@ -32,6 +32,7 @@ _LARGE_BODY = 256 << 10
 _MAX_FRAMES = 400_000
 _MAX_FRAME_BYTES = 128 << 20
 _MAX_UNREAD_BYTES = 64 << 20
+_MAX_UNREAD_SOCKETS = 100
 _MAX_OPEN_CALLS = 10_000
 _MAX_DROPPED = 1 << 53  # any reader of JSON holds a count up to this exactly
 _MAX_MESSAGE = 8 << 10
@@ -40,6 +41,7 @@ _MAX_NESTING = 140
 _SHALLOW_BYTES = 256  # JSON no longer than this cannot nest as deep as the limit
 _GUEST_KINDS = {"runtime", "memory", *(ending.kind for ending in Ending.__subclasses__())}
 _GARBLED = "The sandbox sent something that is not a valid frame, and was stopped."
+_UNREAD = "The run does not read the answers to its calls."
 _CRASHED = "The sandbox's process ended without a result. It crashed, or the system killed it."
 
 
@@ -306,12 +308,14 @@ class Supervisor:
                 raise Refusal("security", f"{call} is not available in this sandbox.")
             async with self._call_slots:
                 if self._fork.unsent > _MAX_UNREAD_BYTES:
-                    raise Interruption("memory", "The run does not read the answers to its calls.")
+                    raise Interruption("memory", _UNREAD)
                 value = await self._host.answer(call, arguments, body)
             answer: Answer
             if isinstance(value, Handover):
                 answer = {"value": value.value}
                 self._fork.send((number, answer), value.socket)
+                if self._fork.unsent_sockets() > _MAX_UNREAD_SOCKETS:
+                    self._fail("memory", _UNREAD)
                 await self._serve(value)
             else:
                 answer = {"value": value}

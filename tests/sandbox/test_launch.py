@@ -65,3 +65,11 @@ def test_the_extended_library_needs_its_line_and_the_operators_denial_wins():
 
     assert [case for case, refusal in told.items() if refusal is None] == [("os.path", True)]
     assert 'stdlib = "extended"' in told["os.path", False]
+
+
+def test_a_package_that_keeps_the_stream_it_found_at_import_is_heard(apps, tmp_path):
+    vendor = "import sys\ndef use(stream=sys.stderr): stream.write('careful\\n')"
+
+    [entry] = apps.run(USE, packages=packages_in(tmp_path, {"vendor": vendor})).logs
+
+    assert entry.message == "careful"

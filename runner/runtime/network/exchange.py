@@ -7,6 +7,7 @@ import h11
 
 from runner.model.recordings import MAX_RECORDING
 from runner.runtime.network.guest_end import GuestEnd
+from runner.runtime.network.http_stream import HttpStream
 from runner.runtime.network.messages import Headers, ReplyHead
 from runner.sandbox.job import Refusal
 
@@ -16,9 +17,7 @@ _OF_ONE_CONNECTION = {"connection", "keep-alive", "transfer-encoding"}
 class Exchange:
     """It holds the start of each body, a little more than could be recorded. The rest streams."""
 
-    def __init__(
-        self, guest: GuestEnd, http: h11.Connection, request: h11.Request, url: str
-    ) -> None:
+    def __init__(self, guest: GuestEnd, http: HttpStream, request: h11.Request, url: str) -> None:
         self.guest = guest
         self.method = request.method.decode()
         self.url = url
@@ -58,8 +57,7 @@ class Exchange:
 
     async def _read(self) -> bytes:
         try:
-            while (event := self._http.next_event()) is h11.NEED_DATA:
-                self._http.receive_data(await self.guest.stream.read())
+            event = await self._http.receive()
         except (h11.ProtocolError, ConnectionError):
             raise Refusal("read", "The handler did not send the whole request.") from None
         self._is_whole = not isinstance(event, h11.Data)

@@ -11,7 +11,8 @@ from runner.guest.channel import NO_TLS_NEEDED, TLS_MARK
 from runner.model.network import raw_advice
 from runner.runtime.network.exchange import Exchange
 from runner.runtime.network.guest_end import GuestEnd
-from runner.runtime.network.messages import DEFAULT_PORTS, MAX_HEAD, host_and_port
+from runner.runtime.network.http_stream import HttpStream
+from runner.runtime.network.messages import DEFAULT_PORTS, host_and_port
 from runner.sandbox.job import Refusal
 
 FIRST_REQUEST_SECONDS = 3
@@ -42,7 +43,7 @@ class HttpRelay:
         self._host = guest.asked.host
         self._port = guest.asked.port
         self._scheme = "http"
-        self._http = h11.Connection(h11.SERVER, MAX_HEAD)
+        self._http = HttpStream(h11.SERVER, self._stream)
 
     async def serve(self) -> None:
         """Until the guest closes the socket. A Refusal says why the host must close it."""
@@ -82,16 +83,19 @@ class HttpRelay:
 
     async def _request_after_opening(self) -> h11.Request | None:
         """A client that was told to use a proxy may first ask for a tunnel."""
-        while True:
-            await self._read_tls_mark()
-            start = await self._read()
-            if not _REQUEST_START.match(start):
-                raise _NotHttp
-            self._stream.unread(start)
-            request = await self._next_request()
-            if request is None or request.method != b"CONNECT":
-                return request
-            self._follow_tunnel(request.target.decode())
+        request = await self._opening_request()
+        if request is None or request.method != b"CONNECT":
+            return request
+        self._follow_tunnel(request.target.decode())
+        return await self._opening_request()
+
+    async def _opening_request(self) -> h11.Request | None:
+        await self._read_tls_mark()
+        start = await self._read()
+        if not _REQUEST_START.match(start):
+            raise _NotHttp
+        self._stream.unread(start)
+        return await self._next_request()
 
     async def _read(self) -> bytes:
         try:
@@ -130,11 +134,14 @@ class HttpRelay:
         self._scheme = "http"
         self._stream.unread(self._http.trailing_data[0])
         self._stream.write_now(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        self._http = h11.Connection(h11.SERVER, MAX_HEAD)
+        self._http = HttpStream(h11.SERVER, self._stream)
 
     async def _next_request(self) -> h11.Request | None:
-        while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._http.receive_data(await self._read())
+        await self._stream.wait_for_room()  # a guest may send requests, and read no reply
+        try:
+            event = await self._http.receive()
+        except ConnectionError:
+            return None
         return event if isinstance(event, h11.Request) else None
 
     def _url_of(self, request: h11.Request) -> str:

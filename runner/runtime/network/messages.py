@@ -11,7 +11,6 @@ from runner.sandbox.job import Refusal
 
 MAX_SECONDS = 120.0
 """To connect, and for a server to stay silent during an HTTP call."""
-MAX_HEAD = 256 << 10
 DEFAULT_PORTS = {"http": 80, "https": 443}
 _AUTHORITY = re.compile(r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?", re.I)
 

@@ -118,10 +118,13 @@ class Stream(asyncio.Protocol):
             self._chunks.appendleft(data)
             self._unread += len(data)
 
-    async def write(self, data: bytes) -> None:
-        """Waits for room first. What is written to a lost stream is dropped."""
+    async def wait_for_room(self) -> None:
         if not self._writable.is_set():
             await self._wait(self._writable)
+
+    async def write(self, data: bytes) -> None:
+        """Waits for room first. What is written to a lost stream is dropped."""
+        await self.wait_for_room()
         self.write_now(data)
 
     def write_now(self, data: bytes) -> None:
@@ -133,7 +136,7 @@ class Stream(asyncio.Protocol):
         if self._transport.is_closing():
             return
         self._transport.set_write_buffer_limits(0)
-        await self._wait(self._writable)
+        await self.wait_for_room()
         if not self._transport.is_closing():
             self._transport.write_eof()
 

@@ -9,8 +9,8 @@ import h11
 
 from runner.model.network import Network
 from runner.runtime.network.dialer import Dialer
+from runner.runtime.network.http_stream import HttpStream
 from runner.runtime.network.messages import (
-    MAX_HEAD,
     MAX_SECONDS,
     Destination,
     Outgoing,
@@ -41,7 +41,7 @@ class _Call:
     def __init__(self, stream: Stream, keep: Callable[[Stream], None]) -> None:
         self._stream = stream
         self._keep = keep
-        self._http = h11.Connection(h11.CLIENT, MAX_HEAD)
+        self._http = HttpStream(h11.CLIENT, stream)
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
@@ -56,11 +56,6 @@ class _Call:
                 raise Refusal("closed", "The server closed the connection.") from None
             raise Refusal("read", "The server's reply is not valid HTTP.") from None
 
-    async def _next_event(self) -> object:
-        while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._http.receive_data(await self._stream.read())
-        return event
-
     async def _write(self, request: Outgoing) -> None:
         unsent = self._http.send(_head_of(request))
         if request.body is not None:
@@ -74,7 +69,7 @@ class _Call:
     async def send(self, request: Outgoing) -> ReplyHead:
         with self._faults():
             await self._write(request)
-            while isinstance(reply := await self._next_event(), h11.InformationalResponse):
+            while isinstance(reply := await self._http.receive(), h11.InformationalResponse):
                 pass
         if not isinstance(reply, h11.Response):
             raise Refusal("closed", "The server closed the connection.")
@@ -86,7 +81,7 @@ class _Call:
 
     async def read(self) -> bytes:
         with self._faults():
-            event = await self._next_event()
+            event = await self._http.receive()
         return bytes(event.data) if isinstance(event, h11.Data) else b""
 
     def release(self) -> None:

@@ -243,3 +243,19 @@ def test_other_sockets_are_refused_with_what_there_is(apps, act):
     error = apps.run(f"import socket\ndef handler(payload): socket.{act}", EXTENDED).error
 
     assert (error.kind, "[[network]]" in error.message) == ("security", True)
+
+
+def test_with_no_language_layer_sockets_that_a_run_never_takes_do_not_pile_up(unguarded):
+    code = """
+    import time
+    from runner.guest import channel
+    def handler(payload):
+        asked = {"host": "127.0.0.1", "port": payload.event, "timeout": None, "is_http": False}
+        for number in range(5000):
+            channel.send(["call", number, "socket.connect", asked])
+            time.sleep(0.001)
+    """
+    with closed_port() as port:
+        error = unguarded.run(code, raw_entry(port), port).error
+
+    assert error.message == "The run does not read the answers to its calls."
