@@ -30,6 +30,16 @@ _ADAPTERS = {
 }
 """The function of this package for each library. Its module loads only when the library does."""
 
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_ATTACHMENT_TYPES = {
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+    ".ics": "text/calendar",
+    ".webp": "image/webp",
+}
+"""Common ones that an older Python learns only from the system's files."""
+
 
 def give_a_home() -> None:
     """Make `~` expand to a folder that does not exist, in a run with no scratch folder.
@@ -59,6 +69,8 @@ def adapt_asyncio(asyncio: Any) -> None:
 def forget_system_types(mimetypes: Any) -> None:
     """A sandbox can see the system's type files but not read them, which `mimetypes` trips on."""
     mimetypes.knownfiles.clear()
+    for extension, kind in _ATTACHMENT_TYPES.items():
+        mimetypes.types_map.setdefault(extension, kind)
 
 
 def warm_pydantic(pydantic: Any) -> None:

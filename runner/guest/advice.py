@@ -25,7 +25,7 @@ def _for_os_error(error: OSError) -> str | None:
     if error.errno == errno.ENOENT and not isinstance(error, PermissionError):
         return _DATA_FILES
     if isinstance(error, PermissionError):
-        return f"{_ONLY_SCRATCH if current.scratch else _NO_SCRATCH} {_DATA_FILES}"
+        return _ONLY_SCRATCH if current.scratch else f"{_NO_SCRATCH} {_DATA_FILES}"
     return None
 
 

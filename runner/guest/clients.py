@@ -70,6 +70,14 @@ def adapt_urllib(request: Any) -> None:
     def translate(kind: str, error: OSError) -> Any:
         return request.URLError(error) if kind in _BEFORE_SENDING else error
 
+    do_open = request.AbstractHTTPHandler.do_open
+
+    def with_true_length(self: Any, connection: Any, call: Any, **options: Any) -> Any:
+        if isinstance(call.data, bytes) and call.has_header("Content-length"):
+            call.add_unredirected_header("Content-length", str(len(call.data)))
+        return do_open(self, connection, call, **options)
+
+    request.AbstractHTTPHandler.do_open = with_true_length
     _surround(request.AbstractHTTPHandler, "do_open", lambda _: translate)
 
 
@@ -87,6 +95,17 @@ def adapt_urllib3(urllib3: Any) -> None:
     _surround(urllib3.connection.HTTPSConnection, "connect", translator)
 
 
+def _forgive(httpx: Any, request: Any) -> None:
+    """Handlers rely on these slips being harmless, as when they pass a webhook's headers on."""
+    if any(value != value.strip() for _, value in request.headers.raw):
+        trimmed = [(name, value.strip()) for name, value in request.headers.raw]
+        request.headers = httpx.Headers(trimmed)
+    if isinstance(request.stream, httpx.ByteStream) and "Content-Length" in request.headers:
+        request.headers["Content-Length"] = str(sum(map(len, request.stream)))
+    # Calls that are gathered wait their turn for a connection, for as long as the run may.
+    request.extensions["timeout"] = {**request.extensions.get("timeout", {}), "pool": None}
+
+
 def adapt_httpx(httpx: Any) -> None:
     errors = {
         "connect": httpx.ConnectError,
@@ -101,7 +120,8 @@ def adapt_httpx(httpx: Any) -> None:
         return errors.get(kind, httpx.ReadError)(str(error))
 
     def calling(request: Any) -> _Calling:
-        return _Calling(translate, request.extensions.get("timeout", {}).get("connect"))
+        _forgive(httpx, request)
+        return _Calling(translate, request.extensions["timeout"].get("connect"))
 
     def handle_request(self: Any, request: Any) -> Any:
         with calling(request):

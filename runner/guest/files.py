@@ -74,6 +74,15 @@ def _ignored_in_scratch(change: Callable[..., None]) -> Callable[..., None]:
     return change_elsewhere
 
 
+def _truncate(path: Any, length: int) -> None:
+    """The system call takes a path that older kernels cannot check, so a sandbox lacks it."""
+    if isinstance(path, int):
+        os.ftruncate(path, length)
+        return
+    with _open(path, "r+b") as file:
+        file.truncate(length)
+
+
 def _replace_in_os(name: str, function: Callable[..., Any]) -> None:
     real = getattr(os, name)
     replacement = stand_in(name, function)
@@ -85,6 +94,7 @@ def _replace_in_os(name: str, function: Callable[..., Any]) -> None:
 
 def adapt() -> None:
     _replace_in_os("stat", _stat_unless_hidden)
+    _replace_in_os("truncate", _truncate)
     for name in ("chmod", "fchmod", "utime"):
         _replace_in_os(name, _ignored_in_scratch(getattr(os, name)))
     replacement = stand_in("open", _open_unless_hidden)

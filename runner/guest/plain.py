@@ -111,8 +111,10 @@ def _simpler(value: Any, path: list[Any]) -> Any:
         return text
     if _is(value, "decimal", "Decimal") and not value.is_finite():
         return float("nan")
-    if _is(value, "pydantic.main", "BaseModel"):
+    if _is(value, "pydantic.main", "BaseModel") or _is(value, "pydantic.v1.main", "BaseModel"):
         try:
+            if not hasattr(value, "model_dump"):  # version 1
+                return sys.modules["json"].loads(value.json())
             return _with_sorted_sets(value.model_dump(mode="json"), value.model_dump())
         except ValueError as error:
             raise _refuse(path, f"cannot be converted: {error}") from None

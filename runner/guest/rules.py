@@ -61,7 +61,7 @@ _MODULE_ADVICE = {
     "subprocess": "A handler cannot start programs: ask the operator for a tool.",
     "socket": _HTTP,
     "ssl": _HTTP,
-    "multiprocessing": "A handler cannot start processes: use threads or asyncio.gather.",
+    "multiprocessing": "A handler cannot start processes: use ThreadPoolExecutor or asyncio.",
     "importlib": "Use an import statement.",
 }
 _OFF_THE_LIST = (

@@ -14,10 +14,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_STACK_BYTES = 1 << 20
-"""A stack counts as the run's memory, and the system's default is eight times this."""
+_STACK_BYTES = 3 << 20
+"""A stack counts as the run's memory. With less, deep recursion crashes before Python stops it."""
 _POOL_SIZES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 _EXIT_SECONDS = 5
+_LEAST_FLUSH_SECONDS = 0.5
 
 
 def prepare() -> None:
@@ -45,7 +46,7 @@ def adapt_threading(threading: Any) -> None:
                 raise
             raise ThreadLimit(
                 f"A thread could not be started. A run may have {MAX_THREADS} at once, and each "
-                "takes 1MiB of limits.memory. Use a pool with fewer workers."
+                "takes 3MiB of limits.memory. Use a pool with fewer workers."
             ) from None
 
     threading.Thread.start = start
@@ -75,23 +76,33 @@ def _is_at_work(thread: Any) -> bool:
     return not is_idle_in_a_pool
 
 
-def wind_down() -> None:
-    """Let packages flush what their threads have queued, and warn of work that is cut off.
+def _count_at_work() -> int:
+    import threading
 
-    An SDK that reports from a thread registers its flush with `atexit`.
+    others = [each for each in threading.enumerate() if each is not threading.current_thread()]
+    return sum(map(_is_at_work, others))
+
+
+def wind_down() -> None:
+    """Give threads a moment to finish, as Python does at exit, and warn of work that is cut off.
+
+    An SDK that reports from a thread counts on that, or registers its flush with `atexit`.
     """
     import atexit
     import threading
+    import time
 
     if threading.active_count() == 1:
         return
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while _count_at_work() and time.monotonic() < deadline:
+        time.sleep(0.005)
     exiting = threading.Thread(target=atexit._run_exitfuncs, daemon=True)
     try:
         exiting.start()
-        exiting.join(_EXIT_SECONDS)
+        exiting.join(max(deadline - time.monotonic(), _LEAST_FLUSH_SECONDS))
     except RuntimeError:
         pass  # every thread that the run may have is taken
-    others = [each for each in threading.enumerate() if each is not threading.current_thread()]
-    if at_work := sum(map(_is_at_work, others)):
+    if at_work := _count_at_work():
         message = f"{at_work} thread(s) ended with the attempt, unfinished. Join them first."
         output.log("warning", message, {})

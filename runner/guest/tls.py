@@ -80,9 +80,14 @@ class _Passthrough:
 
     def getpeercert(self, binary_form: bool = False) -> Any:
         """The host checks the real certificate against the name that was connected to."""
-        name = self.server_hostname or ""
+        name = self.server_hostname or self._address()
         kind = "IP Address" if links.is_address(name) else "DNS"
         return b"" if binary_form else {"subjectAltName": ((kind, name),)}
+
+    def _address(self) -> str:
+        """Some clients give no name for an address, and check the certificate themselves."""
+        owner = self._owner()
+        return str(owner.getpeername()[0]) if isinstance(owner, socket.socket) else ""
 
     def get_unverified_chain(self) -> list[Any]:
         return []

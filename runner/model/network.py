@@ -145,7 +145,7 @@ def allows_raw(
 
 def raw_advice(host: str, port: int) -> str:
     shown = f"[{host}]" if ":" in host else host
-    return f'[[network]] host = "{shown}", tcp = [{port}]'
+    return f'a [[network]] entry with the lines host = "{shown}" and tcp = [{port}]'
 
 
 def call_refusal(

@@ -68,6 +68,8 @@ class Disk:
             return _over(*folders.usage(writable), files.limit)
         if self._measuring is None or not self._measuring.done():
             return None
+        if error := self._measuring.exception():  # raising it would end the watch on the run
+            return f"The run's files could not be measured: {error!r}."
         size, count = self._measuring.result()
         self._measuring = None
         return _over(size, count, MAX_SCRATCH_BYTES)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 _CAP_SYS_PTRACE = 19
-_DELETED = " (deleted)"
+_DELETED = b" (deleted)\n"
 _UNKNOWN_BYTES = 1 << 62
 _END_SECONDS = 5
 
@@ -49,8 +49,9 @@ def _threads(process: int) -> list[str]:
 
 def _mapped(thread: str, folder: str) -> set[int]:
     """The inodes of the deleted files that are mapped into memory."""
-    with open(f"{thread}/maps", errors="replace") as maps:
-        lines = [line for line in maps if folder in line and line.endswith(f"{_DELETED}\n")]
+    within = os.fsencode(folder)
+    with open(f"{thread}/maps", "rb") as maps:  # as text, a "\r" in a name would end its line
+        lines = [line for line in maps if within in line and line.endswith(_DELETED)]
     return {int(line.split()[4]) for line in lines}
 
 

@@ -53,10 +53,12 @@ def _add(rules: Any, action: int, name: str, *conditions: Any) -> None:
 
 
 def _export(rules: Any) -> bytes:
-    with open(os.memfd_create("filter"), "w+b") as file:  # the temporary folder may be full
-        rules.export_bpf(file)
-        file.seek(0)
-        return file.read()
+    """Through a pipe, which holds the largest filter. The temporary folder may be full."""
+    reading, writing = os.pipe()
+    with open(reading, "rb") as exported:
+        with open(writing, "wb") as file:
+            rules.export_bpf(file)
+        return exported.read()
 
 
 @cache

@@ -33,13 +33,23 @@ class _Asked:
 
     count: int = 0
     starters: set[int] = field(default_factory=set)
-    """The threads that were allowed one. Until each asks again, its new one may not show yet."""
+    """The threads that were allowed one. Their new ones may not show yet."""
 
 
 def _process_and_threads(thread: int) -> tuple[int, int]:
     with open(f"/proc/{thread}/status", "rb") as status:
         fields = dict(line.split(b":", 1) for line in status)
     return int(fields[b"Tgid"]), int(fields[b"Threads"])
+
+
+def _may_be_starting(process: int, thread: int) -> bool:
+    """Whether a thread that was allowed to start another may still be doing so."""
+    try:
+        with open(f"/proc/{process}/task/{thread}/stat", "rb") as status:
+            state = status.read().rpartition(b") ")[2][:1]
+    except OSError:
+        return False
+    return state != b"S"  # starting one never sleeps in this way
 
 
 class ThreadGate:
@@ -86,7 +96,7 @@ class ThreadGate:
         if asked.count > MAX_THREADS_ASKED_FOR:
             kill(process)
         others = asked.starters - {thread}
-        asked.starters = {each for each in others if os.path.exists(f"/proc/{process}/task/{each}")}
+        asked.starters = {each for each in others if _may_be_starting(process, each)}
         besides_the_first = running - 1 + len(asked.starters)
         if besides_the_first >= MAX_THREADS:
             return False

@@ -1,10 +1,13 @@
 """What a handler returns, raises and logs reaches the host intact."""
 
 import json
+from datetime import date
 
+import pydantic.v1
 import pydantic_core
 import pytest
 
+from runner.guest.plain import plain
 from tests.sandbox.bench import handler
 
 PRELUDE = """
@@ -147,3 +150,8 @@ def test_logging_a_value_neither_uses_it_up_nor_raises(box):
         return list(items)
     """)
     assert (outcome.result, outcome.logs[0].fields["odd"]) == ([1, 2], "<Odd>")
+
+
+def test_a_model_of_pydantic_1_is_converted():
+    model = pydantic.v1.create_model("Old", day=(date, date(2026, 1, 2)))
+    assert plain(model(), "result") == {"day": "2026-01-02"}

@@ -155,14 +155,16 @@ def test_with_no_language_layer_a_run_cannot_reach_anothers_folder_or_data(ungua
         ("for n in range(10_001): open(str(n), 'w')", "10,000 files"),
         ("kept = [hidden() for _ in range(9)]; time.sleep(60)", "512MiB"),
         ("map_only(hidden()); time.sleep(60)", "512MiB"),
+        (r"map_only(hidden('a\rb')); time.sleep(60)", "512MiB"),
+        (r"map_only(hidden('a\nb')); time.sleep(60)", "512MiB"),
     ],
 )
 def test_with_no_language_layer_the_disk_is_bounded(unguarded_apps, fill, told):
     code = f"""
     import ctypes, os, time
-    def hidden():
-        file = open("hidden", "w+b")
-        os.unlink("hidden")
+    def hidden(name="hidden"):
+        file = open(name, "w+b")
+        os.unlink(name)
         file.truncate(100 << 20)
         return file
     def map_only(file):
@@ -262,3 +264,14 @@ def test_with_no_temporary_folder_a_run_goes_on_and_is_told(tmp_path, monkeypatc
 
     assert (without_files.result, "no scratch folder" in messages(without_files)[0]) == (1, True)
     assert with_files.error.kind == "internal"
+
+
+def test_a_file_is_truncated_by_its_name_and_an_attachment_has_its_type(apps):
+    code = """
+    import mimetypes, os, pathlib
+    def handler(payload):
+        (file := pathlib.Path("a.ics")).write_text("abc")
+        os.truncate(file, 1)
+        return file.read_text(), mimetypes.guess_type(file)[0]
+    """
+    assert apps.result(code, EXTENDED) == ["a", "text/calendar"]

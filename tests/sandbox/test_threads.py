@@ -183,3 +183,40 @@ def test_a_run_does_not_hold_the_descriptor_that_allows_threads(unguarded_apps):
     held = unguarded_apps.result(code, 'tools = ["look"]', tools={"look": look})
 
     assert sorted({name.partition(":")[0] for name in held}) == ["/dev/null", "socket"]
+
+
+def test_deep_recursion_in_a_thread_raises_as_in_the_first(apps):
+    code = """
+    import asyncio, json
+    def nest(depth):
+        return sorted([depth], key=lambda _: nest(depth + 1))
+    async def handler(payload):
+        work = [asyncio.to_thread(json.loads, "[" * 100_000), asyncio.to_thread(nest, 0)]
+        errors = await asyncio.gather(*work, return_exceptions=True)
+        return [isinstance(error, RecursionError) for error in errors]
+    """
+    assert apps.result(code) == [True, True]
+
+
+def test_a_thread_that_has_started_another_counts_once(apps):
+    code = """
+    import threading, time
+    done = threading.Event()
+    def chain():
+        time.sleep(0.005)
+        try:
+            threading.Thread(target=chain, daemon=True).start()
+        except Exception:
+            done.set()
+        time.sleep(60)
+    def handler(payload):
+        threading.Thread(target=chain, daemon=True).start()
+        done.wait()
+        return threading.active_count() - 1
+    """
+    assert MAX_THREADS - 10 <= apps.result(code, EXTENDED) <= MAX_THREADS
+
+
+def test_a_thread_that_nobody_joins_has_a_moment_to_finish(apps):
+    code = "import threading\ndef handler(payload): threading.Timer(0.2, print, ['sent']).start()"
+    assert messages(apps.run(code, EXTENDED)) == ["sent"]

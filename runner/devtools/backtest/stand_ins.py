@@ -1,5 +1,6 @@
 """What takes a secret's place in a fixture: a value that its code can use as it did the secret."""
 
+import base64
 import json
 import re
 from functools import lru_cache
@@ -26,12 +27,22 @@ def stand_in_for(name: str, value: Any) -> Any:
         return value
     if _PRIVATE_KEY.search(value) and (with_key := _with_throwaway_key(name, value)):
         return with_key
+    if (decoded := _key_in_base64(value)) and (with_key := _with_throwaway_key(name, decoded)):
+        return base64.b64encode(with_key.encode()).decode()
     text = f"{STAND_IN}{digest(name)[:17]}"  # also valid as base64, which keys often are
     if value.startswith(("http://", "https://")):
         return f"https://{STAND_IN_HOST}/{text}"
     if scheme := _DATABASE_URL.match(value):
         return f"{scheme[0]}://{text}.invalid/0"
     return text
+
+
+def _key_in_base64(text: str) -> str | None:
+    try:
+        decoded = base64.b64decode(text).decode()
+    except ValueError:
+        return None
+    return decoded if _PRIVATE_KEY.search(decoded) else None
 
 
 def _with_throwaway_key(name: str, text: str) -> str | None:

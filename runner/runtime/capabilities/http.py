@@ -10,10 +10,11 @@ from urllib.parse import unquote
 
 from pydantic import Field
 
+from runner.guest.tracebacks import CUT
 from runner.model.base import Input
 from runner.model.credentials import credentials_in, credentials_in_headers, masked_headers
 from runner.model.masking import MASK, Masker
-from runner.model.network import call_refusal
+from runner.model.network import call_refusal, raw_advice
 from runner.model.recordings import RecordedCall, body_fields, body_of
 from runner.model.units import show_size
 from runner.runtime.capabilities.capability import CallKind
@@ -38,6 +39,7 @@ MAX_CALLS = 500
 MAX_BODY = 1 << 30
 MAX_SNIPPET_BODY = 16 << 20
 CALLS = "HTTP calls"
+_LONGEST_CREDENTIAL = 9000
 # The connection is the host's.
 _NOT_PASSED_ON = {"host", "connection", "content-length", "transfer-encoding", "upgrade", "te"}
 _NOT_PASSED_ON |= {"expect", "keep-alive", "proxy-authorization", "proxy-connection"}
@@ -64,6 +66,10 @@ class Http(CallKind[Request, KeptReply]):
             if not context.has_manifest:
                 problem = f"{method} to {to.host} is not allowed. Add it to the policy's `network`."
             raise Refusal("security", problem)
+        lowered = {name.lower(): value.lower() for name, value in request.headers}
+        if lowered.get("upgrade") == "websocket":
+            advice = raw_advice(to.host, to.port)
+            raise Refusal("security", f"A WebSocket is a raw connection. Add to app.toml {advice}.")
 
     async def perform(self, context: Context, request: Request, exchange: Exchange) -> None:
         _check_size(context, "The request's body", exchange.length or 0)
@@ -93,8 +99,13 @@ class Http(CallKind[Request, KeptReply]):
                 yield from credentials_in_headers(part.get("headers"))
                 if "body_base64" in part:
                     yield from credentials_in(body_of(part).decode("latin-1"))
+                if "cut_short" in part:  # it may end inside one
+                    tail = body_of(part)[-_LONGEST_CREDENTIAL:].decode("latin-1")
+                    yield from credentials_in([f'{tail}"', f"{tail}</"])
 
     def masked(self, name: str, part: Any, masker: Masker) -> Any:
+        if isinstance(part, dict) and "cut_short" in part:
+            part = _with_masked_end(part, masker)
         if isinstance(part, dict) and isinstance(part.get("headers"), list):
             part = part | {"headers": masked_headers(part["headers"])}
         if isinstance(part, dict) and "body_base64" in part:
@@ -121,6 +132,14 @@ class Http(CallKind[Request, KeptReply]):
         body = body_of(made["arguments"])
         same_body = (call for call in recorded if body_of(call["arguments"]) == body)
         return next(same_body, recorded[0])
+
+
+def _with_masked_end(reply: dict[str, Any], masker: Masker) -> dict[str, Any]:
+    """A body that was cut short may end with the first part of a secret."""
+    text = body_of(reply).decode("utf-8", "surrogateescape")
+    body = masker.text(text + CUT).removesuffix(CUT).encode("utf-8", "surrogateescape")
+    head = {name: value for name, value in reply.items() if name not in ("body", "body_base64")}
+    return head | body_fields(body)
 
 
 def _check_size(context: Context, what: str, size: int) -> None:
@@ -196,7 +215,7 @@ async def _send(context: Context, request: Outgoing, exchange: Exchange) -> None
             await _pass_reply_on(context, server, request, exchange)
     except TimeoutError:
         # A handler may hang up once it has the part of a reply that it wants.
-        if exchange.reply_head is None or not guest.has_hung_up:
+        if exchange.reply_head is None or not guest.has_hung_up or guest.has_timed_out:
             raise Refusal("read_timeout", "No reply came in time.") from None
     finally:
         server.release()

@@ -78,14 +78,17 @@ class Exchange:
             yield await self._read()
 
     def _as_bytes(self, event: Any) -> bytes:
-        return self._http.send(event) or b""
+        try:
+            return self._http.send(event) or b""
+        except h11.ProtocolError:
+            raise Refusal("read", "The server's reply does not fit the request.") from None
 
     def begin_reply(self, head: ReplyHead) -> None:
         dropped = set(_OF_ONE_CONNECTION)
         if any(name.lower() == "transfer-encoding" for name, _ in head.headers):
             dropped.add("content-length")  # which the chunks override
         headers = [
-            (name.encode("latin-1", "replace"), value.strip().encode("latin-1", "replace"))
+            (name.encode("latin-1", "replace"), value.strip(" \t").encode("latin-1", "replace"))
             for name, value in head.headers
             if name.lower() not in dropped
         ]
@@ -103,5 +106,7 @@ class Exchange:
             self.reply_body += data
 
     def finish(self) -> None:
-        self.guest.stream.write_now(self._as_bytes(h11.EndOfMessage()))
+        is_miswritten_head = self.method != "HEAD" and self.method.upper() == "HEAD"
+        if not is_miswritten_head:  # for which h11 expects a body, so its connection just closes
+            self.guest.stream.write_now(self._as_bytes(h11.EndOfMessage()))
         self.is_finished = True

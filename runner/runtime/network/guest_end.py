@@ -33,8 +33,10 @@ class GuestEnd:
         self._socket, self.theirs = socket.socketpair()
         self._filled = 0
         self.has_hung_up = False
+        self.has_timed_out = False
         self._scope: asyncio.Timeout | None = None
-        self._is_connecting = False
+        self._connected: asyncio.Future[bool] | None = None
+        """While the host connects: whether it then did."""
 
     def hold_writes(self) -> None:
         """Fill the pair, so that the guest's end is not writable, like a socket that connects.
@@ -63,24 +65,31 @@ class GuestEnd:
         if self._scope is not None and not self._scope.expired():
             self._scope.reschedule(0)
 
-    def stop_connecting(self) -> bool:
-        """The guest has timed out. Gives whether the host was still connecting, and now stops."""
-        if self._is_connecting:
-            self._interrupt()
-        return self._is_connecting
+    async def time_out(self) -> bool:
+        """The guest has timed out. Gives whether the host was connecting, and has given that up."""
+        self.has_timed_out = True
+        if self._connected is None:
+            return False
+        self._interrupt()
+        return not await asyncio.shield(self._connected)  # it may connect before it can be stopped
 
     @asynccontextmanager
     async def while_wanted(
         self, seconds: float | None = None, *, connecting: bool = False
     ) -> AsyncIterator[None]:
         """Raises TimeoutError if the guest hangs up during the block, or after `seconds`."""
+        has_finished = False
+        if connecting:
+            self.has_timed_out = False
+            self._connected = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(0 if self.has_hung_up else seconds) as self._scope:
-                self._is_connecting = connecting
                 yield
+            has_finished = True
         finally:
-            self._scope = None
-            self._is_connecting = False
+            if self._connected is not None:
+                self._connected.set_result(has_finished)
+            self._scope = self._connected = None
 
     @asynccontextmanager
     async def connecting(self) -> AsyncIterator[None]:
@@ -90,7 +99,8 @@ class GuestEnd:
             async with self.while_wanted(seconds, connecting=True):
                 yield
         except TimeoutError:
-            raise Refusal("connect_timeout", "No connection was made in time.") from None
+            why = "before the handler hung up" if self.has_hung_up else "in time"
+            raise Refusal("connect_timeout", f"No connection was made {why}.") from None
 
     def close(self) -> None:
         if self.stream.is_connected:

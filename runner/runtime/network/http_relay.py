@@ -78,7 +78,7 @@ class HttpRelay:
         raise Refusal(
             "security",
             f"Only HTTP/1.1, from Python, is allowed to {self._host}. For a raw connection, add "
-            f"this to an app's app.toml: {raw_advice(self._host, self._port)}.",
+            f"to an app's app.toml {raw_advice(self._host, self._port)}.",
         )
 
     async def _request_after_opening(self) -> h11.Request | None:

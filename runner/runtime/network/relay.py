@@ -103,7 +103,8 @@ class Relay:
                 await HttpRelay(guest, perform, self._note_proxy, self._slots).serve()
         except Refusal as refusal:
             self._log(refusal)
-            self._faults[number] = refusal.with_traceback(None)
+            # A copy, since an exception holds its frames, and they the request.
+            self._faults[number] = Refusal(refusal.kind, refusal.message)
         finally:
             # After an Interruption the guest cannot act on this: it asks why, and gets no answer.
             guest.close()
@@ -122,7 +123,7 @@ class Relay:
     async def _fault(self, asked: _AskedFault) -> RefusalReport | None:
         if asked.timed_out and asked.connection in self._open:
             guest, closed = self._open[asked.connection]
-            if guest.stop_connecting():
+            if await guest.time_out():
                 await closed.wait()
         fault = self._faults.get(asked.connection)
         if fault is None:

@@ -5,10 +5,12 @@ task that is busy elsewhere that their peer has gone.
 """
 
 import asyncio
+import os
 import select
 import ssl
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 _MOST_UNREAD = 128 << 10
@@ -72,9 +74,19 @@ class Stream(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         if not self.has_ended:
             self._error = error
+            if error is not None and not self._is_tls:
+                self._read_what_is_left()
         self.has_ended = self.is_lost = True
         self._writable.set()
         self._tell()
+
+    def _read_what_is_left(self) -> None:
+        """A failed write ends the reading too, though the peer may have said why it closed."""
+        sock = self._transport.get_extra_info("socket")
+        with suppress(OSError):
+            if sock is not None and (data := os.read(sock.fileno(), _MOST_UNREAD)):
+                self._chunks.append(data)
+                self._unread += len(data)
 
     def pause_writing(self) -> None:
         self._writable.clear()

@@ -17,6 +17,7 @@ from runner.runtime.network.messages import (
     ReplyHead,
 )
 from runner.runtime.network.pool import Pool
+from runner.runtime.network.reply_heads import mend_next_head
 from runner.runtime.network.stream import Stream
 from runner.sandbox.job import Refusal
 
@@ -69,6 +70,7 @@ class _Call:
     async def send(self, request: Outgoing) -> ReplyHead:
         with self._faults():
             await self._write(request)
+            await mend_next_head(self._stream)
             while isinstance(reply := await self._http.receive(), h11.InformationalResponse):
                 pass
         if not isinstance(reply, h11.Response):

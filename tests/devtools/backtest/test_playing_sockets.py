@@ -1,6 +1,7 @@
 """What comes through the relay is recorded, masked and played back, whatever its encoding."""
 
 import json
+from base64 import b64decode, b64encode
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -127,8 +128,9 @@ def pem(key, form=FORMATS.PKCS8):
         (lambda text: "\ufeff " + text.replace("\n", "\r\n"), str),
         (lambda text: text.replace("\n", "\\n"), lambda text: text.replace("\\n", "\n")),
         (lambda text: json.dumps({"k": text, "id": "abcd"}), lambda text: json.loads(text)["k"]),
+        (lambda text: b64encode(text.encode()).decode(), lambda text: b64decode(text).decode()),
     ],
-    ids=["clean", "from Windows", "on one line", "in JSON"],
+    ids=["clean", "from Windows", "on one line", "in JSON", "in base64"],
 )
 def test_a_keys_stand_in_is_another_key_of_its_type(make, form, save, load):
     key = make()
@@ -150,3 +152,26 @@ def test_a_fixture_has_a_throwaway_key_and_nothing_of_the_real_one(server, name)
 
     assert serialization.load_pem_private_key(fixture["iparams"]["key"].encode(), None)
     assert secret.splitlines()[2] not in json.dumps(fixture)
+
+
+@pytest.mark.parametrize("start", ['{"access_token": "learned-here', "known: hidden-val"])
+def test_a_timeout_inside_a_secret_keeps_none_of_it_and_plays_as_one(server, name, play, start):
+    def stall(peer):
+        peer.request()
+        peer.reply(start.encode(), length=999)
+        peer.socket.recv(1)
+
+    code = """
+    import httpx
+    def handler(payload):
+        try:
+            httpx.get(payload.iparams["url"], timeout=1)
+        except httpx.ReadTimeout:
+            return "timed out"
+    """
+    with listening(stall) as vendor:
+        server.setup(name, code, SECRET + CALLS_OUT, {"url": vendor.url, "key": "hidden-value"})
+        fixture = fixture_of(server, server.run(name))
+
+    assert fixture["calls"][0]["answer"]["body"] in ('{"access_token": "***', "known: ***")
+    assert play(fixture, code, SECRET + CALLS_OUT).result == "timed out"

@@ -132,7 +132,7 @@ def test_a_raw_entry_covers_only_its_ports(apps, serve):
     error = apps.run(PING, EXTENDED + raw_entry(server.port - 1), server.port).error
 
     assert (error.kind, server.connections) == ("security", 0)
-    assert f'host = "127.0.0.1", tcp = [{server.port}]' in error.message
+    assert f'host = "127.0.0.1" and tcp = [{server.port}]' in error.message
 
 
 def test_the_address_is_checked_as_for_http(apps, serve):
