@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     """Gives a client's own exception for the kind of a fault and its OSError."""
 
 _BEFORE_SENDING = ("connect", "connect_timeout", "tls")
+_CALLS_AT_ONCE = 100
+_TURNS = "_hookrunner_turns"
 
 
 class _Calling:
@@ -127,10 +129,19 @@ def adapt_httpx(httpx: Any) -> None:
         with calling(request):
             return handle(self, request)
 
+    async def handle_in_turn(self: Any, request: Any) -> Any:
+        """The pool's own queue takes seconds for a few hundred calls that are gathered."""
+        import asyncio
+
+        if _TURNS not in vars(self):
+            vars(self)[_TURNS] = asyncio.Semaphore(_CALLS_AT_ONCE)
+        async with vars(self)[_TURNS]:
+            return await handle_async(self, request)
+
     async def handle_async_request(self: Any, request: Any) -> Any:
         with calling(request) as call:
             try:
-                return await handle_async(self, request)
+                return await handle_in_turn(self, request)
             except (httpx.ReadTimeout, httpx.WriteTimeout, httpx.NetworkError) as error:
                 # The event loop may have timed this out itself, or have dropped the cause.
                 if call.link and (fault := call.link.error(timed_out=True)):
