@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import ipaddress
 import socket
 import ssl
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from aiohappyeyeballs import start_connection
 
+from runner.guest.links import is_address
 from runner.model.network import Network, address_allowed
 from runner.runtime.network.messages import host_and_port
 from runner.runtime.network.stream import Stream
@@ -22,14 +22,8 @@ _MAX_PROXY_REPLY = 16 << 10
 
 
 async def _look_up(host: str, port: int) -> list[Any]:
-    flags = 0
-    try:
-        ipaddress.ip_address(host)
-        flags = socket.AI_NUMERICHOST
-    except ValueError:
-        pass
-    if flags:  # this does not block
-        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=flags)
+    if is_address(host):  # this does not block
+        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
     loop = asyncio.get_running_loop()
     return list(await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
 

@@ -20,11 +20,12 @@ def mended(head: bytes) -> bytes:
 
 async def mend_next_head(stream: Stream) -> None:
     """Read a head, and put it back mended. Whatever is no head is put back as it is."""
-    data = b""
-    while not (end := _END.search(data)) and len(data) <= MAX_HEAD:
-        if not (more := await stream.read()):
+    data = bytearray()
+    while len(data) <= MAX_HEAD and (more := await stream.read()):
+        searched = max(len(data) - 2, 0)  # a head may come a byte at a time
+        data += more if data else more.lstrip(b"\r\n")
+        if end := _END.search(data, searched):
+            size = end.start() + 1
+            data[:size] = mended(bytes(data[:size]))
             break
-        data = (data + more).lstrip(b"\r\n")
-    if end is not None:
-        data = mended(data[: end.start() + 1]) + data[end.start() + 1 :]
-    stream.unread(data)
+    stream.unread(bytes(data))
