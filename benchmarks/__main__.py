@@ -17,7 +17,10 @@ import uvloop
 
 from benchmarks.report import Plan, Report
 
-PARTS = ("peers", "workloads", "latency", "growth", "fairness", "workbench", "index", "soak")
+PARTS = (
+    *("peers", "workloads", "latency", "growth", "fairness"),
+    *("workbench", "index", "timers", "soak"),
+)
 
 
 def parse() -> argparse.Namespace:

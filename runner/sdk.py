@@ -6,6 +6,7 @@ from _contextvars import ContextVar
 from itertools import count as _count
 
 from runner.guest import calls as _calls
+from runner.guest.body import parse as _parse
 from runner.guest.exceptions import BudgetError, Fail, PolicyError, Retry, SecurityError, ToolError
 from runner.guest.exceptions import seconds as _seconds
 from runner.guest.payload import Meta, Payload
@@ -34,12 +35,15 @@ __all__ = [
     "budget",
     "emit",
     "policy",
+    "sleep",
     "state",
     "step",
     "tools",
+    "wait_for",
 ]
 
 _steps_seen: set[str] = set()
+_waits_seen: set[str] = set()
 _current_step: ContextVar[str] = ContextVar("step", default="")
 _call_counts: dict[tuple[str, str], _count[int]] = {}
 
@@ -79,6 +83,10 @@ class _State:
 
     def delete(self, key: str) -> None:
         _calls.state_delete(key)
+
+    def keys(self, prefix: str = "") -> list[str]:
+        """The keys that start with `prefix`, in order."""
+        return _calls.state_keys(prefix)
 
 
 def step(name: str, fn: Callable[[], T]) -> T:
@@ -124,6 +132,37 @@ async def _await_and_save(name: str, pending: Awaitable[object]) -> Any:
         return _save(name, await pending, awaited=True)
     finally:
         _current_step.reset(token)
+
+
+def _begin_wait(name: str, span: float | timedelta | str, argument: str) -> float:
+    """Gives the span in seconds. One such as `due - now` is negative once the wait is over."""
+    seconds = _seconds(span, argument, may_be_past=True)
+    if seconds is None:
+        raise Fail(f'The wait {name!r} needs a {argument}, such as "3d".')
+    if name in _waits_seen:
+        raise Fail(f"The wait name {name!r} was used twice. Give each wait its own name.")
+    _waits_seen.add(name)
+    return seconds
+
+
+def sleep(name: str, duration: float | timedelta | str) -> None:
+    """Stop here for up to a year. The handler then starts again from the top, and passes this."""
+    _calls.sleep(name, _begin_wait(name, duration, "duration"))
+
+
+def wait_for(
+    name: str,
+    type: str,
+    match: dict[str, Any] | None = None,
+    *,
+    timeout: float | timedelta | str,
+) -> Any:
+    """As `sleep`, until an event of this type has these values at these dotted paths.
+
+    Gives its parsed body, or None at the timeout. app.toml must list the type under `waits_for`.
+    """
+    found = _calls.wait_for(name, type, match or {}, _begin_wait(name, timeout, "timeout"))
+    return None if found is None else _parse(found["body"], found["content_type"])
 
 
 def emit(

@@ -138,6 +138,8 @@ class Settings(BaseSettings):
     """The ceiling on an app's limits.memory."""
     max_concurrency: int = Field(256, ge=1)
     """The ceiling on an app's limits.concurrency."""
+    min_schedule_period: Duration = 1.0
+    """The shortest time between two ticks that a new version's schedule may have."""
     snapshot_idle: Duration = 600.0
     """How long an unused snapshot is kept."""
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.harness import Server, StandIn
+from tests.harness import Server, StandIn, app_files
 
 
 def pytest_addoption(parser):
@@ -40,3 +40,14 @@ def name():
 def stand_in():
     with StandIn() as running:
         yield running
+
+
+@pytest.fixture
+def write_app(tmp_path):
+    def write_app(name, code, manifest=""):
+        (folder := tmp_path / name).mkdir(exist_ok=True)
+        for file, text in app_files(name, code, manifest).items():
+            (folder / file).write_text(text)
+        return folder
+
+    return write_app

@@ -49,7 +49,7 @@ def runs(
     Parameters
     ----------
     status
-        queued, running, retrying, awaiting_approval, completed, failed or terminated.
+        queued, running, retrying, awaiting_approval, waiting, completed, failed or terminated.
     """
     with Client() as client:
         show_table(

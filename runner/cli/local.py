@@ -4,6 +4,7 @@ import asyncio
 import shlex
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,7 @@ from runner.cli.output import (
     styled,
     warn,
 )
+from runner.clock import SYSTEM_CLOCK
 from runner.devtools.local import files
 from runner.devtools.local.app import LocalApp, LocalResult, local_executor
 from runner.devtools.local.data_files import left_out_warnings
@@ -27,9 +29,14 @@ from runner.devtools.local.scaffold import scaffold
 from runner.errors import HookrunnerError, InvalidInput
 from runner.model.events import Event
 from runner.model.fixtures import RECORDING_GAPS
+from runner.model.schedules import NEXT_TIMES, show_local_time
+from runner.model.times import stamp
+from runner.model.waits import WAITING
 from runner.runtime.building import ImportReport, check_import
+from runner.runtime.context import LOCAL
 from runner.runtime.memory import in_memory
 from runner.runtime.network.transport import PooledTransport
+from runner.runtime.pacing import Paces
 from runner.runtime.toolbox import load_tools
 from runner.sandbox.executor import Executor
 from runner.sandbox.layers import missing_layers_warning
@@ -74,7 +81,7 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
         raise InvalidInput(f"{path} does not exist.")
     _warn_of_missing_layers()
 
-    async def check_all() -> tuple[str, ImportReport]:
+    async def check_all() -> tuple[LocalApp, ImportReport]:
         async with local_executor(settings) as executor:
             app = LocalApp.read(path, executor)
             program = await app.program()
@@ -82,10 +89,10 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
                 files.read_event(sample)
             found = await check_import(executor, app.bundle, program, settings.max_memory)
             left_out = left_out_warnings(app.path, {**app.bundle.files, **app.bundle.data})
-            return app.bundle.manifest.name, replace(found, warnings=found.warnings + left_out)
+            return app, replace(found, warnings=found.warnings + left_out)
 
     try:
-        name, found = asyncio.run(check_all())
+        app, found = asyncio.run(check_all())
         kind: str | None = "import"
     except InvalidInput as error:
         found = ImportReport(faults=error.details.get("faults", [error.message]))
@@ -93,17 +100,39 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
     if not as_json:
         for warning in found.warnings:
             warn(warning)
-    findings = {"faults": found.faults}
+    findings: dict[str, Any] = {"faults": found.faults}
     if found.warnings:
         findings["warnings"] = found.warnings
     if found.faults:
         report({"ok": False, "kind": kind, **findings}, as_json, ("\n".join(found.faults), "red"))
         return 1
+    name = app.bundle.manifest.name
+    findings |= _show_schedules(app, as_json)
     verdict = (f"{name} is ready to deploy.", "green")
     if found.warnings:
         verdict = (f"{name} can be deployed, but see the warnings above.", "yellow")
     report({"ok": True, "name": name, **findings}, as_json, verdict)
     return 0
+
+
+def _show_schedules(app: LocalApp, as_json: bool) -> dict[str, Any]:
+    """Each one's next times, if it were installed now. Gives them as --json does."""
+    now = SYSTEM_CLOCK.now()
+    try:
+        iparams = app.iparams(None)
+    except InvalidInput:  # the app's own iparams.json need not be whole for a check
+        iparams = {name: spec.default for name, spec in app.bundle.manifest.iparams.items()}
+    listed = []
+    for schedule in app.bundle.manifest.schedule:
+        timetable = schedule.timetable(iparams, LOCAL, now)
+        times = list(islice(timetable.times_after(now), NEXT_TIMES))
+        listed.append(
+            {"name": schedule.name, "timezone": timetable.zone, "next": [*map(stamp, times)]}
+        )
+        if not as_json:
+            shown = ", ".join(show_local_time(time, timetable.zone) for time in times)
+            say(f"{schedule.name} ({schedule.describe()}, {timetable.zone}): {shown}")
+    return {"schedules": listed} if listed else {}
 
 
 def _pick_sample(app: LocalApp, type: str | None) -> Path:
@@ -115,6 +144,8 @@ def _pick_sample(app: LocalApp, type: str | None) -> Path:
         [only_sample] = samples.values()
         return only_sample
     hint = f", or pick a sample with --type: {', '.join(samples)}" if samples else ""
+    if names := [schedule.name for schedule in app.bundle.manifest.schedule]:
+        hint += f", or fire a schedule with --schedule: {', '.join(names)}"
     raise InvalidInput(f"Give the event with --event FILE{hint}.")
 
 
@@ -136,7 +167,8 @@ async def _run_with_real_calls(
     transport = PooledTransport(settings.allow_private_networks, settings.proxy_url)
     try:
         tools = load_tools(settings.tools)
-        return await app.run(event, iparams, in_memory(transport, tools, rules))
+        services = replace(in_memory(transport, tools, rules), paces=Paces(SYSTEM_CLOCK))
+        return await app.run(event, iparams, services)
     finally:
         await transport.close()
 
@@ -151,6 +183,7 @@ def run(
     set: Assignments = None,
     content_type: str | None = None,
     source: str | None = None,
+    schedule: str | None = None,
     fixture: Path | None = None,
     debug: bool = False,
     watch: bool = False,
@@ -172,6 +205,8 @@ def run(
         The body's content type. By default, by the file's ending.
     source
         The event's source. By default, one that the app takes.
+    schedule
+        Fire the schedule with this name, in place of an event.
     fixture
         A file from `hookrunner pull`, which gives the event and answers every call.
     debug
@@ -180,8 +215,12 @@ def run(
         Run again whenever a file is saved.
     """
     settings = load_settings()
-    if fixture is not None and (event or iparams or set or type):
+    if fixture is not None and (event or iparams or set or type or schedule):
         raise InvalidInput("A fixture has its own event and iparams. Edit the file to change them.")
+    if schedule is not None and (event or type or source):
+        raise InvalidInput(
+            "A schedule makes its own event. Leave out --event, --type and --source."
+        )
     _warn_of_missing_layers()
     if debug:
         warn("--debug runs the code outside the sandbox, with your own rights.")
@@ -196,10 +235,13 @@ def run(
         else:
             from_file = files.read_iparams(iparams) if iparams else None
             values = app.iparams(from_file, assignments(set))
-            loaded_event = _load_event(app, event, type, content_type, source)
+            if schedule is None:
+                loaded_event = _load_event(app, event, type, content_type, source)
+            else:
+                loaded_event = app.tick(schedule, values, SYSTEM_CLOCK.now())
             result = await _run_with_real_calls(app, loaded_event, values, settings)
         _show_result(result, as_json)
-        return 0 if result.success else 1
+        return 0 if result.success or result.status == WAITING else 1
 
     async def session() -> int:
         async with local_executor(settings) as executor:

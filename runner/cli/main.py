@@ -46,6 +46,11 @@ _COMMANDS = {
         "replay": ("runs:replay", "Run finished runs again."),
         "terminate": ("runs:terminate", "End an unfinished run."),
     },
+    "See what is to come": {
+        "waits": ("pending:waits", "List the runs that wait, and what for."),
+        "delayed": ("pending:delayed", "List delayed events, and cancel one."),
+        "schedule": ("pending:schedule", "List schedules' next times, and run one now."),
+    },
     "Govern": {
         "token": ("access:token", "Create, list and revoke tokens."),
         "audit": ("access:audit", "Show the audit log."),

@@ -120,7 +120,9 @@ def brief(value: object, max_length: int = 80) -> str:
 
 
 def outcome_of(run: Result) -> object:
-    """What a table shows of how a run ended: its error, or else its result."""
+    """What a table shows of how a run ended: its error, its wait, or else its result."""
+    if run.waiting_for is not None:
+        return f"waits for {run.waiting_for}"
     return str(run.error) if run.error else run.result
 
 
@@ -193,6 +195,8 @@ def show_ending(result: Result, indent: str = "", errors: bool = False) -> None:
         # The error's own text takes the place of the traceback's last line.
         text = "\n".join([*traceback_lines[:-1], str(result.error)])
         say(indent, (text.replace("\n", f"\n{indent}"), "red"), errors=errors)
+    elif result.waiting_for is not None:
+        say(indent, (f"waits for {result.waiting_for}", "dim"), errors=errors)
     elif result.success:
         json_indent = None if indent else 2
         say(indent, dumps(result.result, indent=json_indent).decode())

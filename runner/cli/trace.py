@@ -8,9 +8,19 @@ from runner.cli.output import brief, entry_pieces, say, show_dropped, show_endin
 from runner.client import Client
 from runner.model.runs import Logs, Result
 from runner.model.views import EventView, Trace
+from runner.model.waits import SUSPENDED
 
 _EVENT_INDENT = " " * 14
 _ATTEMPT_INDENT = " " * 16
+_CLOCK_SLACK = 0.05
+
+
+def _are_of(logs: Logs, result: Result) -> bool:
+    """A suspended attempt shares its number with what follows, so only the time tells."""
+    if result.status not in SUSPENDED or not logs.entries or result.started_at is None:
+        return True
+    took = (logs.entries[0].time - result.started_at).total_seconds()
+    return took <= (result.duration_ms or 0) / 1000 + _CLOCK_SLACK
 
 
 class _Timeline:
@@ -32,7 +42,7 @@ class _Timeline:
         for event in self._trace.events:
             self._show_event(event)
         if self._trace.truncated:
-            say(("Only the first events and runs are shown.", "yellow"))
+            say(("Only the first events and runs are shown, and a run's last records.", "yellow"))
 
     def _show_event(self, event: EventView) -> None:
         origin = f"replay of {event.replay_of}" if event.replay_of else f"from {event.source}"
@@ -52,7 +62,8 @@ class _Timeline:
         for attempt in self._trace.attempts:
             if attempt.run_id == run.run_id:
                 self._show_attempt(attempt)
-        if run.status in ("queued", "running"):
+        has_record = any(attempt.run_id == run.run_id for attempt in self._trace.attempts)
+        if run.status in ("queued", "running") or not has_record:  # a long wait outlives it
             self._show_attempt(run)
 
     def _show_attempt(self, result: Result) -> None:
@@ -64,10 +75,10 @@ class _Timeline:
             (f"{took}  {result.run_id}", "dim"),
         )
         unshown = self._unshown_logs[result.run_id, result.attempt]
-        if result.started_at and unshown:
+        if result.started_at and unshown and _are_of(unshown[0], result):
             self._show_logs(unshown.pop(0))
         show_ending(result, _ATTEMPT_INDENT)
-        if result.next_attempt_at or result.approval_id:
+        if result.waiting_for is None and (result.next_attempt_at or result.approval_id):
             awaited = result.approval_id or brief(result.next_attempt_at)
             say((f"{_ATTEMPT_INDENT}waits for {awaited}", "dim"))
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from runner.guest.messages import (
         Answer,
+        AwaitedEvent,
         ConnectRequest,
         Decision,
         RefusalReport,
@@ -52,6 +53,22 @@ def state_increment(key: str, by: int, ttl: float | None) -> int:
 
 def state_delete(key: str) -> None:
     _call("state.delete", key=key)
+
+
+def state_keys(prefix: str) -> list[str]:
+    keys: list[str] = _call("state.keys", prefix=prefix)
+    return keys
+
+
+def sleep(name: str, seconds: float) -> None:
+    _call("sleep", name=name, seconds=seconds)
+
+
+def wait_for(name: str, type: str, match: dict[str, Any], timeout: float) -> AwaitedEvent | None:
+    found: AwaitedEvent | None = _call(
+        "wait_for", name=name, type=type, match=match, timeout=timeout
+    )
+    return found
 
 
 def step_get(name: str) -> StepValue | None:

@@ -38,6 +38,8 @@ TLS_MARK = b"\x16\x03\x01\x00\x00"
 """An empty TLS record. It begins a relayed connection whose HTTP is to be sent on by TLS."""
 NO_TLS_NEEDED = b"\x00"
 """The host's reply if such a connection begins with a real handshake."""
+HELD_BACK = "held_back"
+"""The fault of a call that waited for its `rate`, so that its client should wait anew."""
 CLOSED = -1
 """`fd` with no socket, as while a snapshot imports. Logs then go nowhere, and calls fail."""
 

@@ -7,6 +7,7 @@ The difference matters: only a request that was never sent is safe to send again
 
 from __future__ import annotations
 
+from runner.guest.channel import HELD_BACK
 from runner.guest.exceptions import Ending
 from runner.guest.links import HttpCall, cause_of, http_call
 
@@ -114,6 +115,7 @@ def adapt_httpx(httpx: Any) -> None:
         "tls": httpx.ConnectError,
         "connect_timeout": httpx.ConnectTimeout,
         "read_timeout": httpx.ReadTimeout,
+        HELD_BACK: httpx.PoolTimeout,
     }
     handle = httpx.HTTPTransport.handle_request
     handle_async = httpx.AsyncHTTPTransport.handle_async_request
@@ -140,13 +142,18 @@ def adapt_httpx(httpx: Any) -> None:
 
     async def handle_async_request(self: Any, request: Any) -> Any:
         with calling(request) as call:
-            try:
-                return await handle_in_turn(self, request)
-            except (httpx.ReadTimeout, httpx.WriteTimeout, httpx.NetworkError) as error:
-                # The event loop may have timed this out itself, or have dropped the cause.
-                if call.link and (fault := call.link.error(timed_out=True)):
-                    raise error from fault
-                raise
+            while True:
+                try:
+                    return await handle_in_turn(self, request)
+                except (httpx.ReadTimeout, httpx.WriteTimeout, httpx.NetworkError) as error:
+                    # The event loop may have timed this out itself, or have dropped the cause.
+                    fault = call.link.error(timed_out=True) if call.link else None
+                    if fault is None:
+                        raise
+                    was_never_sent = vars(fault).get("fault") == HELD_BACK
+                    if not (was_never_sent and isinstance(request.stream, httpx.ByteStream)):
+                        raise error from fault
+                    call.link = None
 
     httpx.HTTPTransport.handle_request = handle_request
     httpx.AsyncHTTPTransport.handle_async_request = handle_async_request

@@ -7,15 +7,26 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
 
-def seconds(span: float | timedelta | None, name: str) -> float | None:
-    """A span of time from handler code, as seconds."""
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def seconds(
+    span: float | timedelta | str | None, name: str, may_be_past: bool = False
+) -> float | None:
+    """A span of time from handler code, as seconds. It may be text, as a Retry-After header is."""
     if span is None:
         return None
     value = span.total_seconds() if hasattr(span, "total_seconds") else span
     try:
-        value = float(value)  # a Retry-After header is text
+        if isinstance(value, str) and value[-1:] in _UNITS:
+            value = float(value[:-1]) * _UNITS[value[-1]]
+        value = float(value)
     except (TypeError, ValueError):
-        raise TypeError(f"{name} takes seconds or a timedelta, not {span!r}") from None
+        raise TypeError(
+            f'{name} takes seconds, a timedelta or text such as "3d", not {span!r}'
+        ) from None
+    if may_be_past and value < 0 and not isinstance(span, str):
+        return 0.0
     if not 0 <= value < float("inf"):
         raise ValueError(f"{name} must be zero or more seconds, not {span!r}")
     return value

@@ -14,6 +14,7 @@ from _contextvars import ContextVar
 from _thread import allocate_lock
 
 from runner.guest import calls
+from runner.guest.channel import HELD_BACK
 from runner.guest.exceptions import BY_KIND, Ending, RefusedSocket, SocketLimit
 from runner.guest.tracebacks import wrapped_in
 
@@ -74,7 +75,7 @@ def _error_of(fault: RefusalReport, as_os_error: bool) -> Exception | None:
 
         is_untrusted = "CERTIFICATE_VERIFY_FAILED" in message
         error = (ssl.SSLCertVerificationError if is_untrusted else ssl.SSLError)(1, message)
-    elif kind in ("connect_timeout", "read_timeout"):
+    elif kind in ("connect_timeout", "read_timeout", HELD_BACK):
         error = TimeoutError(message)
     elif kind == "connect":
         error = ConnectionRefusedError(errno.ECONNREFUSED, message)

@@ -231,6 +231,13 @@ class StepValue(TypedDict):
     """Whether the step's function was async."""
 
 
+class AwaitedEvent(TypedDict):
+    """The event that a wait ended with. The guest parses it."""
+
+    body: bytes
+    content_type: str
+
+
 class Decision(TypedDict):
     """What the operator's rules say about an action."""
 

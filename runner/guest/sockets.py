@@ -7,6 +7,7 @@ import errno
 import os
 
 from runner.guest import links
+from runner.guest.channel import HELD_BACK
 from runner.guest.exceptions import RefusedSocket
 
 TYPE_CHECKING = False
@@ -164,15 +165,19 @@ def _explaining(name: str) -> Callable[..., Any]:
         call = links.http_call.get()
         if call is not None and call.link is None and not reads:  # on a kept connection
             call.link = _link_of(self)
-        try:
-            result = method(self, *arguments, **named)
-        except ConnectionError as error:
-            raise _explanation(self) or error from None
-        except TimeoutError as error:
-            link = _link_of(self)
-            if link is None or link.is_raw:  # waiting on a raw connection may time out often
-                raise
-            raise _explanation(self, timed_out=True) or error from None
+        while True:
+            try:
+                result = method(self, *arguments, **named)
+                break
+            except ConnectionError as error:
+                raise _explanation(self) or error from None
+            except TimeoutError as error:
+                link = _link_of(self)
+                if link is None or link.is_raw:  # waiting on a raw connection may time out often
+                    raise
+                cause = _explanation(self, timed_out=True) or error
+                if vars(cause).get("fault") != HELD_BACK:
+                    raise cause from None
         if reads and not result and (explanation := _explanation(self)):
             raise explanation
         return result
@@ -182,6 +187,13 @@ def _explaining(name: str) -> Callable[..., Any]:
 
 
 _send = _explaining("send")
+
+
+def _sendall(self: Any, data: Any, *flags: int) -> None:
+    """In parts, since after a timeout that is forgiven, it must be known how much was sent."""
+    unsent = memoryview(data).cast("B")
+    while unsent:
+        unsent = unsent[_send(self, unsent, *flags) :]
 
 
 def _sendmsg(self: Any, buffers: Any, *_: object) -> Any:
@@ -200,8 +212,9 @@ def adapt_socket(socket: Any) -> None:
     kind.getsockopt = _getsockopt
     kind.getpeername = _getpeername
     kind.getsockname = _getsockname
+    kind.sendall = _sendall
     kind.sendmsg = _sendmsg
-    for name in ("recv", "recv_into", "send", "sendall"):
+    for name in ("recv", "recv_into", "send"):
         setattr(kind, name, _explaining(name))
     # `socket.getaddrinfo` calls the first, and gives its numbers their enums.
     vars(_socket)["getaddrinfo"] = getaddrinfo

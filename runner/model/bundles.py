@@ -17,6 +17,7 @@ from runner.model.documents import line_of, read_text, read_toml
 from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
 from runner.model.names import check_name
+from runner.model.schedules import Schedule
 from runner.model.units import show_size
 
 MANIFEST = "app.toml"
@@ -61,15 +62,38 @@ class Bundle:
                     f"{bundle.place('files')}: the app has no file that fits {pattern!r}. "
                     "Add it, or take it out of `files`."
                 )
-        for position, subscription in enumerate(bundle.manifest.subscriptions):
-            module = subscription.call.partition(":")[0]
-            if module not in bundle.modules:
-                file = module.replace(".", "/") + ".py"
-                raise InvalidInput(
-                    f"{bundle.place('on', position, 'call')}: the app has no {file} to call. "
-                    "Add that file, or change `call` under [[on]]."
-                )
+        for position, subscription in enumerate(manifest.subscriptions):
+            bundle._check_call(subscription.call, "on", position)
+        for position, schedule in enumerate(manifest.schedule):
+            bundle._check_call(schedule.call, "schedule", position)
+            bundle._check_schedule(schedule, position)
         return bundle
+
+    def _check_call(self, call: str, table: str, position: int) -> None:
+        module = call.partition(":")[0]
+        if module not in self.modules:
+            file = module.replace(".", "/") + ".py"
+            raise InvalidInput(
+                f"{self.place(table, position, 'call')}: the app has no {file} to call. "
+                f"Add that file, or change `call` under [[{table}]]."
+            )
+
+    def _check_schedule(self, schedule: Schedule, position: int) -> None:
+        if self.manifest.schedule_named(schedule.name) is not schedule:
+            place = self.place("schedule", position, "name")
+            raise InvalidInput(f"{place}: two schedules are named {schedule.name!r}. Rename one.")
+        name = schedule.timezone_iparam
+        if name is None:
+            return
+        spec = self.manifest.declared.get(name)
+        if spec is None or spec.type not in ("text", "choice"):
+            raise InvalidInput(
+                f"{self.place('schedule', position, 'timezone_iparam')}: declare {name[:80]!r} as "
+                f'text or a choice, such as [iparams.{name[:80]}] with type = "text".'
+            )
+        for key, values in (("default", [spec.default]), ("options", spec.options)):
+            if problem := next(filter(None, map(spec.problem, filter(None, values))), None):
+                raise InvalidInput(f"{self.place('iparams', name, key)}: {key} {problem}.")
 
     @property
     def lone_file(self) -> bool:
@@ -78,11 +102,12 @@ class Bundle:
     @property
     def declared(self) -> dict[str, Iparam] | None:
         """The iparams that the app declares. None for a lone file, which takes any iparams."""
-        return None if self.lone_file else self.manifest.iparams
+        return None if self.lone_file else self.manifest.declared
 
     @property
     def calls(self) -> list[str]:
-        return sorted({each.call for each in self.manifest.subscriptions})
+        subscribed = {each.call for each in self.manifest.subscriptions}
+        return sorted(subscribed | {each.call for each in self.manifest.schedule})
 
     @property
     def modules(self) -> dict[str, tuple[str, str]]:

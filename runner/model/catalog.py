@@ -30,6 +30,7 @@ class App(Stored):
     owner: str | None
     """The developer whose app it is; None for the operator's."""
     live: int | None = None
+    live_since: float | None = None
     latest: int = 0
     deleted: bool = False
     """A deleted app keeps its name, so that its old runs never pass to another developer."""
@@ -75,7 +76,7 @@ class Version(Stored):
     @property
     def declared(self) -> dict[str, Iparam] | None:
         """Its iparams. None for a lone file, which takes any."""
-        return None if self.lone_file else self.manifest.iparams
+        return None if self.lone_file else self.manifest.declared
 
     @property
     def subscriptions_are_understood(self) -> bool:
@@ -109,6 +110,8 @@ class Installation(Stored):
     held: bool = False
     """Pinned by a forced deploy, until its iparams fit the live version."""
     paused: bool = False
+    resumed_at: float | None = None
+    """When its last pause ended."""
     created_at: Time
     updated_at: Time
 

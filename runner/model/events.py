@@ -15,9 +15,11 @@ from runner.model.places import Place
 MAX_BODY = 25 << 20
 MAX_LABEL = 512
 """Characters in a type or an ID."""
+MAX_PATH = 200
 
 PLATFORM = "platform"
 TENANT_SOURCE = "tenant"
+SCHEDULE_SOURCE = "system:schedule"
 _CREDENTIAL = re.compile(r"auth|cookie|secret|token|passw|signature|hmac|credential|api-?_?key")
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _UNPARSED: Any = object()
@@ -47,6 +49,8 @@ class Event:
     """For an emitted event: `run` that emitted it, `root` of the chain, and `depth`."""
     replay: dict[str, Any] | None = None
     """For a copy made by replay: the one `app` that it is for, the run it is `of`, its `steps`."""
+    tick: dict[str, Any] | None = None
+    """For a schedule's event: its `app` and `installation`, and any run it is `skipped_for`."""
     duplicate_key: str = ""
     """What the store knows a second copy by, if anything."""
     _parsed: Any = field(default=_UNPARSED, repr=False, compare=False)
@@ -144,6 +148,16 @@ def value_at(value: Any, path: str) -> Any:
         else:
             return None
     return value
+
+
+def check_path(path: str) -> str:
+    """Raises ValueError for what `value_at` would never find, as a path in another syntax."""
+    has_other_syntax = re.search(r"^\$\.|^/|[\[\]{}*]|^\s|\s$|\s\.|\.\s", path)
+    if has_other_syntax or not all(path.split(".")) or len(path) > MAX_PATH:
+        raise ValueError(
+            'write a dotted path into the event, such as "invoice.id" or "items.0.sku"'
+        )
+    return path
 
 
 def is_credential(name: str) -> bool:

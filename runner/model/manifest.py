@@ -5,23 +5,28 @@ import re
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from runner.guest.exceptions import EventError
 from runner.model.base import Input, Lowered
 from runner.model.data_files import FilePattern
-from runner.model.events import Event, value_at
+from runner.model.events import SCHEDULE_SOURCE, Event, check_path, value_at
 from runner.model.iparams import Iparam
-from runner.model.names import Name, digest
+from runner.model.names import Call, Name, digest
 from runner.model.network import NetworkRule
+from runner.model.rates import RateText
+from runner.model.schedules import Schedule, ZoneIparam
 from runner.model.units import Duration, Size
 
 MAX_DELAY = 366 * 86400
 _BACKOFF_FACTOR = 4.0
 _JITTER = (0.8, 1.2)
+_WAITS_BY_DEFAULT = 10
+_LONGEST_BY_DEFAULT = 3600.0
 
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-Patterns = Annotated[list[Annotated[str, Field(max_length=512)]], OneOrMore, Field(min_length=1)]
+Pattern = Annotated[str, Field(max_length=512)]
+Patterns = Annotated[list[Pattern], OneOrMore, Field(min_length=1)]
 Scalar = str | bool | int | float
 
 
@@ -44,27 +49,49 @@ def dotted(table: Any, prefix: str = "") -> Any:
     return flat
 
 
+class Debounce(Input):
+    """Of events that follow each other within `wait`, only the last runs."""
+
+    key: Annotated[str, AfterValidator(check_path)] | None = None
+    """Events with different values here do not replace each other."""
+    wait: Duration = Field(le=MAX_DELAY)
+    at_most: Duration | None = Field(None, le=MAX_DELAY)
+
+    @model_validator(mode="after")
+    def _can_wait(self) -> Self:
+        if self.at_most is not None and self.at_most < self.wait:
+            raise ValueError('make `at_most` no less than `wait`: { wait = "5s", at_most = "1m" }')
+        return self
+
+    @property
+    def longest(self) -> float:
+        """With no bound, a steady stream of events would put the run off for ever."""
+        return self.at_most or max(_WAITS_BY_DEFAULT * self.wait, _LONGEST_BY_DEFAULT)
+
+
 class Subscription(Input):
     """One [[on]] table: which events an app takes, and the function that handles them."""
 
     events: Patterns = ["*"]
-    call: str = "handler:handler"
+    call: Call = "handler:handler"
     sources: Patterns | None = None
     match: Annotated[dict[str, Annotated[list[Scalar], OneOrMore]], BeforeValidator(dotted)] = {}
     order_by: str | None = None
+    throttle: RateText | None = None
+    debounce: Debounce | None = None
 
-    @field_validator("call")
-    @classmethod
-    def _names_a_function(cls, call: str) -> str:
-        if not re.fullmatch(r"\w+(\.\w+)*:\w+", call):
-            raise ValueError('write it as "module:function"')
-        return call
+    @property
+    def identity(self) -> str:
+        """The same in every version that takes the same events to the same function."""
+        return digest(self.events, self.call, self.sources, self.match)
+
+    def names_app(self, source: str) -> bool:
+        """An app's events are taken only by an "app:" pattern. A plain "*" does not opt in."""
+        return matches_any(source, [each for each in self.sources or () if each.startswith("app:")])
 
     def takes(self, event: Event) -> bool:
         if event.source.startswith("app:"):
-            # An app's events are taken only by an "app:" pattern. A plain "*" does not opt in.
-            named = [each for each in self.sources or () if each.startswith("app:")]
-            if not matches_any(event.source, named):
+            if not self.names_app(event.source):
                 return False
         elif self.sources is not None and not matches_any(event.source, self.sources):
             return False
@@ -81,11 +108,22 @@ class Subscription(Input):
             return True  # so that a run records why the body cannot be read
 
     def order_key(self, event: Event) -> str | None:
-        try:
-            value = value_at(event.parsed(), self.order_by) if self.order_by else None
-        except EventError:
+        return _key_at(event, self.order_by) if self.order_by else None
+
+    def debounce_group(self, event: Event) -> str | None:
+        """Events of one group replace each other. One that lacks the key is in none."""
+        if self.debounce is None:
             return None
-        return None if value is None else digest(str(value))
+        key = _key_at(event, self.debounce.key) if self.debounce.key else ""
+        return None if key is None else digest(self.identity, key)
+
+
+def _key_at(event: Event, path: str) -> str | None:
+    try:
+        value = value_at(event.parsed(), path)
+    except EventError:
+        return None
+    return None if value is None else digest(str(value))
 
 
 def _is_among(value: Any, allowed: list[Scalar]) -> bool:
@@ -129,13 +167,15 @@ class Manifest(Input):
     dependencies: list[str] = Field([], max_length=50)
     tools: list[str] = Field([], max_length=200)
     on: list[Subscription] = Field([], max_length=200)
+    schedule: list[Schedule] = Field([], max_length=50)
+    waits_for: Annotated[list[Pattern], OneOrMore] = Field([], max_length=200)
     iparams: dict[str, Iparam] = Field({}, max_length=200)
     network: list[NetworkRule] = Field([], max_length=200)
     limits: Limits = Field(default_factory=Limits)
     retry: RetryPlan = Field(default_factory=RetryPlan)
     record: bool = True
 
-    @field_validator("on", "network", mode="before")
+    @field_validator("on", "schedule", "network", mode="before")
     @classmethod
     def _one_table_is_a_list(cls, value: Any) -> Any:
         return [value] if isinstance(value, dict) else value
@@ -148,18 +188,50 @@ class Manifest(Input):
         return self
 
     @property
+    def declared(self) -> dict[str, Iparam]:
+        """Its iparams, with the further check on those that hold a schedule's zone."""
+        zones = {each.timezone_iparam for each in self.schedule} & self.iparams.keys()
+        if not zones:
+            return self.iparams
+        return {
+            name: ZoneIparam.model_construct(**dict(spec)) if name in zones else spec
+            for name, spec in self.iparams.items()
+        }
+
+    @property
     def subscriptions(self) -> list[Subscription]:
-        return self.on or _EVERYTHING
+        return self.on if self.on or self.schedule else _EVERYTHING
+
+    def schedule_named(self, name: str) -> Schedule | None:
+        return next((each for each in self.schedule if each.name == name), None)
 
     def subscription_for(self, event: Event) -> Subscription | None:
+        """A tick reaches its schedule's function, and no [[on]]."""
+        if event.source == SCHEDULE_SOURCE:
+            schedule = self.schedule_named(event.type)
+            return Subscription.model_construct(call=schedule.call) if schedule else None
         for subscription in self.subscriptions:
             if subscription.takes(event):
                 return subscription
         return None
 
+    def may_await(self, event: Event) -> bool:
+        """Whether `wait_for` may see this event. A tick, or a replay's copy, is no news."""
+        if event.source == SCHEDULE_SOURCE or event.replay is not None:
+            return False
+        if event.source.startswith("app:") and not any(
+            each.names_app(event.source) for each in self.on
+        ):
+            return False
+        return matches_any(event.type, self.waits_for)
+
     @property
     def looks_into_events(self) -> bool:
-        return any(each.match or each.order_by for each in self.on)
+        return any(each.match or each.order_by or each.debounce for each in self.on)
+
+    @property
+    def is_paced(self) -> bool:
+        return any(each.throttle for each in self.on) or any(each.rate for each in self.network)
 
 
 _EVERYTHING = [Subscription.model_construct()]
@@ -170,7 +242,9 @@ def new_requests(old: Manifest | None, new: Manifest) -> dict[str, list[str]]:
 
     The events of a first version do not count, since tenants accept those by installing it.
     """
-    before = old or Manifest(name=new.name, on=new.on)
+    before = old or Manifest(
+        name=new.name, on=new.on, schedule=new.schedule, waits_for=new.waits_for
+    )
     asked = {
         "hosts": [
             rule.describe()
@@ -186,7 +260,34 @@ def new_requests(old: Manifest | None, new: Manifest) -> dict[str, list[str]]:
             if not any(_covers(had, each, pattern) for had in before.subscriptions)
         ],
     }
+    asked["events"] += [
+        f"{pattern} (to wait for)"
+        for pattern in new.waits_for
+        if not _may_see(before, new, pattern)
+    ]
     return {kind: items for kind, items in asked.items() if items}
+
+
+def _may_see(before: Manifest, new: Manifest, pattern: str) -> bool:
+    """Whether `before` already sees all that a wait of `new` for this pattern could.
+
+    A wait sees every source but apps, and each app that any [[on]] names, whatever its events.
+    """
+    had = list(before.subscriptions)
+    if before.waits_for:
+        had += [
+            Subscription(events=before.waits_for, sources=sources)
+            for sources in _awaited_sources(before)
+        ]
+    return all(
+        any(_covers(each, Subscription(sources=sources), pattern) for each in had)
+        for sources in _awaited_sources(new)
+    )
+
+
+def _awaited_sources(manifest: Manifest) -> list[list[str] | None]:
+    named = [source for each in manifest.on for source in each.sources or ()]
+    return [None, *([source] for source in named if source.startswith("app:"))]
 
 
 def _covers(had: Subscription, wants: Subscription, pattern: str) -> bool:

@@ -6,7 +6,7 @@ import secrets
 import time
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from runner.errors import InvalidInput
 from runner.model.text import dumps
@@ -17,6 +17,15 @@ _TENANT = re.compile(TENANT)
 
 TenantName = Annotated[str, Field(pattern=f"^{TENANT}$")]
 Name = Annotated[str, Field(pattern=f"^{NAME}$")]
+
+
+def _names_a_function(call: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+", call):
+        raise ValueError('write it as "module:function"')
+    return call
+
+
+Call = Annotated[str, AfterValidator(_names_a_function)]
 
 
 def is_tenant(text: str) -> bool:

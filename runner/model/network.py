@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from runner.model.base import Input
+from runner.model.rates import RateText
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 Method = Annotated[
@@ -44,6 +45,7 @@ class NetworkRule(Input):
     methods: list[Method] | None = None
     tcp: Ports | None = None
     """The ports of raw connections. An entry with these allows no HTTP calls."""
+    rate: RateText | None = None
 
     @field_validator("host")
     @classmethod
@@ -61,6 +63,8 @@ class NetworkRule(Input):
             raise ValueError("give either `host` or `iparam`")
         if self.tcp is not None and self.methods is not None:
             raise ValueError("`tcp` allows no HTTP, so give `methods` an entry of their own")
+        if self.tcp is not None and self.rate is not None:
+            raise ValueError("`rate` paces HTTP calls, which an entry with `tcp` does not allow")
         target = self._target({})
         if self.tcp is not None and target is not None and target[1] is not None:
             raise ValueError("write the host with no port, since `tcp` lists the ports")
@@ -121,8 +125,8 @@ class NetworkRule(Input):
 
 
 def _is_http_only(rule: NetworkRule) -> NetworkRule:
-    if rule.tcp is not None:
-        raise ValueError("only an app can have `tcp`")
+    if rule.tcp is not None or rule.rate is not None:
+        raise ValueError("only an app can have `tcp` or `rate`")
     return rule
 
 

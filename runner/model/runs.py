@@ -4,17 +4,29 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, Self
 
+from pydantic import Field
+
 from runner.model.base import FORMAT, Record
 from runner.model.events import Event
 from runner.model.outcome import RETRIED_KINDS, Fault, LogEntry, Outcome
 from runner.model.times import Time
-from runner.model.waits import SUSPENDED, Wait
+from runner.model.waits import DEBOUNCE, SUSPENDED, Wait, WaitingFor
 
 Status = Literal[
-    "queued", "running", "retrying", "awaiting_approval", "completed", "failed", "terminated"
+    "queued",
+    "running",
+    "retrying",
+    "awaiting_approval",
+    "waiting",
+    "completed",
+    "failed",
+    "terminated",
 ]
 TERMINATED = "terminated"
 """A status, and also the kind of the fault that stops an attempt for it."""
+SUPERSEDED = "superseded"
+SKIPPED = "skipped"
+"""With the last, the kinds of fault that terminate a run in favour of another."""
 FINAL = ("completed", "failed", TERMINATED)
 UNFINISHED = ("queued", "running", "retrying", *SUSPENDED)
 
@@ -46,6 +58,9 @@ class Result(Record):
     next_attempt_at: Time | None = None
     replay_of: str | None = None
     approval_id: str | None = None
+    waiting_for: WaitingFor | None = Field(None, exclude_if=lambda value: value is None)
+    replaced_by: str | None = Field(None, exclude_if=lambda value: value is None)
+    """The run that a debounce replaced this one by."""
 
     @classmethod
     def of(cls, event: Event, run_id: str, app: str, status: str, **fields: Any) -> Self:
@@ -70,6 +85,8 @@ def status_after(outcome: Outcome, attempts_left: bool) -> str:
         return "completed"
     if outcome.error.kind in (*SUSPENDED, TERMINATED):
         return outcome.error.kind
+    if outcome.error.kind in (SUPERSEDED, SKIPPED):
+        return TERMINATED
     if attempts_left and outcome.error.kind in RETRIED_KINDS:
         return "retrying"
     return "failed"
@@ -84,6 +101,7 @@ def outcome_fields(outcome: Outcome, started: float) -> dict[str, Any]:
         "started_at": datetime.fromtimestamp(started, UTC),
         "duration_ms": outcome.duration_ms,
         "cpu_ms": outcome.cpu_ms,
+        "waiting_for": outcome.wait.shown() if outcome.wait else None,
     }
 
 
@@ -138,12 +156,21 @@ class PendingRun(NamedTuple):
     attempt: int = 1
     """The attempt that is running, or the next."""
     due: float | None = None
-    """It does not start before this time."""
+    """It does not start before this time.
+
+    A wait for an event has one only while no event is known to match: it is then the timeout.
+    """
     wait: Wait | None = None
     waits: int = 0
     """How many waits this attempt has begun."""
     unknown: Mapping[str, Any] | None = None
     """What a later release has stored about the run. It is written back as it came."""
+    group: str | None = None
+    """Until it starts, a later run of the same debounce group may replace it."""
+    deadline: float | None = None
+    """The latest that its group's first event may be put off to."""
+    yields_to: str | None = None
+    """The run that has replaced it, or that this tick is skipped for. It only has to be ended."""
 
     @property
     def lane(self) -> Lane:
@@ -159,10 +186,18 @@ class PendingRun(NamedTuple):
         return stage_of(self.status, self.shown_attempt, self.waits)
 
     def started(self) -> Self:
-        return self._replace(status="running", due=None, wait=None)
+        return self._replace(status="running", due=None, wait=None, group=None, deadline=None)
+
+    def waiting_for(self) -> WaitingFor | None:
+        if self.group is not None and self.due is not None:
+            return WaitingFor(kind=DEBOUNCE, until=datetime.fromtimestamp(self.due, UTC))
+        return self.wait.shown() if self.wait else None
 
     def after(self, result: Result, wait: Wait | None, waits: int) -> Self:
         """The run once a result that is not final has been published: a retry, or a wait."""
         due = result.next_attempt_at.timestamp() if result.next_attempt_at else None
         attempt = result.attempt + 1 if result.status == "retrying" else result.attempt
-        return self._replace(status=result.status, attempt=attempt, due=due, wait=wait, waits=waits)
+        started = self.started()  # a start may be missing from the journal
+        return started._replace(
+            status=result.status, attempt=attempt, due=due, wait=wait, waits=waits
+        )

@@ -200,3 +200,37 @@ class TenantView(Record):
     stored_bytes: int
     quota_bytes: int
     record: bool
+
+
+class ScheduleView(Record):
+    """One schedule of one installation."""
+
+    tenant: str
+    app: str
+    name: str
+    when: str
+    """Its cron line, or its period."""
+    timezone: str
+    paused: bool
+    next: list[Time]
+    """The next times. A tick is made `offset_seconds` after its time."""
+    offset_seconds: float
+    last_run_id: str | None
+    """Of the last tick that was not skipped."""
+
+
+class DelayedEvent(Record):
+    """An event that a handler has emitted, and that is not yet due."""
+
+    event_id: str
+    tenant: str
+    app: str
+    type: str
+    due_at: Time
+    correlation_id: str
+    emitted_by: str
+
+
+class StartedRun(Record):
+    run_id: str
+    correlation_id: str

@@ -57,6 +57,13 @@ class Deploys(Operation):
                 faults.append(
                     f"{place}: limits.{name} is over the ceiling of {shown} (`max_{name}`)."
                 )
+        for position, schedule in enumerate(manifest.schedule):
+            if schedule.shortest_period() < settings.min_schedule_period:
+                place = bundle.place("schedule", position, "cron" if schedule.cron else "every")
+                faults.append(
+                    f"{place}: the schedule {schedule.name} ticks more often than every "
+                    f"{show_duration(settings.min_schedule_period)} (`min_schedule_period`)."
+                )
         try:
             check_requirements(manifest.dependencies, settings.allow_packages)
         except InvalidInput as error:
@@ -121,7 +128,10 @@ class Deploys(Operation):
             "hosts": [rule.host for rule in manifest.network if rule.host],
             "tools": manifest.tools,
             "packages": manifest.dependencies,
-            "events": [pattern for each in manifest.subscriptions for pattern in each.events],
+            "events": [
+                *(pattern for each in manifest.subscriptions for pattern in each.events),
+                *manifest.waits_for,
+            ],
         }
         decision = self._governor.check("deploy", context, Asker(actor.name, app=manifest.name))
         if not decision.allowed and not decision.requires_approval:
@@ -198,9 +208,8 @@ class Deploys(Operation):
             await self._store.calls.call("warm", order, _WARM_SECONDS)
         except Unavailable:
             pass
-        await self._catalog.apps.update(
-            ALL, name, lambda old: (old or app).model_copy(update={"live": version.number})
-        )
+        live = {"live": version.number, "live_since": self._clock.now()}
+        await self._catalog.apps.update(ALL, name, lambda old: (old or app).model_copy(update=live))
         await self._installations.release_held(version)
         held = sorted(each.tenant for each in misfits)
         return Deployment(app=name, version=version.number, status="live", held=held)

@@ -10,6 +10,7 @@ from runner.errors import NotFound
 from runner.model.base import Page
 from runner.model.events import Event, event_seq_of
 from runner.model.runs import FINAL, Logs, Result
+from runner.model.text import loads
 from runner.model.views import EventView, Trace
 from runner.operations.access import Actor
 from runner.operations.paging import number_in
@@ -19,6 +20,8 @@ from runner.store.results import StoredAttempt
 
 MAX_TRACE_EVENTS = 200
 MAX_TRACE_RUNS = 500
+MAX_RECORDS = 200
+"""How many of a run's last records are read. A long job has one for each of its pages."""
 _MAX_ID_MATCHES = 20
 """How many events with one event ID or trace ID a trace starts from."""
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
@@ -34,13 +37,15 @@ class History(Operation):
 
     async def attempts_of(self, run: Row) -> list[StoredAttempt]:
         read = self._store.results.read
-        found = await asyncio.gather(*(read(seq, run["id"]) for seq in result_seqs(run)))
+        found = await asyncio.gather(
+            *(read(seq, run["id"]) for seq in result_seqs(run)[-MAX_RECORDS:])
+        )
         return [attempt for attempt in found if attempt is not None]
 
     async def _latest(self, run: Row) -> Result | None:
         """The run's last record, or one made up for an unfinished attempt. None once expired."""
         if run["status"] not in ("queued", "running"):
-            for seq in reversed(result_seqs(run)):
+            for seq in reversed(result_seqs(run)[-MAX_RECORDS:]):
                 attempt = await self._store.results.read(seq, run["id"])
                 if attempt is not None and attempt.result.status == run["status"]:
                     return attempt.result
@@ -58,6 +63,7 @@ class History(Operation):
             run["status"],
             version=version.number if version else None,
             attempt=run["attempt"],
+            waiting_for=loads(run["waiting_for"]) if run["waiting_for"] else None,
         )
 
     async def _results(self, runs: list[Row]) -> list[Result]:
@@ -67,7 +73,7 @@ class History(Operation):
     async def runs(
         self, actor: Actor, limit: int = 50, cursor: str | None = None, **filters: Any
     ) -> Page[Result]:
-        """A page of runs. `filters` are `tenant`, `app`, `status`, `cause`, `since` and `until`."""
+        """A page of runs. `filters` are those of `Search.runs`."""
         actor.require("read", tenant=filters.get("tenant"), app=filters.get("app"))
         await self._search.index.catch_up()
         rows = await self._search.runs(actor.scope, limit, before=cursor or None, **filters)
@@ -182,13 +188,14 @@ class History(Operation):
         attempts_by_run = await asyncio.gather(*map(self.attempts_of, shown))
         attempts = list(chain.from_iterable(attempts_by_run))
         attempts.sort(key=lambda each: each.seq)
+        has_long_run = any(len(result_seqs(run)) > MAX_RECORDS for run in shown)
         return Trace(
             correlation_id=rows[0]["correlation_id"],
             events=list(await asyncio.gather(*map(self._with_origin, views))),
             runs=await self._results(shown),
             attempts=[each.result for each in attempts],
             logs=await self.logs_of(attempts),
-            truncated=len(rows) > MAX_TRACE_EVENTS or len(runs) > MAX_TRACE_RUNS,
+            truncated=len(rows) > MAX_TRACE_EVENTS or len(runs) > MAX_TRACE_RUNS or has_long_run,
         )
 
     async def _with_origin(self, view: EventView) -> EventView:

@@ -45,7 +45,7 @@ class Housekeeping(Operation):
         began = self._clock.monotonic()
         removed = await self._retention.sweep(by_age=thorough)
         took = self._clock.monotonic() - began
-        if thorough:
+        if thorough and not self._retention.is_behind:
             await finish_removals(self._store)
             self._last_thorough = self._clock.now()
         if not removed:  # a store that is full of waiting events takes long to look through

@@ -65,12 +65,12 @@ class Installations(Operation):
         page = page_of(found, lambda each: f"{each.tenant} {each.app}", limit, cursor)
         return Page(items=[self._view(each) for each in page.items], next=page.next)
 
-    def _find(self, actor: Actor, action: str, tenant: str, app: str) -> Installation:
+    def find(self, actor: Actor, action: str, tenant: str, app: str) -> Installation:
         actor.require(action, tenant=tenant)
         return _existing(self._catalog.installations.get(tenant, app), tenant, app)
 
     def get(self, actor: Actor, tenant: str, app: str) -> InstallationView:
-        return self._view(self._find(actor, "read a tenant's set-up", tenant, app))
+        return self._view(self.find(actor, "read a tenant's set-up", tenant, app))
 
     async def put(self, actor: Actor, tenant: str, app: str, request: Install) -> InstallationView:
         actor.require("install", tenant=tenant)
@@ -206,13 +206,15 @@ class Installations(Operation):
     async def set_paused(
         self, actor: Actor, tenant: str, app: str, paused: bool
     ) -> InstallationView:
-        installation = self._find(actor, "install", tenant, app)
-        installation = await self._update(installation, paused=paused)
+        installation = self.find(actor, "install", tenant, app)
+        resumes = installation.paused and not paused
+        resumed = {"resumed_at": self._clock.now()} if resumes else {}
+        installation = await self._update(installation, paused=paused, **resumed)
         await self._audit(actor, "pause" if paused else "resume", tenant, app)
         return self._view(installation)
 
     async def uninstall(self, actor: Actor, tenant: str, app: str) -> None:
-        await self.remove(self._find(actor, "install", tenant, app))
+        await self.remove(self.find(actor, "install", tenant, app))
         await self._audit(actor, "uninstall", tenant, app)
 
     async def remove(self, installation: Installation) -> None:
@@ -221,7 +223,7 @@ class Installations(Operation):
 
     def explain(self, actor: Actor, tenant: str, app: str) -> Explanation:
         """What the installation's runs are allowed, and where each part of that comes from."""
-        installation = self._find(actor, "read a tenant's set-up", tenant, app)
+        installation = self.find(actor, "read a tenant's set-up", tenant, app)
         version = self._version(app, installation.pinned)
         version.check_understood()
         settings = self._settings

@@ -7,6 +7,7 @@ from runner.operations.apps import Apps
 from runner.operations.audit import Audit
 from runner.operations.backtests import Backtests
 from runner.operations.budgets import Budgets
+from runner.operations.delayed import DelayedEvents
 from runner.operations.deploys import Deploys
 from runner.operations.executions import Executions
 from runner.operations.history import History
@@ -18,6 +19,7 @@ from runner.operations.parts import Parts
 from runner.operations.rules import Rules
 from runner.operations.runs import Runs
 from runner.operations.sandboxes import Sandboxes
+from runner.operations.schedules import Schedules
 from runner.operations.sending import Sending
 from runner.operations.sources import Sources
 from runner.operations.tenants import Tenants
@@ -45,6 +47,8 @@ class Operations:
         self.overviews = Overviews(parts)
         self.logs = HandlerLogs(parts, self.history)
         self.runs = Runs(parts, self.history, self.intake)
+        self.schedules = Schedules(parts, self.installations, self.intake)
+        self.delayed = DelayedEvents(parts)
         self.rules = Rules(parts)
         self.budgets = Budgets(parts)
         self.approvals = Approvals(parts, self.deploys)

@@ -14,6 +14,7 @@ from runner.model.manifest import Manifest
 from runner.model.masking import Masker
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.runs import TERMINATED
+from runner.model.waits import Wait
 from runner.runtime.capabilities import rules
 from runner.runtime.context import LOCAL, Context, Guard, Services
 from runner.runtime.host import LiveHost
@@ -73,6 +74,10 @@ class AttemptParts:
     files: Files | None = None
     env: dict[str, str] | None = None
     pins: Pins | None = None
+    waits: int = 0
+    resumed: Wait | None = None
+    clock: float | None = None
+    """For a test that has moved time on: the time that the handler sees."""
 
 
 @dataclass(slots=True)
@@ -127,6 +132,7 @@ async def prepare(parts: AttemptParts) -> Attempt:
         raise Interruption("iparams", " ".join([*faults, *advice]))
     job = _job(parts, await parts.code.load_program(), call)
     context = _context(parts)
+    job.excused_seconds = context.held_up.seconds
     return Attempt(parts.code, context, job, parts.make_host(context))
 
 
@@ -157,7 +163,9 @@ def _context(parts: AttemptParts) -> Context:
         budgets=services.governor.attached(parts.event.tenant, manifest.name),
         transcript=Transcript(Masker(parts.iparams.secrets), parts.watcher, services.clock),
         guard=parts.guard or Guard(),
-        has_manifest=not parts.code.is_snippet,
+        manifest=None if parts.code.is_snippet else manifest,
+        waits=parts.waits,
+        resumed=parts.resumed,
         author_is_host=parts.author_is_host,
     )
 
@@ -178,6 +186,7 @@ def _job(parts: AttemptParts, program: Program, call: str) -> Job:
         meta=event.meta(parts.run_id, parts.attempt),
         env=parts.env,
         background=parts.background,
+        clock=parts.clock,
         files=parts.files,
         parse_first=is_app and len(event.body) <= PARSED_FIRST,
         limits_at="limits." if is_app else "",

@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from runner.clock import Clock
 from runner.model.base import FORMAT
 from runner.model.events import Event
+from runner.model.manifest import Manifest
 from runner.model.network import NetworkRule
+from runner.model.waits import Wait
+from runner.runtime.awaited import AwaitedEvents
 from runner.runtime.governance.governor import Asker, Governor
 from runner.runtime.network.messages import Transport
+from runner.runtime.pacing import HeldUp, Paces
 from runner.runtime.toolbox import Tool
 from runner.sandbox.job import Refusal
 from runner.sandbox.transcript import Transcript
@@ -24,6 +28,7 @@ R = TypeVar("R")
 LOCAL = "local"
 """The tenant and the installation of a run that has no server."""
 MAX_SECRETS = 200
+EFFECTS = "calls with an effect"
 
 Effect = Literal["none", "installation", "outside"]
 """What a call may change: nothing that matters here, its installation's data, or the world."""
@@ -51,7 +56,10 @@ class Services:
     send_event: Callable[[Event, float, str], Awaitable[None]]
     """Takes the event, its delay, and the installation that emits it."""
     clock: Clock
+    awaited: AwaitedEvents
     keyring: "Keyring | None" = None
+    paces: Paces | None = None
+    """Tests have none, so that they never sleep."""
     chain_sizes: dict[str, int] = field(default_factory=dict)
     """How many events each recent chain has emitted, the least recent first."""
 
@@ -82,14 +90,23 @@ class Context:
     """Those that were attached when the attempt began."""
     transcript: Transcript
     guard: Guard
-    has_manifest: bool = True
-    """If not, `network` and `tools` come from a sandbox's policy."""
     author_is_host: bool = False
     """The app's author runs the host too, so a tool's errors are not kept from them."""
+    manifest: Manifest | None = None
+    """None for a snippet, whose `network` and `tools` come from a sandbox's policy."""
+    waits: int = 0
+    """How many waits the attempt has begun."""
+    resumed: Wait | None = None
+    """The wait that has just ended."""
+    held_up: HeldUp = field(default_factory=HeldUp)
     secrets: list[str] = field(default_factory=list)
     """The secret state that this attempt has seen."""
     steps_begun: dict[str, float] = field(default_factory=dict)
     _counts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def has_manifest(self) -> bool:
+        return self.manifest is not None
 
     @property
     def tenant(self) -> str:

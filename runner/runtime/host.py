@@ -11,7 +11,7 @@ from runner.runtime.capabilities import tcp
 from runner.runtime.capabilities.capability import CallKind, Capability
 from runner.runtime.capabilities.http_replies import kept_body, kept_reply
 from runner.runtime.capabilities.registry import CAPABILITIES, HTTP, TCP
-from runner.runtime.context import Context
+from runner.runtime.context import EFFECTS, Context
 from runner.runtime.network.exchange import Exchange
 from runner.runtime.network.guest_end import Connect
 from runner.runtime.network.relay import SOCKET_CALLS, Relay
@@ -139,6 +139,8 @@ class LiveHost(AttemptHost):
         if secrets := kind.secrets_in(arguments):
             self._context.keep_secret(secrets)
         request = kind.parse(arguments)
+        if kind.effect != "none":
+            self._context.count(EFFECTS)
         try:
             await self._context.guard.before_call(kind.effect)
             kind.check_declared(self._context, request)

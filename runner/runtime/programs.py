@@ -6,6 +6,7 @@ import hashlib
 import logging
 import secrets
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -176,6 +177,11 @@ class Programs:
             await self.executor.snapshots.warm(program.recipe)
         except HookrunnerError as error:
             log.warning("%s v%d could not be made ready: %s", version.app, version.number, error)
+
+    async def ready(self, program: Program) -> None:
+        """Returns once the program could start at once. The attempt reports any failure."""
+        with suppress(HookrunnerError):
+            await self.executor.snapshots.warm(program.recipe)
 
     def warm_soon(self, version: Version) -> None:
         self._warming.start(self.warm(version))

@@ -97,6 +97,8 @@ class Job:
     """Parse the body before the handler starts, and not on first use."""
     checked_calls: list[str] | None = None
     """Only import the app. The result is a list of what keeps these from being called."""
+    excused_seconds: Callable[[], float] = float
+    """How much of its time so far does not count towards `timeout`."""
     limits_at: str = "limits."
     """The prefix of a limit's name in errors, as in "limits.cpu", to show where it was set."""
 

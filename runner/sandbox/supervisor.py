@@ -157,7 +157,7 @@ class Supervisor:
         """
         assert self._fork is not None
         job = self._job
-        left = self._started + job.timeout - time.monotonic()
+        left = self._started + job.timeout + job.excused_seconds() - time.monotonic()
         self._fork.lower_priority()
         if left <= 0 or self._out_of_cpu():
             self._fork.drain()
@@ -168,6 +168,8 @@ class Supervisor:
             self._disk.measure_soon(self._fork)
             watched = job.files is not None or job.cpu is not None or self._disk.has_scratch
             wait = min(left, _WATCH_SECONDS) if watched else left
+            if job.excused_seconds():  # its time stands still, and `left` may stay tiny
+                wait = max(wait, _PROMPT_SECONDS)
             self._timer = self._loop.call_later(wait, self._check)
 
     def _out_of_cpu(self) -> bool:

@@ -22,9 +22,11 @@ from runner.operations.health import Health
 from runner.operations.housekeeping import Housekeeping
 from runner.operations.parts import Parts
 from runner.operations.registry import Operations
+from runner.runtime.awaited import AwaitedEvents
 from runner.runtime.context import Services
 from runner.runtime.governance.governor import Governor
 from runner.runtime.network.transport import PooledTransport
+from runner.runtime.pacing import Paces
 from runner.runtime.programs import Programs
 from runner.runtime.toolbox import load_tools
 from runner.sandbox.allowlist import allowed_modules
@@ -245,7 +247,9 @@ class Service:
             governor=self._governor,
             send_event=store.delayed.send,
             clock=self._clock,
+            awaited=AwaitedEvents(store.events),
             keyring=store.keyring,
+            paces=Paces(self._clock),
         )
 
     async def _start_workers(self) -> None:

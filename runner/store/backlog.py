@@ -16,8 +16,9 @@ from typing import Any
 
 from runner.errors import Unavailable
 from runner.model.events import Event, event_seq_of, run_id_prefix
+from runner.model.names import digest
 from runner.model.runs import Lane, PendingRun
-from runner.model.waits import Wait
+from runner.model.waits import Wait, fingerprint_at
 
 BLOCKED = 0
 """Behind an earlier run with its key."""
@@ -27,6 +28,8 @@ TIMED = 2
 """Put back until a time."""
 TAKEN = 3
 """In the worker's hands."""
+HELD = 4
+"""At a gate, which lets the oldest through as it has room."""
 
 _RELEASED_AT_ONCE = 500
 _ROOM_TO_TRY_AGAIN = 2 << 20
@@ -36,12 +39,14 @@ _SCHEMA = f"""
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, part INTEGER, lane TEXT, key TEXT, state INTEGER, due REAL,
-    written INTEGER, awaits BLOB, run BLOB) WITHOUT ROWID;
+    written INTEGER, awaits BLOB, run BLOB, gate TEXT, debounce TEXT) WITHOUT ROWID;
 CREATE INDEX ready ON runs (lane, id) WHERE state = {READY};
 CREATE INDEX keyed ON runs (lane, key, id) WHERE key IS NOT NULL;
 CREATE INDEX timed ON runs (due) WHERE state = {TIMED};
 CREATE INDEX timed_lane ON runs (lane) WHERE state = {TIMED};
 CREATE INDEX awaiting ON runs (awaits) WHERE awaits IS NOT NULL;
+CREATE INDEX held ON runs (gate, id) WHERE state = {HELD};
+CREATE INDEX debounced ON runs (lane, debounce, id) WHERE debounce IS NOT NULL;
 CREATE INDEX written ON runs (part, written) WHERE written IS NOT NULL;
 BEGIN;
 """
@@ -69,7 +74,8 @@ def _unpack(data: bytes) -> PendingRun:
 
 
 def _topic(tenant: str, event_type: str) -> bytes:
-    return f"{tenant}/{event_type}".encode("utf-8", "surrogatepass")
+    """What `awaits` starts with. Then come the paths of a match, a line break, and its values."""
+    return f"{tenant} {digest(event_type)} ".encode()
 
 
 def _open(name: str) -> sqlite3.Connection:
@@ -153,9 +159,11 @@ class Backlog:
 
     def add(self, partition: int, run: PendingRun) -> None:
         lane = run.lane
-        state = BLOCKED if self._is_behind_another(run) else READY
-        values = (run.id, partition, _name(lane), run.key, state, _pack(run))
-        self._sql("INSERT INTO runs VALUES (?, ?, ?, ?, ?, NULL, NULL, NULL, ?)", values)
+        state = READY if run.due is None else TIMED
+        if self._is_behind_another(run):
+            state = BLOCKED
+        values = (run.id, partition, _name(lane), run.key, state, run.due, _pack(run), run.group)
+        self._sql("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, ?, NULL, ?)", values)
         if state == READY:
             self._on_ready(lane, 1)
 
@@ -164,6 +172,17 @@ class Backlog:
             return False
         sql = "SELECT 1 FROM runs WHERE lane = ? AND key = ? AND id < ? LIMIT 1"
         return self._one(sql, (_name(run.lane), run.key, run.id)) is not None
+
+    def first_with_key(self, lane: Lane, key: str) -> str | None:
+        sql = "SELECT min(id) FROM runs WHERE lane = ? AND key = ?"
+        id: str | None = self._one(sql, (_name(lane), key))[0]
+        return id
+
+    def last_of_group(self, run: PendingRun) -> PendingRun | None:
+        """The run before this one in its debounce group."""
+        sql = "SELECT max(id) FROM runs WHERE lane = ? AND debounce = ? AND id < ?"
+        (id,) = self._one(sql, (_name(run.lane), run.group, run.id))
+        return None if id is None else self.get(id)
 
     def take_next(self, lane: Lane) -> PendingRun:
         """The oldest of the lane's ready runs."""
@@ -187,9 +206,11 @@ class Backlog:
         return run
 
     def update(self, run: PendingRun) -> None:
-        """For a run that is taken."""
+        """Change what is known of a run, but not its place in line."""
         if run.id in self._taken:
             self._taken[run.id] = run
+        else:
+            self._sql("UPDATE runs SET run = ? WHERE id = ?", (_pack(run), run.id))
 
     def put_back(self, id: str, until: float) -> float:
         """The run keeps its key. Gives when it is due, which is at once if it was woken."""
@@ -207,7 +228,8 @@ class Backlog:
         if run.wait is None or run.wait.event_type is None:
             return None
         self._has_had_event_waits = True
-        return _topic(run.tenant, run.wait.event_type)
+        match = f"{json.dumps(run.wait.paths)}\n{run.wait.values}"
+        return _topic(run.tenant, run.wait.event_type) + match.encode()
 
     def remove(self, run: PendingRun) -> bool:
         """Free its key for the next in line. Says whether the journal knows the run."""
@@ -247,15 +269,33 @@ class Backlog:
         else:
             self._sql(f"UPDATE runs SET due = 0 WHERE id = ? AND state = {TIMED}", (id,))
 
-    def wake_awaiting(self, event: Event) -> bool:
-        """Wake the runs that wait for an event of this type. Says whether there were any."""
+    def was_woken(self, id: str) -> bool:
+        """For a run that is taken."""
+        return id in self._woken_while_taken
+
+    def awaited_paths(self, event: Event) -> list[bytes]:
+        """Each set of paths by which runs match events of this one's type."""
         if not self._has_had_event_waits:
-            return False
-        sql = "SELECT id FROM runs WHERE awaits = ?"
-        found = self._sql(sql, (_topic(event.tenant, event.type),))
-        for (id,) in found:
-            self.wake(id)
-        return bool(found)
+            return []
+        topic = _topic(event.tenant, event.type)
+        sql = "SELECT min(awaits) FROM runs WHERE awaits > ? AND awaits < ?"
+        found = []
+        after = topic
+        while (first := self._one(sql, (after, topic + b"\xff"))[0]) is not None:
+            paths = first.removeprefix(topic).partition(b"\n")[0]
+            found.append(paths)
+            after = topic + paths + b"\n\xff"
+        return found
+
+    def awaiting(self, event: Event) -> list[PendingRun]:
+        """The runs whose waits this event matches. Its cost does not grow with the other runs."""
+        ids = []
+        for paths in self.awaited_paths(event):
+            if (values := fingerprint_at(event, json.loads(paths))) is not None:
+                awaits = _topic(event.tenant, event.type) + paths + f"\n{values}".encode()
+                ids += self._sql("SELECT id FROM runs WHERE awaits = ?", (awaits,))
+        event.forget_parsed()
+        return [run for (id,) in ids if (run := self.get(id)) is not None]
 
     def wake_all_but(self, kept: Lane) -> None:
         """Wake the runs of the same tenant and app that belong to any other installation."""
@@ -269,18 +309,42 @@ class Backlog:
             if (run.tenant, run.app) == (kept.tenant, kept.app) and run.lane != kept:
                 self.wake(run.id)
 
+    # Runs at a gate.
+
+    def hold(self, id: str, gate: str) -> None:
+        """For a run that is taken. It keeps its key."""
+        if (run := self._taken.get(id)) is not None:
+            self._forget_taken(id)
+            sql = f"UPDATE runs SET state = {HELD}, gate = ?, run = ? WHERE id = ?"
+            self._sql(sql, (gate, _pack(run), id))
+
+    def first_held(self, gate: str) -> str | None:
+        sql = f"SELECT min(id) FROM runs WHERE gate = ? AND state = {HELD}"
+        id: str | None = self._one(sql, (gate,))[0]
+        return id
+
+    def release_held(self, gate: str, lane: Lane, count: int | None) -> None:
+        """Make the oldest ready, or all."""
+        oldest = f"SELECT id FROM runs WHERE gate = ? AND state = {HELD} ORDER BY id LIMIT ?"
+        sql = f"UPDATE runs SET state = {READY} WHERE id IN ({oldest})"
+        self._sql(sql, (gate, -1 if count is None else count))
+        if released := self._one("SELECT changes()")[0]:
+            self._on_ready(lane, released)
+
     # Recovery. A restored run stays blocked until `release`.
 
     def restore(self, partition: int, runs: Iterable[PendingRun], written: int | None) -> None:
         """`written` is the place of the checkpoint that holds them, if one does."""
         sql = f"""
-            INSERT INTO runs VALUES (?, ?, ?, ?, {BLOCKED}, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+            INSERT INTO runs VALUES (?, ?, ?, ?, {BLOCKED}, ?, ?, ?, ?, NULL, ?)
+            ON CONFLICT DO UPDATE SET
             due = excluded.due, written = coalesce(excluded.written, written),
             awaits = excluded.awaits, run = excluded.run
         """
         for run in runs:
             place = (run.id, partition, _name(run.lane), run.key)
-            self._sql(sql, (*place, run.due, written, self._awaited_topic(run), _pack(run)))
+            waiting = (run.due, written, self._awaited_topic(run))
+            self._sql(sql, (*place, *waiting, _pack(run), run.group))
 
     def discard(self, ids: Iterable[str]) -> None:
         self._sql(f"DELETE FROM runs WHERE id IN {_LISTED}", (json.dumps(list(ids)),))

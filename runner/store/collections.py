@@ -19,6 +19,7 @@ from runner.model.governance import Approval, StoredBudget
 from runner.model.health import Pulse
 from runner.model.sandboxes import StoredSandbox
 from runner.model.text import loads
+from runner.model.ticks import Progress
 from runner.store.formats import migrated
 from runner.store.nats import streams
 
@@ -172,6 +173,14 @@ class SeenEvent(TypedDict):
     time: float
 
 
+class Starts(TypedDict):
+    """The recent starts under one throttle."""
+
+    format: int
+    starts: list[tuple[float, int]]
+    """A time, and how many started no later than that."""
+
+
 def steps_purpose(tenant: str) -> str:
     return f"steps/{tenant}"
 
@@ -243,6 +252,16 @@ DELAYED_BY_TENANT = _declare(
 DUE = _declare(
     "due events", streams.LATER, "due.*", _as_is,
     with_tenant=Keys("{tenant}"), with_installation=KEPT, sealed_for=None,
+)
+SCHEDULES: Collection[Progress] = _declare(
+    "schedules", streams.RECORDS, "schedule.*.*.*", _as_is,
+    with_tenant=Keys("{tenant}.*.*"), with_installation=Keys("{tenant}.{installation}.*"),
+    sealed_for=None,
+)
+THROTTLES: Collection[Starts] = _declare(
+    "throttles", streams.RECORDS, "throttle.*.*.*", _as_is,
+    with_tenant=Keys("{tenant}.*.*"), with_installation=Keys("{tenant}.{installation}.*"),
+    sealed_for=None,
 )
 
 # What handlers keep. Steps belong to a run's history, since a replay uses them.

@@ -58,7 +58,7 @@ class Store:
         self.catalog = Catalog(wire)
         self.calls = Calls(wire)
         self.room = Room(wire, self.calls, settings, clock)
-        self.events = Events(wire, consumers, clock)
+        self.events = Events(wire, consumers, layout, clock)
         delayed_bytes = streams.share_of(settings, streams.LATER)
         self.delayed = DelayedEvents(
             wire, consumers, self.events, self.catalog, self.room, clock, delayed_bytes

@@ -2,7 +2,10 @@
 
 import logging
 import random
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import replace
+from typing import NamedTuple
 
 from runner.clock import Clock
 from runner.errors import LimitReached, StoreFull
@@ -13,7 +16,7 @@ from runner.store.catalog import Catalog
 from runner.store.collections import DELAYED, DELAYED_BY_TENANT, DUE
 from runner.store.events import Events, envelope_of, from_envelope
 from runner.store.nats.consumers import Consumers
-from runner.store.nats.replies import Message
+from runner.store.nats.replies import Message, parse_time
 from runner.store.nats.streams import LATER
 from runner.store.nats.wire import Wire
 from runner.store.room import Room
@@ -25,11 +28,24 @@ _PUT_OFF_SECONDS = 10
 _LONGEST_PUT_OFF_SECONDS = 300
 _REFUSAL_SECONDS = 5
 _OVERHEAD = 1024
+_SUBJECTS_IN_A_REPLY = 100_000
 
 
 def _size_in(subject: str) -> int:
     _, separator, size = subject.rpartition(".")[2].partition("_")
     return _OVERHEAD + (int(size) if separator else 0)
+
+
+class Delayed(NamedTuple):
+    event: Event
+    due: float
+    subject: str
+
+
+def _delayed(message: Message) -> Delayed:
+    tenant = message.subject.removeprefix(DELAYED.prefix).partition(".")[0]
+    due = parse_time(message.headers["Nats-Schedule"].removeprefix("@at "))
+    return Delayed(from_envelope(tenant, message), due, message.subject)
 
 
 class DelayedEvents:
@@ -88,6 +104,30 @@ class DelayedEvents:
         name = f"{digest(event.id)}_{len(event.body)}"  # JetStream counts no bytes by subject
         subject = f"{DELAYED.prefix}{event.tenant}.{installation}.{name}"
         await self._wire.append(subject, event.body, headers)
+
+    async def listed(
+        self, tenant: str | None, after: int
+    ) -> AsyncGenerator[tuple[int, Delayed], None]:
+        """Those that are not yet due, each with its place, in the order that they were emitted."""
+        subjects = f"{DELAYED.prefix}{tenant or '*'}.>"
+        async with aclosing(self._wire.scan(LATER, subjects, after + 1)) as messages:
+            async for message in messages:
+                yield message.seq, _delayed(message)
+
+    async def find(self, tenant: str, event_id: str) -> Delayed | None:
+        subjects = await self._wire.subject_counts(LATER, f"{DELAYED.prefix}{tenant}.>")
+        name = digest(event_id)
+        for subject in subjects:
+            is_its = subject.rpartition(".")[2].startswith(name)
+            if is_its and (message := await self._wire.last(LATER, subject)):
+                return _delayed(message)
+        if len(subjects) < _SUBJECTS_IN_A_REPLY:
+            return None
+        listed = (delayed async for _, delayed in self.listed(tenant, 0))
+        return await anext((each async for each in listed if each.event.id == event_id), None)
+
+    async def cancel(self, delayed: Delayed) -> None:
+        await self._wire.purge(LATER, delayed.subject)
 
     async def store_as_they_come_due(self) -> None:
         """Runs until it fails. Workers share this work, and each event goes to one of them."""

@@ -2,15 +2,17 @@
 
 The stream files each one as `events.<partition>.<tenant>.<origin>.<rest>`. The origin is the
 first token of the subject that it was published to, so only our own events can name a source.
+The rest is a publisher's type, or for our own events a hash of the source and one of the type.
 """
 
 import asyncio
 import json
 import logging
+import re
 import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import replace
 from hashlib import blake2b
 
@@ -32,7 +34,7 @@ from runner.store.blobs import CHUNK, Blobs
 from runner.store.bodies import SharedBodies
 from runner.store.nats.consumers import Consumers, OrderedConsumer
 from runner.store.nats.replies import Message
-from runner.store.nats.streams import EVENTS
+from runner.store.nats.streams import EVENTS, Layout
 from runner.store.nats.wire import Wire
 
 log = logging.getLogger(__name__)
@@ -45,7 +47,9 @@ NOBODY = "_"
 _FILLERS_AT_ONCE = 64
 _ENVELOPE = "Hookrunner-Event"
 _CARRIED = ("type", "source", "id", "correlation_id", "content_type", "headers", "traceparent")
-_CARRIED_IF_SET = ("trace_id", "size", "blob", "lineage", "replay")
+_CARRIED_IF_SET = ("trace_id", "size", "blob", "lineage", "replay", "tick")
+_ONE_TYPE = re.compile(r"[^\s.*>]+(\.[^\s.*>]+)*")
+"""A type that a direct publisher can write in a subject."""
 
 
 def partition_subject(partition: int) -> str:
@@ -54,6 +58,11 @@ def partition_subject(partition: int) -> str:
 
 def tenant_subject(tenant: str) -> str:
     return f"events.*.{tenant}.>"
+
+
+def _bucket_of(type: str) -> str:
+    """Senders choose types, so there may be any number, and each subject costs NATS memory."""
+    return digest(type)[:2]
 
 
 def partition_in(subject: str) -> int:
@@ -126,7 +135,8 @@ def _duplicate_key(event: Event, once: bool | str) -> str:
 
 
 class Events:
-    def __init__(self, wire: Wire, consumers: Consumers, clock: Clock) -> None:
+    def __init__(self, wire: Wire, consumers: Consumers, layout: Layout, clock: Clock) -> None:
+        self._layout = layout
         self._wire = wire
         self._clock = clock
         self._consumers = consumers
@@ -154,6 +164,7 @@ class Events:
             if await self.seen.may_be_forgotten() and (first := await self._removed_copy(event)):
                 return first, True
         subject = f"hookrunner.events.{event.tenant}.{digest(event.source)[:8]}"
+        subject += f".{_bucket_of(event.type)}"
         try:
             if large:
                 await self.bodies.put(event.blob, event.body)
@@ -251,10 +262,36 @@ class Events:
         async for message in self._wire.scan(EVENTS, partition_subject(partition), after + 1):
             yield decode(message)
 
-    async def of_tenant(self, tenant: str, after: int) -> AsyncIterator[Event]:
-        """Those that are stored now."""
-        async for message in self._wire.scan(EVENTS, tenant_subject(tenant), after + 1):
-            yield decode(message)
+    @property
+    def generation(self) -> int:
+        """Changes whenever events may have been lost, and their numbers given out again."""
+        return self._wire.reconnects
+
+    def _subjects_of(self, tenant: str) -> str:
+        return f"events.{self._layout.partition_of(tenant)}.{tenant}"
+
+    async def newest_of(self, tenant: str) -> Place:
+        message = await self._wire.last(EVENTS, f"{self._subjects_of(tenant)}.>")
+        return message.place if message else Place()
+
+    async def next_of(self, tenant: str, after: int) -> Place | None:
+        message = await self._wire.first(EVENTS, f"{self._subjects_of(tenant)}.>", after + 1)
+        return message.place if message else None
+
+    async def of_type(self, tenant: str, type: str, after: int, last: int) -> AsyncIterator[Event]:
+        """A tenant's events between two places, in no set order."""
+        # The first release left the type out of its own events' subjects.
+        endings = [f"hookrunner.*.{_bucket_of(type)}", "hookrunner.*"]
+        if _ONE_TYPE.fullmatch(type) and type.isprintable():
+            endings.append(f"hooks.{type}")
+        for ending in endings:
+            subject = f"{self._subjects_of(tenant)}.{ending}"
+            async with aclosing(self._wire.scan(EVENTS, subject, after + 1)) as messages:
+                async for message in messages:
+                    if message.seq > last:
+                        break
+                    if (event := decode(message)).type == type:
+                        yield event
 
     async def page_of_tenant(
         self, partition: int, tenant: str, after: int, count: int

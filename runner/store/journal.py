@@ -23,6 +23,7 @@ from runner.store.nats.streams import EVENTS, JOURNAL, RESULTS
 from runner.store.nats.wire import Wire
 
 LONGEST_ROW = 400
+_NAMED = ("group", "deadline", "yields_to")
 _WRITE_SECONDS = 2
 
 
@@ -67,6 +68,8 @@ def _more(run: PendingRun) -> dict[str, Any]:
         more["waits"] = run.waits
     if run.wait is not None and run.wait.kind != DECISION:
         more["wait"] = run.wait._asdict()
+    if run.group or run.yields_to:
+        more |= {name: value for name in _NAMED if (value := getattr(run, name)) is not None}
     return more
 
 
@@ -80,12 +83,13 @@ def _run(row: list[Any], more: dict[str, Any] | None) -> PendingRun:
     unknown = dict(more)
     wait = Wait.read(unknown.pop("wait")) if "wait" in unknown else run.wait
     waits = unknown.pop("waits", run.waits)
-    return run._replace(wait=wait, waits=waits, unknown=unknown or None)
+    named = {name: unknown.pop(name) for name in _NAMED if name in unknown}
+    return run._replace(wait=wait, waits=waits, unknown=unknown or None, **named)
 
 
 def size_of(run: PendingRun) -> int:
     """The most bytes that a run takes in a checkpoint."""
-    if not run.waits and not run.unknown:
+    if not (run.waits or run.unknown or run.group or run.yields_to):
         return LONGEST_ROW
     return LONGEST_ROW + len(run.id) + len(dumps(_more(run)))
 

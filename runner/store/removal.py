@@ -5,13 +5,16 @@ stored.
 """
 
 import asyncio
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from runner.errors import Unavailable
+from runner.model.events import event_seq_of
 from runner.model.names import is_tenant
 from runner.settings import Settings
 from runner.store import events
-from runner.store.collections import BACKUPS, SeenEvent
+from runner.store.collections import BACKUPS, STEPS, SeenEvent
 from runner.store.connection import Store
 from runner.store.index.search import Row, Search
 from runner.store.nats import streams
@@ -47,16 +50,29 @@ class Removal:
         ):
             raise Unavailable("The index is being rebuilt.")
         subject = events.tenant_subject(tenant) if tenant else None
+        end = await self._wire.end(streams.EVENTS)
         await self._wire.purge(streams.EVENTS, subject, before)
         await note_trim(self._store, tenant, before)
         if tenant and (oldest := await self._wire.first(streams.EVENTS, subject or ">")):
             await self._purge_steps_and_bodies(tenant, oldest.time)
+        elif tenant and end.time and not await self._search.has_events_from(before, tenant):
+            # It has no event left, and another tenant's run may hold everyone's steps for months.
+            await self._purge_steps_and_bodies(tenant, end.time)
         return True
 
-    async def finished_between(self, tenant: str, after: int, before: int) -> bool:
-        """Remove the finished events among those that a tenant's runs still need, one by one."""
+    async def finished_between(
+        self, tenant: str, after: int, before: int, waited_since: float = math.inf
+    ) -> bool:
+        """Remove the finished events among those that a tenant's runs still need, one by one.
+
+        Those before `after` must have been removed.
+        """
         removed = False
-        while rows := await self._search.finished_events(tenant, after, before, _PAGE):
+        scopes = await self._step_scopes(tenant)
+        await self._remove_steps(tenant, scopes, [seq for seq in scopes if seq < after])
+        while rows := await self._search.finished_events(
+            tenant, after, before, _PAGE, waited_since
+        ):
             after = rows[-1]["seq"]
             seqs = [row["seq"] for row in rows]
             if is_tenant(tenant):  # the index lags, so the worker has the last word
@@ -64,14 +80,40 @@ class Removal:
             if not seqs:
                 break
             await self._check_no_backup()
+            await self._note_replays(rows, scopes)
             finished = set(seqs)
             await self._let_go_of([row for row in rows if row["seq"] in finished])
             for start in range(0, len(seqs), _DELETES_AT_ONCE):
                 some = seqs[start : start + _DELETES_AT_ONCE]
                 await asyncio.gather(*(self._wire.delete(streams.EVENTS, seq) for seq in some))
             await note_deleted(self._store, tenant, seqs, self._retention)
+            await self._remove_steps(tenant, scopes, seqs)
             removed = True
         return removed
+
+    async def _step_scopes(self, tenant: str) -> dict[int, set[str]]:
+        """What the tenant's steps are filed under, by the event of their run."""
+        scopes = defaultdict[int, set[str]](set)
+        if is_tenant(tenant):
+            subjects = await self._wire.subject_counts(streams.STEPS, f"{STEPS.prefix}{tenant}.>")
+            for scope in {subject.split(".")[-2] for subject in subjects}:
+                if scope.startswith("run_"):
+                    scopes[event_seq_of(scope)].add(scope)
+        return scopes
+
+    async def _note_replays(self, rows: Sequence[Row], scopes: dict[int, set[str]]) -> None:
+        """Only a replay's event says what its steps are filed under."""
+        for row in rows:
+            event = await self._store.events.read(row["seq"]) if row["replay_of"] else None
+            if event is not None and event.replay is not None:
+                scopes.setdefault(event.seq, set()).add(event.replay["steps"])
+
+    async def _remove_steps(
+        self, tenant: str, scopes: dict[int, set[str]], seqs: list[int]
+    ) -> None:
+        for seq in seqs:
+            for scope in scopes.pop(seq, ()):
+                await self._store.table(STEPS).remove(f"{tenant}.{scope}.*")
 
     async def _check_no_backup(self) -> None:
         """A backup copies the results before the events, and must find one or the other."""

@@ -6,6 +6,7 @@ answers, nothing is removed.
 
 import asyncio
 import logging
+import math
 from typing import NamedTuple
 
 from runner.errors import HookrunnerError, Unavailable
@@ -60,6 +61,8 @@ class Retention:
         self._trimming: dict[str, asyncio.Task[None]] = {}
         """For each tenant that is being brought under its quota."""
         self._resting_until: dict[str, float] = {}
+        self.is_behind = False
+        """Whether the last sweep left some tenants for the next."""
         self.fullness = 0.0
         """The share of its limit that the fullest stream of events took at the last sweep."""
 
@@ -68,20 +71,24 @@ class Retention:
         for tenant, used in list(self._search.index.usage.items()):
             if used > self._settings.tenant_quota * HIGH:
                 self._trim_to_quota_soon(tenant)
+        self.is_behind = False
         cut = 0
+        # A run that has waited is kept for `retention` from its end, unless room is short.
+        waited_since = self._store.clock.now() - self._settings.retention
         if by_age:
-            cut = await self._search.seq_at(self._store.clock.now() - self._settings.retention)
+            cut = await self._search.seq_at(waited_since)
         removed = False
         for stream, size in (await self._excess()).items():
             losses = level_down(await self._search.finished_bytes(stream), size)
             if len(losses) > _TENANTS_AT_A_TIME:  # one purge for all is far quicker
                 cut = max(cut, await self._search.seq_freeing(size, stream))
+                waited_since = math.inf
                 continue
             for tenant, loss in losses.items():
                 own_cut = await self._search.seq_freeing(loss, stream, tenant)
                 removed |= await self.trim_tenant(tenant, own_cut)
         if cut and await self._search.has_events_before(cut):
-            removed |= await self._trim(cut)
+            removed |= await self._trim(cut, waited_since)
         if removed:
             await self._search.index.catch_up()
         if by_age:
@@ -101,17 +108,21 @@ class Retention:
         self.fullness = max(shares)
         return excess
 
-    async def _trim(self, cut: int) -> bool:
+    async def _trim(self, cut: int, waited_since: float) -> bool:
         """Everyone's at once as far as that goes, and from there each tenant's."""
         needed = [await self._needed(number) for number in range(self._store.layout.partitions)]
+        for tenant, seq in (await self._search.first_events_that_waited(waited_since)).items():
+            floors = needed[self._store.layout.partition_of(tenant)].floors
+            floors[tenant] = min(seq, floors.get(tenant, seq))
         firsts = (min([each.first_unread, *each.floors.values()]) for each in needed)
         cut_for_all = min(cut, *firsts)
         trims = int(await self._removal.all_before(None, cut_for_all))
-        tenants = await self._search.first_events_between(cut_for_all, cut)
+        tenants = await self._search.tenants_to_trim(cut_for_all, cut, waited_since)
         for tenant in filter(is_tenant, tenants):
             partition = self._store.layout.partition_of(tenant)
-            trims += await self._trim_tenant(tenant, cut, needed[partition])
+            trims += await self._trim_tenant(tenant, cut, needed[partition], waited_since)
             if trims >= _TENANTS_AT_A_TIME:
+                self.is_behind = True
                 break
         return trims > 0
 
@@ -136,13 +147,15 @@ class Retention:
         needed = await self._needed(self._store.layout.partition_of(tenant))
         return await self._trim_tenant(tenant, cut, needed)
 
-    async def _trim_tenant(self, tenant: str, cut: int, needed: _Needed) -> bool:
+    async def _trim_tenant(
+        self, tenant: str, cut: int, needed: _Needed, waited_since: float = math.inf
+    ) -> bool:
         cut = min(cut, needed.first_unread)
         floor = min(cut, needed.floors.get(tenant, cut))
         removed = await self._removal.all_before(tenant, floor)
         if floor < cut:
             try:
-                removed |= await self._removal.finished_between(tenant, floor, cut)
+                removed |= await self._removal.finished_between(tenant, floor, cut, waited_since)
             except Unavailable as error:  # an older release's worker, say, which holds up no other
                 log.debug("Finished events stay behind a waiting one: %s", error)
         return removed

@@ -54,6 +54,10 @@ class Balancer:
         )
         self._stopping = False
 
+    @property
+    def partitions(self) -> list[Partition]:
+        return list(self._held.values())
+
     def partition_of(self, tenant: str) -> Partition | None:
         """If this worker holds it."""
         return self._held.get(self._store.layout.partition_of(tenant))

@@ -8,9 +8,13 @@ import logging
 from dataclasses import replace
 
 from runner.errors import HookrunnerError, NotFound, Unavailable
+from runner.model.catalog import Installation
 from runner.model.events import Event
+from runner.model.manifest import Subscription
 from runner.model.runs import PendingRun
+from runner.model.ticks import order_key_of
 from runner.store import events
+from runner.store.backlog import Backlog
 from runner.store.connection import Store
 from runner.store.journal import Marks
 from runner.worker.checkpointer import Checkpointer
@@ -54,6 +58,9 @@ class Dispatcher:
     def marks(self) -> Marks:
         results = self._read_ahead.hold_back(self._runs.results_mark())
         return Marks(self._cursor, results, self._newest_event, self._runs.newest_result)
+
+    def read_to(self, tenant: str) -> int:
+        return max(self._cursor, self._read_ahead.last_read(tenant))
 
     async def follow(self) -> None:
         """At any doubt, such as a gap in its deliveries, the consumer is replaced by a new one."""
@@ -100,9 +107,11 @@ class Dispatcher:
         if not self._is_new(event):
             return False
         runs = [] if is_repeat else await runs_for(self._store, event)
+        whole = await for_matching(self._store, self._parts.backlog, event) if event.blob else event
         if not self._is_new(event):  # while a body was fetched, it may have been read ahead
             return False
         self._runs.add(event, runs)
+        self._runs.wake_awaiting(whole)
         if event.seq > self._newest_event.seq:
             self._newest_event = event.place
         self._parts.metrics.record("events", 1)
@@ -115,7 +124,7 @@ class Dispatcher:
     def _is_new(self, event: Event) -> bool:
         if self._connection != self._store.connection:
             raise Unavailable("The store may have lost this event since it was delivered.")
-        return event.seq > self._cursor and not self._read_ahead.has_read(event)
+        return event.seq > self.read_to(event.tenant)
 
 
 async def runs_for(store: Store, event: Event) -> list[PendingRun]:
@@ -126,24 +135,62 @@ async def runs_for(store: Store, event: Event) -> list[PendingRun]:
         version = store.catalog.version_for(installation)
         if version is None or not installation.was_there_for(event):
             continue
-        if event.replay is not None and event.replay["app"] != app:
+        if not _is_for(installation, event):
+            continue
+        run = PendingRun(event.run_id(app), event.tenant, app, installation.id)
+        if event.tick is not None:
+            runs.append(_as_a_tick(run, event))
             continue
         if not version.subscriptions_are_understood:
             # The event may be the app's, and in any key's order. A worker that can tell ends the
             # run if it is not. Until then these runs wait, and then they go one at a time.
-            runs.append(PendingRun(event.run_id(app), event.tenant, app, installation.id, "unread"))
+            runs.append(run._replace(key="unread"))
             continue
         if event.blob and version.manifest.looks_into_events:
-            event = await _with_body(store, event)
+            event = await with_body(store, event)
         subscription = version.manifest.subscription_for(event)
-        if subscription is not None or event.replay is not None:  # a replay always gets an answer
-            key = subscription.order_key(event) if subscription else None
-            runs.append(PendingRun(event.run_id(app), event.tenant, app, installation.id, key))
+        if subscription is not None:
+            runs.append(_as_subscribed(run, event, subscription))
+        elif event.replay is not None:  # a replay always gets an answer
+            runs.append(run)
     event.forget_parsed()
     return runs
 
 
-async def _with_body(store: Store, event: Event) -> Event:
+def _is_for(installation: Installation, event: Event) -> bool:
+    """A replay and a tick are each for one installation alone."""
+    if event.replay is not None:
+        return bool(event.replay["app"] == installation.app)
+    return event.tick is None or event.tick["installation"] == installation.id
+
+
+def _as_a_tick(run: PendingRun, event: Event) -> PendingRun:
+    assert event.tick is not None
+    if event.tick["skipped_for"] and event.replay is None:
+        return run._replace(yields_to=event.tick["skipped_for"])
+    return run._replace(key=order_key_of(event.type))
+
+
+def _as_subscribed(run: PendingRun, event: Event, subscription: Subscription) -> PendingRun:
+    if subscription.order_by is not None:
+        run = run._replace(key=subscription.order_key(event))
+    debounce = subscription.debounce
+    if debounce is None or event.replay is not None:
+        return run
+    if (group := subscription.debounce_group(event)) is None:
+        return run
+    came = event.stored_at
+    return run._replace(group=group, due=came + debounce.wait, deadline=came + debounce.longest)
+
+
+async def for_matching(store: Store, backlog: Backlog, event: Event) -> Event:
+    """The event with its body, if that is large and a run waits for one of its type."""
+    if event.blob and backlog.awaited_paths(event):
+        return await with_body(store, event)
+    return event
+
+
+async def with_body(store: Store, event: Event) -> Event:
     try:
         return await store.events.fetch_body(event)
     except NotFound:  # an unreadable body passes every `match`, so its runs can report the loss

@@ -13,7 +13,7 @@ from runner.errors import HookrunnerError, NotFound, Unavailable
 from runner.model.catalog import ALL, Version
 from runner.model.events import Event
 from runner.model.outcome import Outcome
-from runner.model.runs import TERMINATED, PendingRun
+from runner.model.runs import SKIPPED, SUPERSEDED, TERMINATED, PendingRun
 from runner.runtime.attempt import ENDINGS, Attempt, AttemptParts, outcome_of, prepare
 from runner.runtime.context import Services
 from runner.runtime.host import LiveHost
@@ -25,6 +25,8 @@ from runner.settings import Settings
 from runner.store.connection import Store
 from runner.telemetry.context import current_correlation
 from runner.telemetry.spans import Span, messaging, span, wanted_trace_id
+from runner.worker.dispatcher import with_body
+from runner.worker.gates import Passage
 from runner.worker.guard import RunGuard, removed
 from runner.worker.reporter import Ended, Reporter
 from runner.worker.runs import PartitionRuns
@@ -58,17 +60,36 @@ async def take_turn(parts: TurnParts, slot: Slot, runs: PartitionRuns) -> None:
     run = slot.run
     try:
         await runs.hold_lease()  # in an outage, wait here rather than try every run
-        if not slot.terminating and (next_look := await parts.waits.next_look(run)):
+        if not slot.terminating and (next_look := await parts.waits.next_look(run, runs)):
             runs.put_back(run, next_look)
         else:
+            slot.refresh(runs.current(run))
             event = await runs.event_of(run) or _in_place_of_lost(run, parts.store.clock.now())
-            await _Turn(parts, slot, runs, event).run()
+            await _pass_gates(parts, slot, runs, event)
     # If the handler has run, the run goes back as `running`, and its next turn counts a crash.
     except Unavailable:
         runs.put_back(run, parts.store.clock.now() + _AFTER_AN_OUTAGE_SECONDS)
     except Exception:
         log.exception("An attempt of %s could not be made.", run.id)
         runs.put_back(run, parts.store.clock.now() + _AFTER_A_FAULT_SECONDS)
+
+
+async def _pass_gates(parts: TurnParts, slot: Slot, runs: PartitionRuns, event: Event) -> None:
+    """The run has its turn, unless a throttle or a rate holds it."""
+    run = slot.run
+    installed = parts.store.catalog.installed(run.lane)
+    only_ends = slot.terminating or run.yields_to or run.status == "running" or not event.seq
+    passage = None
+    if installed is not None and installed[1].manifest.is_paced and not only_ends:
+        manifest = installed[1].manifest
+        whole = event
+        if event.blob and manifest.looks_into_events:
+            whole = await with_body(parts.store, event)
+        if subscription := manifest.subscription_for(whole):
+            passage = await runs.gates.enter(run, manifest, subscription)
+            if passage is None:
+                return
+    await _Turn(parts, slot, runs, event, passage).run()
 
 
 def _in_place_of_lost(run: PendingRun, now: float) -> Event:
@@ -80,8 +101,16 @@ def _in_place_of_lost(run: PendingRun, now: float) -> Event:
 class _Turn:
     """One attempt of a run, or the part of it up to a wait."""
 
-    def __init__(self, parts: TurnParts, slot: Slot, runs: PartitionRuns, event: Event) -> None:
+    def __init__(
+        self,
+        parts: TurnParts,
+        slot: Slot,
+        runs: PartitionRuns,
+        event: Event,
+        passage: Passage | None,
+    ) -> None:
         self._parts = parts
+        self._passage = passage
         self._slot = slot
         self._runs = runs
         self._event = event
@@ -106,6 +135,9 @@ class _Turn:
             except Exception as error:
                 outcome = self._outcome_of(error)
             finally:
+                if self._passage is not None:
+                    executed = self._executed
+                    self._passage.end(executed.context.held_up.entries if executed else None)
                 if self._holding is not None:
                     await self._holding.aclose()
             await self._record(outcome, consuming)
@@ -125,6 +157,8 @@ class _Turn:
             raise Interruption("event", "The store has lost this run's event, as in a power loss.")
         if installed is None:
             raise removed()
+        if run.yields_to is not None:
+            raise _yielding(run, self._event)
         installation, version = installed
         code = self._parts.programs.code_of(version)
         if run.status == "running":
@@ -148,6 +182,8 @@ class _Turn:
             max_timeout=self._parts.settings.max_timeout,
             max_memory=self._parts.settings.max_memory,
             background=not self._slot.quiet,
+            waits=run.waits,
+            resumed=run.wait,
         )
 
     async def _with_body(self) -> Event:
@@ -165,7 +201,11 @@ class _Turn:
 
     async def _execute(self, attempt: Attempt) -> Outcome:
         with span("execute"):
+            if self._passage is not None:  # a throttle counts from when the handler can start
+                await self._parts.programs.ready(attempt.job.program)
             await self._guard.start()
+            if self._passage is not None:
+                await self._passage.begin()
             self._executed = attempt
             self._started = self._parts.store.clock.now()
             executor = self._parts.programs.executor
@@ -202,6 +242,13 @@ class _Turn:
             queued_for=self._queued_for,
         )
         await self._parts.reporter.report(ended, self._runs)
+
+
+def _yielding(run: PendingRun, event: Event) -> Interruption:
+    if event.tick is not None:
+        message = f"This tick was skipped, since {run.yields_to} had not finished."
+        return Interruption(SKIPPED, message)
+    return Interruption(SUPERSEDED, f"A later event replaced this one. Its run is {run.yields_to}.")
 
 
 def _seconds_in_line(run: PendingRun, event: Event, now: float) -> float:

@@ -15,6 +15,7 @@ from runner.worker.parts import WorkerParts
 from runner.worker.recovery import Recovery
 from runner.worker.runs import PartitionRuns
 from runner.worker.slot import Slot
+from runner.worker.ticker import Ticker
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Partition:
             number, self._store.journal(number), lease, parts.backlog, self._store.clock
         )
         self.runs = PartitionRuns(number, parts, self._checkpointer, after_crash)
+        self.ticker = Ticker(number, parts, self.runs)
         self._recovered = False
         self._draining = False
         self._lost = False
@@ -68,17 +70,23 @@ class Partition:
             self._checkpointer.note(run)
         for run_id in recovered.ended:
             self._checkpointer.note_done(run_id, journaled=True)
-        self.runs.begin(recovered.marks)
         dispatcher = Dispatcher(
             self.number, self._parts, self.runs, self._checkpointer, recovered.marks
         )
+        self.runs.begin(recovered.marks, dispatcher.read_to)
         self._checkpointer.begin(dispatcher.marks)
         # After a loss, a new result could land before the old mark, where no takeover would look.
         await self._checkpointer.flush()
         self._recovered = True
         backlog.release(self.number, lambda lane: self._store.catalog.installed(lane) is None)
         self._parts.timers.look_now()
-        await dispatcher.follow()
+        tasks = [
+            asyncio.create_task(work) for work in (dispatcher.follow(), self.ticker.keep_ticking())
+        ]
+        try:
+            await first_failure(tasks)
+        finally:
+            await cancel(tasks)
 
     async def _serve(self) -> None:
         tasks = [self._reading, asyncio.create_task(self._checkpointer.keep_writing())]
@@ -94,6 +102,7 @@ class Partition:
             self.runs.drop()  # first, so that a `terminate` starts no more tasks
             await self._interrupt(*tasks)
             self.runs.drop()
+            self.runs.gates.close()
             if self._offer is not None:
                 await self._offer.withdraw()
 

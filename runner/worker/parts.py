@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from runner.runtime.pacing import Paces
 from runner.store.backlog import Backlog
 from runner.store.connection import Store
 from runner.telemetry.metrics import Metrics
@@ -20,3 +21,4 @@ class WorkerParts:
     memory: MemoryBudget
     timers: Timers
     metrics: Metrics
+    paces: Paces | None

@@ -51,8 +51,8 @@ class ReadAhead:
             self._watching.cancel()
             self._watching = None
 
-    def has_read(self, event: Event) -> bool:
-        return event.seq <= self._last_read.get(event.tenant, 0)
+    def last_read(self, tenant: str) -> int:
+        return self._last_read.get(tenant, 0)
 
     def note_read(self, event: Event, newest_result: int) -> None:
         self._last_read[event.tenant] = event.seq

@@ -14,7 +14,8 @@ from runner.store.backlog import Backlog
 from runner.store.connection import Store
 from runner.store.journal import Checkpoint, Marks
 from runner.store.results import StoredAttempt
-from runner.worker.dispatcher import runs_for
+from runner.worker.arrivals import debounced, woken_by
+from runner.worker.dispatcher import for_matching, runs_for
 
 log = logging.getLogger(__name__)
 
@@ -92,6 +93,7 @@ class Recovery:
                 self._doubted.update(checkpoint.done)
             for run in checkpoint.runs:
                 self._has_read(run.id)
+                self._has_read(run.yields_to or run.id)
 
     def _has_read(self, run_id: str) -> None:
         self._horizon = max(self._horizon, event_seq_of(run_id))
@@ -109,7 +111,7 @@ class Recovery:
                 # The handler's value may be large, and recovery does not need it.
                 without_value = attempt.result.model_copy(update={"result": None})
                 furthest[run_id] = replace(attempt, result=without_value)
-            self._has_read(run_id)
+            self._has_read(attempt.result.replaced_by or run_id)
             self._mark(newest_result=attempt.receipt)
         return list(furthest.values())
 
@@ -123,8 +125,15 @@ class Recovery:
                 break
             is_repeat = await self._store.events.repeats_among([event])
             for run in [] if is_repeat else await runs_for(self._store, event):
+                run, replaced = debounced(self._backlog, run, event)
+                if replaced is not None:
+                    self._restore(replaced)
                 if self._backlog.get(run.id) is None:
                     self._restore(run)
+            for run in woken_by(
+                self._backlog, await for_matching(self._store, self._backlog, event)
+            ):
+                self._restore(run)
             self._mark(cursor=event.seq, newest_event=event.place)
 
     async def _make_good(self, lost: list[str]) -> None:

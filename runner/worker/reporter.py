@@ -13,8 +13,8 @@ from runner.model.events import Event
 from runner.model.governance import parse_amount
 from runner.model.manifest import RetryPlan
 from runner.model.outcome import Outcome
-from runner.model.runs import Logs, PendingRun, Result, outcome_fields, status_after
-from runner.model.waits import TIME
+from runner.model.runs import SUPERSEDED, Logs, PendingRun, Result, outcome_fields, status_after
+from runner.model.waits import TIME, WAITING
 from runner.runtime import host
 from runner.runtime.attempt import Attempt
 from runner.runtime.capabilities import http
@@ -58,6 +58,7 @@ def result_of(ended: Ended, now: float) -> Result:
         due = now + plan.delay(run.attempt, outcome.retry_after)
     elif outcome.wait is not None and outcome.wait.kind == TIME:
         due = outcome.wait.until
+    is_superseded = outcome.error is not None and outcome.error.kind == SUPERSEDED
     return Result.of(
         ended.event,
         run.id,
@@ -67,6 +68,7 @@ def result_of(ended: Ended, now: float) -> Result:
         attempt=run.attempt,
         next_attempt_at=None if due is None else datetime.fromtimestamp(due, UTC),
         approval_id=outcome.wait.approval_id if outcome.wait else None,
+        replaced_by=run.yields_to if is_superseded else None,
         **outcome_fields(outcome, ended.started),
     )
 
@@ -132,7 +134,7 @@ class Reporter:
         self._metrics.record("attempts", 1, result.status, kind)
         self._metrics.record("attempt_duration_seconds", outcome.duration_ms / 1000)
         self._metrics.record("queue_wait_seconds", ended.queued_for)
-        level = logging.DEBUG if result.success else logging.INFO
+        level = logging.DEBUG if result.success or result.status == WAITING else logging.INFO
         if outcome.logs or log.isEnabledFor(level):
             about = result.model_dump(
                 include={"run_id", "correlation_id", "tenant", "app", "attempt"}

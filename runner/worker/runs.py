@@ -12,9 +12,12 @@ from runner.errors import Unavailable
 from runner.model.events import Event
 from runner.model.places import Receipt
 from runner.model.runs import FINAL, PendingRun, Result
+from runner.store.collections import THROTTLES
 from runner.store.journal import Marks
 from runner.store.results import SAFE_TO_REPEAT_SECONDS, Notes, StoredAttempt, message_id
+from runner.worker.arrivals import debounced, woken_by
 from runner.worker.checkpointer import Checkpointer
+from runner.worker.gates import Gates
 from runner.worker.parts import WorkerParts
 
 T = TypeVar("T")
@@ -43,8 +46,13 @@ class PartitionRuns:
         """The place of the newest result, of any partition, that is known to be stored."""
         self.newest_result = Receipt()
         """Of this partition."""
+        self.read_to: Callable[[str], int] = lambda tenant: 0
+        """The last of a tenant's events that is known to have been dispatched."""
+        store = parts.store
+        self.gates = Gates(parts.backlog, store.table(THROTTLES), parts.paces, store.clock)
 
-    def begin(self, recovered: Marks) -> None:
+    def begin(self, recovered: Marks, read_to: Callable[[str], int]) -> None:
+        self.read_to = read_to
         self.end_of_results = recovered.results
         self.newest_result = recovered.newest_result
 
@@ -52,13 +60,39 @@ class PartitionRuns:
         self.end_of_results = max(self.end_of_results, seq)
 
     def add(self, event: Event, runs: list[PendingRun]) -> None:
-        """The runs of a new event. The event may also be what older runs wait for."""
+        """The runs of a new event."""
         self._backlog.check()
         for run in runs:
-            self._parts.event_cache.keep(run.id, event)
+            if run.group is not None:
+                run, replaced = debounced(self._backlog, run, event)
+                if replaced is not None:
+                    self._change_and_wake(replaced)
             self._backlog.add(self._number, run)
             self._checkpointer.note(run)
-        self._parts.timers.wake_awaiting(event)
+            if run.due is None:
+                self._parts.event_cache.keep(run.id, event)
+            else:
+                self._parts.timers.expect(run.due)
+
+    def wake_awaiting(self, event: Event) -> None:
+        """The change is journaled with the cursor, so no takeover misses the event."""
+        for run in woken_by(self._backlog, event):
+            self._change_and_wake(run)
+
+    def _change_and_wake(self, run: PendingRun) -> None:
+        self.change(run)
+        self._parts.timers.wake(run.id)
+
+    def change(self, run: PendingRun) -> None:
+        self._backlog.update(run)
+        self._checkpointer.note(run)
+
+    def current(self, run: PendingRun) -> PendingRun:
+        """An event may have changed it since it was taken."""
+        return self._backlog.get(run.id) or run
+
+    def was_woken(self, run: PendingRun) -> bool:
+        return self._backlog.was_woken(run.id)
 
     async def event_of(self, run: PendingRun) -> Event | None:
         cached = self._parts.event_cache.take(run.id)
@@ -69,9 +103,7 @@ class PartitionRuns:
 
         It must for the first starts after a crash, so that a run which kills its worker is counted.
         """
-        running = run.started()
-        self._backlog.update(running)
-        self._checkpointer.note(running)
+        self.change(run.started())
         if not self._careful_starts:
             return False
         self._careful_starts -= 1
@@ -84,8 +116,7 @@ class PartitionRuns:
             self.finish(run)
             return
         run = StoredAttempt(result, notes, receipt).applied_to(run)
-        self._backlog.update(run)
-        self._checkpointer.note(run)
+        self.change(run)
         self.put_back(run, run.due or 0)
 
     async def _publish(

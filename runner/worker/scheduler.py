@@ -23,6 +23,7 @@ from runner.worker.slot import Slot, Work
 QUIET_RUNS = 4
 """A tenant with at most this many runs ready or running is quiet."""
 _BATCH_SECONDS = 0.025
+_LOOKS_FOR_A_LULL = 20
 
 
 @dataclass(slots=True, eq=False)
@@ -102,6 +103,13 @@ class Scheduler:
             # If the request came too late, the run may now wait for a retry. So look again.
             await asyncio.sleep(0.01)
         return found
+
+    async def let_others_go_first(self) -> None:
+        """For work that can wait a little, so that it never puts a crowd before a new event."""
+        for _ in range(_LOOKS_FOR_A_LULL):
+            if len(self._quiet_queue) <= QUIET_RUNS:
+                return
+            await asyncio.sleep(_BATCH_SECONDS)
 
     def forget_ready(self) -> None:
         """The backlog has lost its runs."""

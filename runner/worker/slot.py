@@ -18,7 +18,7 @@ class Slot:
 
     def __init__(self, run: PendingRun, quiet: bool, began: float, work: Work) -> None:
         self.run = run
-        """As it was when it was taken."""
+        """As it was before its handler started."""
         self.quiet = quiet
         self.began = began
         self._sandbox: Supervisor | None = None
@@ -27,6 +27,9 @@ class Slot:
         self._abandoned = False
         # An empty context, since whatever led to this start may be inside another run's span.
         self.task = asyncio.create_task(work(self), context=Context())
+
+    def refresh(self, run: PendingRun) -> None:
+        self.run = run
 
     def watch(self, sandbox: Supervisor) -> None:
         self._sandbox = sandbox

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from runner.clock import Alarm, Clock
 from runner.errors import Unavailable
-from runner.model.events import Event
 from runner.model.runs import Lane
 from runner.store.backlog import Backlog
 
@@ -20,15 +19,11 @@ class Timers:
         self._alarm_at = math.inf
 
     def put_back(self, run_id: str, until: float) -> None:
-        self._expect(self._backlog.put_back(run_id, until))
+        self.expect(self._backlog.put_back(run_id, until))
 
     def wake(self, run_id: str) -> None:
         self._backlog.wake(run_id)
         self.look_now()
-
-    def wake_awaiting(self, event: Event) -> None:
-        if self._backlog.wake_awaiting(event):
-            self.look_now()
 
     def wake_removed(self, tenant: str, app: str, installation: str | None) -> None:
         """Wake the runs of the app's earlier installations, so that they end."""
@@ -36,9 +31,9 @@ class Timers:
         self.look_now()
 
     def look_now(self) -> None:
-        self._expect(0)
+        self.expect(0)
 
-    def _expect(self, due: float) -> None:
+    def expect(self, due: float) -> None:
         if due < self._alarm_at:
             self._cancel()
             self._alarm_at = due
@@ -49,7 +44,7 @@ class Timers:
         self._alarm_at = math.inf
         with suppress(Unavailable):  # the backlog has failed, and the worker has been told
             if (due := self._backlog.release_due(self._clock.now())) is not None:
-                self._expect(due)
+                self.expect(due)
 
     def _cancel(self) -> None:
         if self._alarm is not None:

@@ -65,6 +65,7 @@ class Worker:
             timers=Timers(backlog, clock),
             memory=memory,
             metrics=metrics,
+            paces=services.paces,
         )
         self._turn_parts = TurnParts(
             store=store,
@@ -73,7 +74,7 @@ class Worker:
             services=services,
             settings=settings,
             scheduler=scheduler,
-            waits=Waits(store, services.governor.approvals),
+            waits=Waits(store, services.governor.approvals, services.awaited),
             reporter=Reporter(store, services.governor.budgets, settings, metrics, export),
         )
         self._balancer = Balancer(worker_id, self._parts, settings.drain_timeout)
@@ -131,16 +132,31 @@ class Worker:
 
     def _on_installation(self, tenant: str, app: str) -> None:
         self._turn_parts.iparams.clear()  # so that none outlives its installation
-        if self._balancer.partition_of(tenant) is not None:
-            installation = self._store.catalog.installations.get(tenant, app)
-            self._parts.timers.wake_removed(tenant, app, installation.id if installation else None)
-            self._parts.scheduler.reconsider(tenant)
+        if (partition := self._balancer.partition_of(tenant)) is None:
+            return
+        installation = self._store.catalog.installations.get(tenant, app)
+        self._parts.timers.wake_removed(tenant, app, installation.id if installation else None)
+        self._parts.scheduler.reconsider(tenant)
+        partition.runs.gates.release(app, tenant)
+        if installation is not None:
+            partition.ticker.reconsider(installation)
 
     def _on_app(self, _: str, name: str) -> None:
         catalog = self._store.catalog
         if (app := catalog.app(name)) and (version := catalog.versions.get(name, app.live)):
             self._programs.warm_soon(version)
+            if version.manifest.schedule:
+                self._reconsider_schedules(name)
+        for partition in self._balancer.partitions:
+            partition.runs.gates.release(name)
         self._parts.scheduler.reconsider()
+
+    def _reconsider_schedules(self, app: str) -> None:
+        for installation in self._store.catalog.installations.all():
+            if installation.app == app and (
+                partition := self._balancer.partition_of(installation.tenant)
+            ):
+                partition.ticker.reconsider(installation)
 
     def _warn_if_not_understood(self, app: str, number: str) -> None:
         try:

@@ -31,7 +31,7 @@ FIRST_RELEASES_KEYS = {
 
 
 class LaterSubscription(Subscription):
-    throttle: str | None = None
+    batch: str | None = None
 
 
 class LaterLimits(Limits):
@@ -46,7 +46,7 @@ class LaterManifest(Manifest):
 
 USING_LATER_KEYS = WRITTEN | {
     "title": "An app",
-    "on": [{"events": ["a"]}, {"events": ["b"], "throttle": "1/s"}],
+    "on": [{"events": ["a"]}, {"events": ["b"], "batch": "1/s"}],
     "limits": {"threads": 2},
 }
 
@@ -69,7 +69,7 @@ def test_later_keys_are_stored_only_where_they_are_not_at_their_default():
     assert stored_form(LaterManifest(**WRITTEN)) == released_form(Manifest(**WRITTEN))
     later = LaterManifest(**USING_LATER_KEYS)
     stored = stored_form(later)
-    assert ["throttle" in each for each in stored["on"]] == [False, True]
+    assert ["batch" in each for each in stored["on"]] == [False, True]
     assert LaterManifest(**stored) == later
 
 
@@ -82,7 +82,7 @@ def test_a_version_of_this_release_is_understood_and_stored_as_it_was_read():
 @pytest.mark.parametrize(
     ("changes", "unknown"),
     [
-        (USING_LATER_KEYS, ["limits.threads", "on.1.throttle", "title"]),
+        (USING_LATER_KEYS, ["limits.threads", "on.1.batch", "title"]),
         ({"iparams": WRITTEN["iparams"] | {"c": {"type": "colour"}}}, ["iparams.c.type"]),
         ({"network": [{"port": 25}]}, ["network", "network.0.port"]),
         ({"network": [{"iparam": "undeclared"}]}, ["the whole"]),

@@ -75,11 +75,11 @@ def test_an_uninstall_that_died_half_way_is_finished_or_undone(world, writes, is
 
 
 def test_a_run_waits_while_its_manifest_has_an_unknown_key_and_uses_no_attempt(world, caplog):
-    world.deploy(2, on=[{"events": ["work"], "throttle": "1/h"}])
+    world.deploy(2, on=[{"events": ["work"], "batch": "1/h"}])
     run = world.send()
     world.pass_time(60)
     assert (world.starts, world.results) == ([], [])
-    assert "cannot read on.0.throttle" in caplog.text
+    assert "cannot read on.0.batch" in caplog.text
     world.deploy(3)
     world.pass_time(1)
     assert (world.starts, world.statuses(run)) == ([(run, 1)], ["completed"])

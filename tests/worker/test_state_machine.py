@@ -4,7 +4,10 @@ For a longer search: HOOKRUNNER_EXAMPLES=2000 pytest tests/worker/test_state_mac
 """
 
 import logging
+import math
 import os
+from collections import defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
 import pytest
@@ -25,6 +28,7 @@ from runner.store.backlog import Backlog
 from runner.store.journal import Marks
 from runner.worker.dispatcher import Dispatcher
 from runner.worker.recovery import Recovery
+from runner.worker.ticker import Ticker
 from runner.worker.waits import Waits
 from tests.clocks import DAY
 from tests.worker.world import HOUR, STEPS_OF_A_PLAN, World
@@ -40,6 +44,21 @@ work = st.tuples(
 )
 
 
+QUIET_SECONDS = 2
+MANIFEST = {
+    "on": [
+        {"events": ["work"], "order_by": "key"},
+        {"events": ["edit"], "debounce": {"key": "key", "wait": QUIET_SECONDS, "at_most": DAY}},
+    ],
+    "schedule": [{"name": "digest", "every": HOUR}],
+}
+
+
+class Edit(NamedTuple):
+    run_id: str
+    time: float
+
+
 class Sent(NamedTuple):
     lane: Lane
     key: int | None
@@ -50,10 +69,12 @@ class Workers(RuleBasedStateMachine):
         super().__init__()
         self.world = world = World()
         self.sent = {}
+        self.edits = defaultdict(list)
         self.removed = []
         self.terminated = set()
         self.broken = []
         world.on_start = self.check_start
+        world.deploy(2, **MANIFEST)
         for tenant in TENANTS:
             world.install(tenant)
         for id in WORKERS:
@@ -72,6 +93,18 @@ class Workers(RuleBasedStateMachine):
         if lane := self.world.lane(tenant):
             for plan, key in events:
                 self.sent[self.world.send(*plan, key=key, tenant=tenant)] = Sent(lane, key)
+
+    @rule(tenant=tenants, keys=st.lists(st.sampled_from([1, 2]), min_size=1, max_size=3))
+    def edit(self, tenant, keys):
+        world = self.world
+        for key in keys if (lane := world.lane(tenant)) else ():
+            id = world.send(key=key, tenant=tenant, type="edit")
+            self.sent[id] = Sent(lane, None)
+            self.edits[lane, key].append(Edit(id, world.clock.now()))
+
+    @rule(plan=st.sampled_from([[], ["slow"], ["sleep"], ["await"]]))
+    def change_what_ticks_do(self, plan):
+        self.world.plan_of_a_tick = plan
 
     @rule(tenant=tenants)
     def send_what_runs_wait_for(self, tenant):
@@ -128,6 +161,7 @@ class Workers(RuleBasedStateMachine):
         wire = world.processes[id].wire
         wire.cut_at_write(write, lands)
         self.send(tenant, events)
+        self.edit(tenant, [1, 1])
         while not wire.is_cut:
             world.pass_time(0.25)
         if "wakes" not in then:
@@ -157,11 +191,21 @@ class Workers(RuleBasedStateMachine):
             ]
             if not all(map(self.world.has_ended, earlier)):
                 self.broken.append(f"{id} started out of order")
+        if (
+            tick := next((each for each in self.world.ticks if each.run_id == id), None)
+        ) is not None:
+            self.check_no_overlap(tick)
         if last := max(self.timely_results(id), key=lambda each: each.stage, default=None):
             if last.result.status in FINAL:
                 self.broken.append(f"{id} started after its final result")
             elif not self.is_due(last):
                 self.broken.append(f"{id} started before it was due")
+
+    def check_no_overlap(self, tick):
+        for other in self.world.ticks:
+            is_the_last = (other.tenant, other.scheduled_at) == (tick.tenant, tick.previous_at)
+            if is_the_last and not self.world.has_ended(other.run_id):
+                self.broken.append(f"{tick.run_id} overlaps the tick before it")
 
     def is_due(self, last):
         if any(each.seq in self.world.late for each in self.world.results_of(last.result.run_id)):
@@ -176,12 +220,18 @@ class Workers(RuleBasedStateMachine):
         for id in self.sent:
             finals = [each for each in self.timely_results(id) if each.result.status in FINAL]
             assert len(finals) <= 1, f"{id} has two final results"
+        runs_of_ticks = defaultdict(set)
+        for tick in self.world.ticks:
+            runs_of_ticks[tick.tenant, tick.scheduled_at].add(tick.run_id)
+        assert all(len(runs) == 1 for runs in runs_of_ticks.values()), "a tick ran twice"
 
     def teardown(self):
         with self.world:
             self.no_promise_is_broken()
             self.removed_installations_leave_nothing()
             self.every_run_ends()
+            self.only_the_last_edit_of_a_burst_ran()
+            self.every_schedule_still_ticks()
             self.no_promise_is_broken()
 
     def removed_installations_leave_nothing(self):
@@ -208,7 +258,27 @@ class Workers(RuleBasedStateMachine):
             world.pass_time(4)
         for id in installed:
             assert world.has_ended(id), f"{id} never ended"
-            assert id in self.terminated or "terminated" not in world.statuses(id)
+            is_replaced = any(each.result.replaced_by for each in world.results_of(id))
+            assert id in self.terminated or is_replaced or "terminated" not in world.statuses(id)
+
+    def only_the_last_edit_of_a_burst_ran(self):
+        started = {id for id, _ in self.world.starts}
+        for (lane, _), edits in self.edits.items():
+            for edit, later in pairwise([*edits, Edit(None, math.inf)]):
+                if lane in self.removed or edit.run_id in self.terminated:
+                    continue
+                gap = later.time - edit.time
+                if abs(gap - QUIET_SECONDS) > 0.05:
+                    is_last = gap > QUIET_SECONDS
+                    assert (edit.run_id in started) == is_last, f"{edit.run_id} broke its debounce"
+
+    def every_schedule_still_ticks(self):
+        world = self.world
+        before = len(world.results)
+        world.jump(HOUR)
+        world.pass_time(20)
+        heard = {each.result.tenant for each in world.results[before:]}
+        assert heard >= set(filter(world.lane, TENANTS)), "a schedule has stopped"
 
 
 def search(examples, phases=tuple(Phase), start=1):
@@ -249,6 +319,14 @@ PLANTED = {
     "an uninstall wakes nothing": (
         (Backlog, "wake_all_but", lambda *_: None),
         "outlived its installation",
+    ),
+    "a debounced run does not wait for events that are stored and unread": (
+        (Waits, "_next_look_for_rivals", _nothing),
+        "broke its debounce",
+    ),
+    "a worker that takes over waits to be told of schedules": (
+        (Ticker, "reconsider", lambda *_: None),
+        "a schedule has stopped",
     ),
     "a run goes on without asking whether its wait is over": (
         (Waits, "_next_look_for_event", _nothing),

@@ -108,3 +108,49 @@ def test_a_later_releases_kind_of_wait_is_not_ended_by_this_one(world):
     world.pass_time(1)
     world.jump(DAY)
     assert (world.statuses(run), len(world.starts)) == (["waiting"], 1)
+
+
+def test_an_event_that_came_before_the_wait_was_reached_is_seen_by_one_wait(world):
+    run = send(world, "sleep", {"await": {"id": 1}}, {"await": {"id": 1}})
+    world.send_paid(id=2)
+    world.send_paid(id=1, part="first")
+    world.jump(HOUR)
+    assert world.awaited == {(run, 1): {"id": 1, "part": "first"}}
+
+    world.send_paid(id=1.0, part="second")
+    world.pass_time(1)
+    assert (world.awaited[run, 2]["part"], world.statuses(run)[-1]) == ("second", "completed")
+
+
+def test_an_event_wakes_only_the_runs_that_it_matches(world):
+    runs = [send(world, {"await": {"invoice.id": id}}) for id in ("a", "b", "b", 7)]
+    world.send_paid(invoice={"id": "b"})
+    world.send_paid(invoice={"id": "7"})
+    world.send_paid(invoice="a")
+    world.pass_time(1)
+
+    assert sorted(run for run, _ in world.starts[4:]) == runs[1:3]
+
+
+def test_an_event_that_comes_after_the_timeout_is_too_late_even_if_no_worker_ran(world):
+    run = send(world, {"await": {}})
+    world.stop()
+    world.jump(31 * DAY)
+    world.send_paid()
+    world.start()
+    world.pass_time(1)
+
+    assert world.awaited == {(run, 0): None}
+
+
+def test_a_wait_survives_a_deploy_and_ends_on_terminate_or_uninstall(world):
+    paid, terminated, removed = (send(world, {"await": {"id": id}}) for id in range(3))
+    world.deploy(2)
+    world.send_paid(id=0)
+    world.ask(world.store.partitions.terminate("acme", terminated))
+    world.pass_time(1)
+    world.uninstall()
+    world.pass_time(1)
+
+    ends = [world.statuses(run)[-1] for run in (paid, terminated, removed)]
+    assert ends == ["completed", "terminated", "terminated"]

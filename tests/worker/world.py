@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
+from typing import NamedTuple
 
 from runner.model.catalog import ALL, App, Installation, StoredRules, Version
 from runner.model.events import Event
@@ -13,8 +14,10 @@ from runner.model.runs import FINAL, Lane
 from runner.model.text import dumps, loads
 from runner.model.waits import EVENT, TIME, Wait
 from runner.runtime.attempt import ENDINGS, outcome_of
+from runner.runtime.awaited import AwaitedEvents
 from runner.runtime.context import Services
 from runner.runtime.governance.governor import Governor
+from runner.runtime.pacing import Paces
 from runner.runtime.programs import Programs
 from runner.runtime.toolbox import collect
 from runner.sandbox.job import Suspension
@@ -32,6 +35,7 @@ STEPS_OF_A_PLAN = ["slow", "retry", "sleep", "approve", "await", "call", "state"
 _MANIFEST = {
     "name": APP,
     "on": [{"events": ["work"], "order_by": "key"}],
+    "waits_for": ["paid"],
     "tools": ["ping"],
     "retry": {"attempts": 100},
     "record": False,
@@ -55,9 +59,19 @@ class Process:
     dead: bool = False
 
 
+class Tick(NamedTuple):
+    tenant: str
+    run_id: str
+    scheduled_at: str
+    previous_at: str | None
+
+
 class _Programs(Programs):
     async def _program(self, version):
         return None
+
+    async def ready(self, version):
+        pass
 
     def warm_soon(self, version):
         pass
@@ -73,9 +87,9 @@ class _Handlers:
     async def run(self, job, host, transcript, on_start):
         if self._process.dead:
             await asyncio.Future()
-        self._world.note_start(job.meta)
+        self._world.note_start(job.meta, loads(job.body))
         try:
-            for place, step in enumerate(loads(job.body)["plan"]):
+            for place, step in enumerate(loads(job.body).get("plan", self._world.plan_of_a_tick)):
                 await asyncio.sleep(0.01)
                 if outcome := await self._step(step, place, job.meta, host):
                     return outcome
@@ -97,9 +111,12 @@ class _Handlers:
             case "sleep":
                 self._wait(world.waits.setdefault(name, Wait(TIME, until=now + HOUR)))
             case "await":
-                after = world.jetstream.last_seqs[streams.EVENTS]
-                wait = world.waits.setdefault(name, Wait(EVENT, "paid", now + 30 * DAY, after))
-                self._wait(wait, meta["tenant"])
+                asked = {"name": str(place), "type": "paid", "match": {}, "timeout": 30 * DAY}
+                await host.answer("wait_for", asked, b"")
+            case {"await": match}:
+                asked = {"name": str(place), "type": "paid", "match": match, "timeout": 30 * DAY}
+                found = await host.answer("wait_for", asked, b"")
+                world.awaited[name] = found and loads(found["body"])
             case "approve":
                 await host.answer(
                     "policy.enforce", {"action": "billing", "context": {"n": place}}, b""
@@ -133,6 +150,10 @@ class World:
         self.clock = MovableClock(self._loop)
         self.faults = []
         self.waits = {}
+        self.awaited = {}
+        self.plan_of_a_tick = []
+        self.ticks = []
+        self.start_times = []
         self.starts = []
         """The run and the attempt of each handler that has started."""
         self.results = []
@@ -165,7 +186,8 @@ class World:
             app=APP, number=number, manifest=manifest, created_at=self.clock.utc(), **about
         )
         await self.store.catalog.versions.put(APP, number, version)
-        await self.store.catalog.apps.put(ALL, APP, App(name=APP, owner=None, live=number))
+        app = App(name=APP, owner=None, live=number, live_since=self.clock.now())
+        await self.store.catalog.apps.put(ALL, APP, app)
 
     def deploy(self, number, **changes):
         """The changes may be keys of a later release."""
@@ -182,7 +204,10 @@ class World:
         elif stream == streams.JOURNAL:
             self.journaled |= {run.id for run in journal.decode(message).runs}
 
-    def note_start(self, meta):
+    def note_start(self, meta, event):
+        self.start_times.append(self.clock.now())
+        if "scheduled_at" in event:
+            self.ticks.append(Tick(meta["tenant"], meta["run_id"], **event))
         self.starts.append((meta["run_id"], meta["attempt"]))
         self.on_start(meta)
 
@@ -213,6 +238,8 @@ class World:
             send_event=store.delayed.send,
             clock=self.clock,
             keyring=store.keyring,
+            awaited=AwaitedEvents(store.events),
+            paces=Paces(self.clock),
         )
         programs = _Programs(store, _Handlers(self, process), settings().data, [])
         export = SimpleNamespace(handler_logs=lambda *_: None)
@@ -265,19 +292,20 @@ class World:
 
     def set_paused(self, paused, tenant="acme"):
         def change(old):
-            return old.model_copy(update={"paused": paused})
+            resumed_at = self.clock.now() if old.paused and not paused else old.resumed_at
+            return old.model_copy(update={"paused": paused, "resumed_at": resumed_at})
 
         self.do(self.store.catalog.installations.update(tenant, APP, change))
 
-    def send(self, *plan, key=None, tenant="acme", id=None):
+    def send(self, *plan, key=None, tenant="acme", id=None, type="work"):
         """Gives the ID of the event's run."""
         id = id or secrets.token_hex(8)
-        event = Event(tenant, "work", "platform", id, id, dumps({"key": key, "plan": plan}))
+        event = Event(tenant, type, "platform", id, id, dumps({"key": key, "plan": plan}))
         stored, _ = self.do(self.store.events.append(event))
         return replace(event, seq=stored.seq).run_id(APP)
 
-    def send_paid(self, tenant="acme"):
-        self.do(self.store.wire.append(f"hooks.events.{tenant}.paid", b"{}"))
+    def send_paid(self, tenant="acme", **fields):
+        self.do(self.store.wire.append(f"hooks.events.{tenant}.paid", dumps(fields)))
 
     def decide_all(self, approved=True, wake=True):
         for approval in self.do(self.approvals.all()):

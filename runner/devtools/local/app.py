@@ -11,7 +11,8 @@ from runner.devtools.local import files
 from runner.devtools.local.debug import run_unconfined
 from runner.errors import InvalidInput
 from runner.model.bundles import Bundle
-from runner.model.events import PLATFORM, Event, value_at
+from runner.model.documents import suggestion
+from runner.model.events import PLATFORM, SCHEDULE_SOURCE, Event, value_at
 from runner.model.fixtures import Fixture
 from runner.model.iparams import from_texts, unknown_names
 from runner.model.iparams import resolve as resolve_iparams
@@ -19,9 +20,11 @@ from runner.model.manifest import Manifest, matches_any
 from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.runs import Result, outcome_fields, status_after
+from runner.model.ticks import tick_body
+from runner.model.waits import Wait
 from runner.runtime.attempt import AttemptParts, Code, make_attempt
 from runner.runtime.building import compile_app
-from runner.runtime.context import Services
+from runner.runtime.context import LOCAL, Services
 from runner.runtime.iparams import fit_iparams
 from runner.runtime.packages import PackageFolders, check_requirements, resolve
 from runner.sandbox.allowlist import allowed_modules
@@ -36,6 +39,12 @@ class LocalResult(Result):
 
     logs: list[LogEntry]
     dropped: int
+    _wait: Wait | None = None
+
+
+def wait_of(result: LocalResult) -> Wait | None:
+    """What suspended the attempt, in full. It is no part of what a test sees."""
+    return result._wait
 
 
 def local_executor(settings: Settings) -> Executor:
@@ -45,6 +54,8 @@ def local_executor(settings: Settings) -> Executor:
 
 def _why_not_taken(manifest: Manifest, event: Event) -> str:
     """Which part of the app's subscriptions turns the event away: type, `match` or `sources`."""
+    if not manifest.subscriptions:
+        return "It has only schedules. Fire one with --schedule."
     of_type = [each for each in manifest.subscriptions if matches_any(event.type, each.events)]
     if not of_type:
         patterns = ", ".join(pattern for each in manifest.on for pattern in each.events)
@@ -119,6 +130,17 @@ class LocalApp:
                 return event
         return events[0]
 
+    def tick(self, name: str, iparams: dict[str, Any], now: float) -> Event:
+        """The event of the schedule's latest time up to `now`, which names the time before it."""
+        schedule = self.bundle.manifest.schedule_named(name)
+        if schedule is None:
+            names = [each.name for each in self.bundle.manifest.schedule]
+            raise InvalidInput(f"The app has no schedule {name[:80]!r}. {suggestion(name, names)}")
+        timetable = schedule.timetable(iparams, LOCAL, now)
+        at = timetable.last_between(0, now) or now
+        body = tick_body(at, timetable.last_between(0, at - 1))
+        return self.event(name, body, "application/json", SCHEDULE_SOURCE)
+
     def type_of(self, file: Path, body: bytes, content_type: str) -> str:
         """Guesses the type of the event in a file.
 
@@ -164,6 +186,9 @@ class LocalApp:
         services: Services,
         run_id: str | None = None,
         attempt: int = 1,
+        *,
+        waits: int = 0,
+        clock: float | None = None,
     ) -> LocalResult:
         manifest = self.bundle.manifest
         run_id = run_id or new_id("run")
@@ -181,6 +206,8 @@ class LocalApp:
             run_id=run_id,
             attempt=attempt,
             author_is_host=True,
+            waits=waits,
+            clock=clock,
         )
         outcome = await make_attempt(parts, self._execute)
         return self._result(event, run_id, attempt, outcome, started)
@@ -201,7 +228,7 @@ class LocalApp:
         self, event: Event, run_id: str, attempt: int, outcome: Outcome, started: float
     ) -> LocalResult:
         status = status_after(outcome, attempts_left=False)
-        return LocalResult.of(
+        result = LocalResult.of(
             event,
             run_id,
             self.bundle.manifest.name,
@@ -212,3 +239,5 @@ class LocalApp:
             dropped=outcome.dropped,
             **outcome_fields(outcome, started),
         )
+        result._wait = outcome.wait
+        return result

@@ -4,20 +4,24 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from runner.clock import SYSTEM_CLOCK
 from runner.devtools.local import files
-from runner.devtools.local.app import LocalApp, LocalResult, local_executor
+from runner.devtools.local.app import LocalApp, LocalResult, local_executor, wait_of
 from runner.devtools.local.fakes import UNSET, FakeHttp, FakeState
+from runner.devtools.local.timeline import LocalRun, MovedClock, Timeline
 from runner.errors import InvalidInput
+from runner.guest.exceptions import seconds
 from runner.model.bundles import MANIFEST
 from runner.model.documents import suggestion
-from runner.model.events import Event
+from runner.model.events import PLATFORM, Event
 from runner.model.text import dumps, loads
-from runner.runtime.memory import in_memory
+from runner.model.waits import fingerprint_at
+from runner.runtime.awaited import AwaitedEvents
+from runner.runtime.memory import MemoryEvents, in_memory
 from runner.runtime.toolbox import collect
 from runner.settings import load_settings
 from runner.store.collections import STATE, STEPS
@@ -51,8 +55,11 @@ class App:
         self._events: list[tuple[Event, float]] = []
         self._state = MemoryTable(STATE)
         self._steps = MemoryTable(STEPS)
-        self._last: tuple[Event, dict[str, Any], LocalResult] | None = None
-        self.state = FakeState(self._state, SYSTEM_CLOCK, self._harness.wait)
+        self._last: LocalRun | None = None
+        self._clock = MovedClock()
+        self._history = MemoryEvents()
+        self._timeline = Timeline(self._clock, self._resume)
+        self.state = FakeState(self._state, self._clock, self._harness.wait)
 
     @property
     def emitted(self) -> list[Emitted]:
@@ -91,22 +98,52 @@ class App:
         content_type: str = "",
     ) -> LocalResult:
         """One attempt. The defaults are `events/<type>.json` and `iparams.json`."""
-        app = self._loaded()
+        sent = self._store(type, event, source, content_type)
+        return self._attempt(sent, self._loaded().iparams(iparams))
+
+    def _store(self, type: str, event: Any, source: str | None, content_type: str) -> Event:
         if event is UNSET:
             body, content_type = self._sample(type)
         elif isinstance(event, bytes):
             body = event
         else:
             body = dumps(event)
-        sent = app.event(type, body, content_type, source)
-        return self._attempt(sent, app.iparams(iparams), run_id=None, attempt=1)
+        sent = self._loaded().event(type, body, content_type, source)
+        return self._history.add(sent, self._clock.now())
 
     def retry(self) -> LocalResult:
         """The last run's next attempt, which keeps its finished steps."""
         if self._last is None:
             raise InvalidInput("Call app.run() first.")
-        event, iparams, result = self._last
-        return self._attempt(event, iparams, result.run_id, result.attempt + 1)
+        last = self._last
+        return self._attempt(last.event, last.iparams, last.result.run_id, last.result.attempt + 1)
+
+    def fire(self, schedule: str, *, iparams: dict[str, Any] | None = None) -> LocalResult:
+        """One attempt for the schedule's latest tick."""
+        values = self._loaded().iparams(iparams)
+        now = self._clock.now()
+        tick = self._history.add(self._loaded().tick(schedule, values, now), now)
+        return self._attempt(tick, values)
+
+    def advance(self, duration: float | timedelta | str) -> list[LocalResult]:
+        """Move time on. Gives the latest result of each run whose wait ended meanwhile."""
+        return self._timeline.advance(seconds(duration, "duration") or 0)
+
+    def deliver(
+        self, type: str, event: Any = UNSET, *, source: str | None = None, content_type: str = ""
+    ) -> list[LocalResult]:
+        """An event for waits to find, now or later. Gives the result of each run that it woke."""
+        sent = self._store(type, event, source or PLATFORM, content_type)
+        if not self._loaded().bundle.manifest.may_await(sent):
+            return []
+
+        def matches(run: LocalRun) -> bool:
+            wait = run.wait
+            if wait is None or wait.event_type != type:
+                return False
+            return fingerprint_at(sent, wait.paths) == wait.values
+
+        return self._timeline.wake_for(matches)
 
     def play(self, fixture: str | PathLike[str]) -> LocalResult:
         """Run against a file from `hookrunner pull`. The path is from the test or the app."""
@@ -114,13 +151,28 @@ class App:
         path = next((each for each in places if each.exists()), places[0])
         return self._harness.wait(self._loaded().play(files.read_fixture(path)))
 
+    def _resume(self, run: LocalRun) -> LocalResult:
+        result = run.result
+        return self._attempt(run.event, run.iparams, result.run_id, result.attempt, run.waits)
+
     def _attempt(
-        self, event: Event, iparams: dict[str, Any], run_id: str | None, attempt: int
+        self,
+        event: Event,
+        iparams: dict[str, Any],
+        run_id: str | None = None,
+        attempt: int = 1,
+        waits: int = 0,
     ) -> LocalResult:
-        services = in_memory(self.http, collect(self.tools), self.rules, self._events)
-        services = replace(services, state=self._state, steps=self._steps)
-        result = self._harness.wait(self._loaded().run(event, iparams, services, run_id, attempt))
-        self._last = (event, iparams, result)
+        services = in_memory(self.http, collect(self.tools), self.rules, self._events, self._clock)
+        awaited = AwaitedEvents(self._history)
+        services = replace(services, state=self._state, steps=self._steps, awaited=awaited)
+        moved_to = self._clock.now() if self._clock.ahead >= 1 else None
+        running = self._loaded().run(
+            event, iparams, services, run_id, attempt, waits=waits, clock=moved_to
+        )
+        result = self._harness.wait(running)
+        self._last = LocalRun(event, iparams, result, wait_of(result), waits)
+        self._timeline.note(self._last)
         return result
 
 

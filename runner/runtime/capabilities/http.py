@@ -18,6 +18,7 @@ from runner.model.network import call_refusal, raw_advice
 from runner.model.recordings import RecordedCall, body_fields, body_of
 from runner.model.units import show_size
 from runner.runtime.capabilities.capability import CallKind
+from runner.runtime.capabilities.http_pacing import PacedCall, wait_for_turn
 from runner.runtime.capabilities.http_replies import KeptReply
 from runner.runtime.capabilities.rules import enforce
 from runner.runtime.context import Context
@@ -28,6 +29,7 @@ from runner.runtime.network.messages import (
     Destination,
     Headers,
     Outgoing,
+    ReplyHead,
     Server,
     destination,
     host_and_port,
@@ -73,7 +75,6 @@ class Http(CallKind[Request, KeptReply]):
 
     async def perform(self, context: Context, request: Request, exchange: Exchange) -> None:
         _check_size(context, "The request's body", exchange.length or 0)
-        context.count(CALLS, MAX_CALLS)
         to = destination(request.url)
         about = {
             "host": to.host.rstrip("."),
@@ -83,7 +84,15 @@ class Http(CallKind[Request, KeptReply]):
             "url": to.url,
         }
         await enforce(context, "network_access", about)
-        await _send_traced(context, request, to, exchange)
+        paced = await wait_for_turn(context, request.method.upper(), to, exchange.guest)
+        try:
+            if paced is not None:  # the run may have lost its lease as it waited
+                await context.guard.before_call(self.effect)
+            context.count(CALLS, MAX_CALLS)
+            await _send_traced(context, request, to, exchange, paced)
+        finally:
+            if paced is not None:
+                paced.end()
 
     def size_of(self, reply: KeptReply) -> int:
         return len(reply["body"])
@@ -170,7 +179,7 @@ async def _bounded_body(context: Context, exchange: Exchange) -> AsyncIterator[b
 
 
 async def _send_traced(
-    context: Context, request: Request, to: Destination, exchange: Exchange
+    context: Context, request: Request, to: Destination, exchange: Exchange, paced: PacedCall | None
 ) -> None:
     """Make the call, under a span and with a line in the trace."""
     method = request.method.upper()
@@ -190,7 +199,7 @@ async def _send_traced(
         host_header = _host_header(request.headers, to)
         outgoing = Outgoing(method, to, host_header, headers, body, exchange.length)
         try:
-            await _send(context, outgoing, exchange)
+            await _send(context, outgoing, exchange, paced)
         except Refusal as refusal:
             fault = refusal.message
             raise
@@ -206,13 +215,20 @@ async def _send_traced(
             context.note("http", f"{method} {shown} → {ending}", seconds, status=status)
 
 
-async def _send(context: Context, request: Outgoing, exchange: Exchange) -> None:
+async def _send(
+    context: Context, request: Outgoing, exchange: Exchange, paced: PacedCall | None
+) -> None:
     guest = exchange.guest
     async with guest.connecting():
         server = await context.services.transport.open(request.method, request.to)
     try:
         async with guest.while_wanted(None if context.has_manifest else MAX_SECONDS):
-            await _pass_reply_on(context, server, request, exchange)
+            if paced is not None:
+                paced.note_sent()
+            head = await server.send(request)
+            if paced is not None:
+                paced.note_reply(head)
+            await _pass_reply_on(context, server, head, exchange)
     except TimeoutError:
         # A handler may hang up once it has the part of a reply that it wants.
         if exchange.reply_head is None or not guest.has_hung_up or guest.has_timed_out:
@@ -222,9 +238,9 @@ async def _send(context: Context, request: Outgoing, exchange: Exchange) -> None
 
 
 async def _pass_reply_on(
-    context: Context, server: Server, request: Outgoing, exchange: Exchange
+    context: Context, server: Server, head: ReplyHead, exchange: Exchange
 ) -> None:
-    exchange.begin_reply(await server.send(request))
+    exchange.begin_reply(head)
     size = 0
     while data := await server.read():
         size += len(data)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from runner.model.recordings import RecordedCall
-from runner.runtime.capabilities import budgets, emit, http, rules, state, steps, tcp, tools
+from runner.runtime.capabilities import budgets, emit, http, rules, state, steps, tcp, tools, waits
 from runner.runtime.capabilities.capability import CallKind, Capability
 
 _ALL: list[Capability[Any, Any]] = [
@@ -11,6 +11,9 @@ _ALL: list[Capability[Any, Any]] = [
     state.Set(),
     state.Increment(),
     state.Delete(),
+    state.Keys(),
+    waits.Sleep(),
+    waits.WaitFor(),
     steps.Get(),
     steps.Save(),
     emit.Emit(),

@@ -19,6 +19,7 @@ from runner.store.table import until_it_wins
 
 MAX_KEYS = 10_000
 MAX_KEY = 1024
+MAX_LISTINGS = 100
 MAX_VALUE = 64 << 10
 _LONGEST_TTL = 100 * 366 * 86400
 
@@ -27,6 +28,10 @@ Ttl = Annotated[float, Field(gt=0, le=_LONGEST_TTL)] | None
 
 class Key(Input):
     key: str
+
+
+class Prefix(Input):
+    prefix: str
 
 
 class Setting(Key):
@@ -131,6 +136,32 @@ class Delete(Capability[Key, None]):
         if not played.was_refused:
             _written(played)[request.key] = None
         played.answer(otherwise=None)
+
+
+class Keys(Capability[Prefix, list[str]]):
+    """It reads the whole state, since the store files each key under a hash."""
+
+    name = "state.keys"
+    request_type = Prefix
+
+    async def perform(self, context: Context, request: Prefix, _: bytes) -> list[str]:
+        context.count("listings of its state", MAX_LISTINGS)
+        services = context.services
+        keys = set()
+        async for entry in services.state.entries(f"{context.tenant}.{context.installation}.*"):
+            record = unexpired(entry.record, services.clock.now())
+            if record is not None and record["key"].startswith(request.prefix):
+                keys.add(record["key"])
+        return sorted(keys)
+
+    def play(self, request: Prefix, played: PlayedCall) -> list[str]:
+        keys = set(played.answer())
+        for key, value in _written(played).items():
+            if value is None:
+                keys.discard(key)
+            elif key.startswith(request.prefix):
+                keys.add(key)
+        return sorted(keys)
 
 
 def place_of(tenant: str, installation: str, key: str) -> str:

@@ -18,6 +18,7 @@ class Exchange:
     """It holds the start of each body, a little more than could be recorded. The rest streams."""
 
     def __init__(self, guest: GuestEnd, http: HttpStream, request: h11.Request, url: str) -> None:
+        guest.begin_call()
         self.guest = guest
         self.method = request.method.decode()
         self.url = url

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 from pydantic import Field
 
+from runner.guest.channel import HELD_BACK
 from runner.model.base import Input
 from runner.runtime.network.messages import MAX_SECONDS
 from runner.runtime.network.stream import Stream
@@ -37,6 +38,8 @@ class GuestEnd:
         self._scope: asyncio.Timeout | None = None
         self._connected: asyncio.Future[bool] | None = None
         """While the host connects: whether it then did."""
+        self._hold: asyncio.Event | None = None
+        """From when the call in progress is held back. It is set once the call goes on."""
 
     def hold_writes(self) -> None:
         """Fill the pair, so that the guest's end is not writable, like a socket that connects.
@@ -101,6 +104,27 @@ class GuestEnd:
         except TimeoutError:
             why = "before the handler hung up" if self.has_hung_up else "in time"
             raise Refusal("connect_timeout", f"No connection was made {why}.") from None
+
+    @asynccontextmanager
+    async def held_back(self) -> AsyncIterator[None]:
+        """Surrounds a call's wait for its `rate`."""
+        hold = self._hold = asyncio.Event()
+        try:
+            async with self.while_wanted():
+                yield
+        except TimeoutError:
+            raise Refusal(HELD_BACK, "The client gave up as it waited for its `rate`.") from None
+        finally:
+            hold.set()
+
+    async def forgives_timeout(self) -> bool:
+        """Once for each call that was held back. It answers when the call has gone on."""
+        hold = self._hold
+        self._hold = None
+        return hold is not None and await hold.wait() and not self.has_hung_up
+
+    def begin_call(self) -> None:
+        self._hold = None
 
     def close(self) -> None:
         if self.stream.is_connected:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from pydantic import ValidationError
 
+from runner.guest.channel import HELD_BACK
 from runner.guest.messages import Connected, RefusalReport
 from runner.model.base import Input
 from runner.model.recordings import UNRECORDED
@@ -123,7 +124,9 @@ class Relay:
     async def _fault(self, asked: _AskedFault) -> RefusalReport | None:
         if asked.timed_out and asked.connection in self._open:
             guest, closed = self._open[asked.connection]
-            if await guest.time_out():
+            if await guest.forgives_timeout():
+                return {"kind": HELD_BACK, "message": "The call waited for its `rate`."}
+            if guest.has_hung_up or await guest.time_out():
                 await closed.wait()
         fault = self._faults.get(asked.connection)
         if fault is None:

@@ -25,6 +25,10 @@ _IS_FINISHED = (
     "NOT EXISTS (SELECT 1 FROM runs WHERE runs.id > printf('run_%010x', seq) "
     f"AND runs.id < printf('run_%010x', seq + 1) AND +status NOT IN {FINAL})"
 )
+_MAY_GO = (
+    "NOT EXISTS (SELECT 1 FROM runs WHERE runs.id > printf('run_%010x', seq) "
+    f"AND runs.id < printf('run_%010x', seq + 1) AND (+status NOT IN {FINAL} OR +waited_until > ?))"
+)
 _BY_STATUS = "runs INDEXED BY runs_status WHERE status != 'completed'"
 _MAX_FAILURES = 20_000
 _ROOM_TAKEN = {
@@ -127,6 +131,7 @@ class Search:
         run_id: str | None = None,
         not_replayed: bool = False,
         attempted: bool = False,
+        waiting: bool = False,
     ) -> list[Row]:
         """Newest first. The times are those of the events."""
         where = _Where().runs_in(scope).add("tenant = ?", tenant).add("app = ?", app)
@@ -140,6 +145,8 @@ class Search:
         if not_replayed:
             where.add("NOT EXISTS (SELECT 1 FROM events WHERE replay_of = runs.id)")
         table = "runs WHERE 1" if status in (None, "completed") else _BY_STATUS
+        if waiting:
+            table = "runs INDEXED BY runs_waiting WHERE waiting_for IS NOT NULL"
         sql = f"SELECT * FROM {table}{where.sql} ORDER BY id DESC LIMIT ?"
         return await self._rows(sql, [*where.values, limit])
 
@@ -222,6 +229,10 @@ class Search:
             await self._rows(f"SELECT 1 FROM events WHERE 1{where.sql} LIMIT 1", where.values)
         )
 
+    async def has_events_from(self, seq: int, tenant: str) -> bool:
+        sql = "SELECT 1 FROM events WHERE tenant = ? AND seq >= ? LIMIT 1"
+        return bool(await self._rows(sql, [tenant, seq]))
+
     async def leftovers(
         self, tenant: str | None, after: int, before: int, young_since: float, limit: int
     ) -> list[Row]:
@@ -231,13 +242,23 @@ class Search:
         sql = f"SELECT * FROM events WHERE 1{where.sql} ORDER BY seq LIMIT ?"
         return await self._rows(sql, [*where.values, limit])
 
-    async def finished_events(self, tenant: str, after: int, before: int, limit: int) -> list[Row]:
-        """Those with no unfinished run, as far as the index knows."""
+    async def finished_events(
+        self, tenant: str, after: int, before: int, limit: int, waited_since: float
+    ) -> list[Row]:
+        """Those with no unfinished run, as far as the index knows, and none that waited lately."""
         sql = (
-            f"SELECT * FROM events WHERE tenant = ? AND seq > ? AND seq < ? AND {_IS_FINISHED} "
+            f"SELECT * FROM events WHERE tenant = ? AND seq > ? AND seq < ? AND {_MAY_GO} "
             "ORDER BY seq LIMIT ?"
         )
-        return await self._rows(sql, [tenant, after, before, limit])
+        return await self._rows(sql, [tenant, after, before, waited_since, limit])
+
+    async def first_events_that_waited(self, since: float) -> dict[str, int]:
+        """Each tenant's first event with a run that has waited, and had not ended by `since`."""
+        sql = (
+            "SELECT tenant, min(id) FROM runs INDEXED BY runs_waited "
+            "WHERE waited_until IS NOT NULL AND waited_until > ? GROUP BY tenant"
+        )
+        return {row[0]: event_seq_of(row[1]) for row in await self._rows(sql, [since])}
 
     async def finished_bytes(self, stream: str) -> dict[str, int]:
         """What each tenant's finished events take of a stream."""
@@ -259,10 +280,13 @@ class Search:
         first: int | None = (await self._rows(sql, [partition, seq]))[0][0]
         return first
 
-    async def first_events_between(self, start: int, end: int) -> dict[str, int]:
-        """Each tenant's first event from `start` on and before `end`."""
-        sql = "SELECT tenant, min(seq) FROM events WHERE seq >= ? AND seq < ? GROUP BY +tenant"
-        return {row[0]: row[1] for row in await self._rows(sql, [start, end])}
+    async def tenants_to_trim(self, start: int, end: int, waited_since: float) -> list[str]:
+        """Those with events that may go between two places, the one with the oldest first."""
+        sql = (
+            f"SELECT tenant FROM events WHERE seq >= ? AND seq < ? AND {_MAY_GO} "
+            "GROUP BY +tenant ORDER BY min(seq)"
+        )
+        return [row[0] for row in await self._rows(sql, [start, end, waited_since])]
 
     async def seq_freeing(self, size: float, where: str, tenant: str | None = None) -> int:
         """The place before which the finished events take `size` of a stream or of a quota."""

@@ -8,14 +8,14 @@ from dataclasses import astuple, dataclass
 from typing import Any
 
 from runner.model.events import event_seq_of, run_id_prefix
-from runner.model.runs import stage_of
-from runner.model.text import loads, printable
+from runner.model.runs import FINAL, PendingRun, stage_of
+from runner.model.text import dumps, loads, printable
 from runner.store import collections, events, journal, results, seen
 from runner.store.index.holdings import Holdings
 from runner.store.nats.replies import Message
 from runner.store.nats.streams import EVENT_OVERHEAD, LOGS, RECORDINGS, RESULTS
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 _SCHEMA = """
 CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE events (
@@ -31,7 +31,10 @@ CREATE INDEX events_replay ON events (replay_of) WHERE replay_of IS NOT NULL;
 CREATE INDEX events_blob ON events (blob) WHERE blob IS NOT NULL;
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, tenant TEXT, app TEXT, status TEXT, attempt INTEGER, rank INTEGER,
-    results TEXT NOT NULL DEFAULT '', cause TEXT) WITHOUT ROWID;
+    results TEXT NOT NULL DEFAULT '', cause TEXT, waiting_for BLOB,
+    waited_until REAL) WITHOUT ROWID;
+CREATE INDEX runs_waiting ON runs (id) WHERE waiting_for IS NOT NULL;
+CREATE INDEX runs_waited ON runs (tenant, id, waited_until) WHERE waited_until IS NOT NULL;
 CREATE INDEX runs_tenant ON runs (tenant, id);
 CREATE INDEX runs_app ON runs (app, id);
 CREATE INDEX runs_installation ON runs (tenant, app, id);
@@ -46,9 +49,14 @@ CREATE TABLE holdings (
     PRIMARY KEY (stream, tenant, first)) WITHOUT ROWID;
 """
 # Results and checkpoints arrive in either order, so a run's status only ever moves up in rank,
-# which is its stage.
+# which is its stage. A run that has waited has `waited_until`: endless, and then when it ended.
 _UPSERT_RUN = """
-INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, iif(?4 = 'waiting', 9e999, NULL))
+ON CONFLICT DO UPDATE SET
+    waiting_for = iif(excluded.rank >= rank, excluded.waiting_for, waiting_for),
+    waited_until = iif(
+        excluded.rank < rank, waited_until,
+        coalesce(excluded.waited_until, min(waited_until, coalesce(?10, 9e999)))),
     results = results || excluded.results,
     status = iif(excluded.rank >= rank, excluded.status, status),
     attempt = iif(excluded.rank >= rank, excluded.attempt, attempt),
@@ -100,6 +108,12 @@ def _cause_of(error: dict[str, str]) -> str:
     return printable(f"{error['kind']}: " + re.sub(r"\b[\w-]*\d[\w-]{3,}\b|\b\d{4,}\b", "…", line))
 
 
+def _row_of(run: PendingRun) -> tuple[Any, ...]:
+    waiting_for = run.waiting_for()
+    state = (run.status, run.shown_attempt, run.stage)
+    return run.id, run.tenant, run.app, *state, "", None, waiting_for and dumps(waiting_for), None
+
+
 class Tables:
     """Writes to the index, and leaves the commit to its caller.
 
@@ -137,11 +151,7 @@ class Tables:
             cursor = checkpoint.marks.cursor
             if cursor != self._read_cursors.get(name, self.marks.get(name, 0)):
                 self._read_cursors[name] = cursor
-            rows = [
-                (run.id, run.tenant, run.app, run.status, run.shown_attempt, run.stage, "", None)
-                for run in checkpoint.runs
-            ]
-            self.db.executemany(_UPSERT_RUN, rows)
+            self.db.executemany(_UPSERT_RUN, map(_row_of, checkpoint.runs))
 
     def add_results(self, page: list[Message]) -> None:
         rows = []
@@ -156,7 +166,11 @@ class Tables:
             stage = stage_of(status, attempt, results.waits_in(status, notes))
             cause = _cause_of(record["error"]) if status == "failed" else None
             run = (record["run_id"], record["tenant"], record["app"])
-            rows.append((*run, status, attempt, stage, f" {message.seq}", cause))
+            waiting_for = dumps(record["waiting_for"]) if "waiting_for" in record else None
+            ended = message.time if status in FINAL else None
+            rows.append(
+                (*run, status, attempt, stage, f" {message.seq}", cause, waiting_for, ended)
+            )
             self._add_holdings(message, record, notes)
             for scope in _scopes(record["tenant"], record["app"]):
                 minute = minutes[scope, int(message.time // 60)]

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import logging
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -287,7 +287,9 @@ class Wire:
         messages, _ = await self._batch(stream, {"multi_last": subjects})
         return messages
 
-    async def scan(self, stream: str, subject: str, start: int = 1) -> AsyncIterator[Message]:
+    async def scan(
+        self, stream: str, subject: str, start: int = 1
+    ) -> AsyncGenerator[Message, None]:
         """Every message from `start` to the one that is newest now."""
         newest = await self.last(stream, subject)
         while newest is not None and start <= newest.seq:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
+from runner.model.schedules import show_local_time
 from runner.model.text import dumps
 from runner.model.units import show_duration, show_size
 from runner.model.waits import SUSPENDED
@@ -89,6 +90,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "words": words,
     "moment": moment,
     "clock": clock,
+    "local_time": lambda time, zone: show_local_time(time.timestamp(), zone),
     "elapsed": elapsed,
     "size": size,
     "counted": counted,

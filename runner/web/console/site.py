@@ -16,6 +16,7 @@ from runner.web.console.pages import (
     events,
     installations,
     overview,
+    pending,
     playground,
     runs,
     sandboxes,
@@ -23,7 +24,7 @@ from runner.web.console.pages import (
 )
 
 MENU = {
-    "Observe": [overview.section, runs.section, events.section],
+    "Observe": [overview.section, runs.section, events.section, pending.section],
     "Configure": [apps.section, installations.section, sources.section],
     "Develop": [playground.section, sandboxes.section, backtests.section],
     "Govern": [approvals.section, budgets.section, audit.section],

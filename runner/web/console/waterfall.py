@@ -101,6 +101,8 @@ class Waterfall:
             yield from self._call_rows(row)
             since = end
             wait_label = _WAITS.get(attempt.status, wait_label)
+            if attempt.waiting_for is not None:
+                wait_label = f"{wait_label}: {attempt.waiting_for.name}"
         if run.status not in FINAL:
             label = f"Attempt {run.attempt} is running" if run.status == "running" else wait_label
             yield Row("wait", f"{run.run_id}-now", depth, label, since, max(since, self._now))

@@ -280,3 +280,34 @@ def test_an_open_page_is_signed_out_when_its_token_is_revoked(blank_page, server
     assert page.evaluate("document.cookie") == ""
     server.client.revoke_token(token.id)
     expect(page.get_by_role("alert")).to_contain_text("This token has been revoked")
+
+
+def test_what_is_pending_is_listed_and_can_be_cancelled_or_run(page, server, name):
+    code = """
+        from runner.sdk import emit, wait_for
+
+        def handler(payload):
+            if payload.meta.type == "test":
+                emit("review_due", delay="7d")
+                wait_for(payload.event, "paid", {"id": payload.event}, timeout="3d")
+    """
+    manifest = 'waits_for = "paid"\n[[on]]\nevents = "test"\n'
+    manifest += '[[schedule]]\nname = "digest"\ncron = "0 8 * * *"\ntimezone = "Asia/Tokyo"'
+    server.setup(name, code, manifest)
+    server.run(name, json.dumps(MARKUP).encode(), statuses=["waiting"])
+
+    page.goto(f"{server.url}/pending?tenant={name}")
+    expect(page.locator("main")).to_contain_text("paid")
+    expect(page.locator("#injected")).to_have_count(0)
+    page.get_by_role("link", name=name).first.click()
+    expect(page.locator(".cause")).to_contain_text("waits for")
+    page.go_back()
+
+    page.get_by_role("link", name="Delayed events").click()
+    expect(page.get_by_text("review_due")).to_be_visible()
+    press(page, "Cancel")
+    expect(page.get_by_text("review_due")).to_have_count(0)
+    page.goto(f"{server.url}/pending/schedules?tenant={name}")
+    expect(page.locator("main")).to_contain_text("08:00 Asia/Tokyo")
+    press(page, "Run now")
+    expect(page.locator(".run-row > summary .badge")).to_have_text(["Completed"])

@@ -111,7 +111,9 @@ async def _initial_code(visit: Visit) -> str:
     app = visit.do.apps.get(visit.actor, name)
     number = whole_number(visit.query("version"), "version") or app.version or app.latest
     version = await visit.do.apps.version(visit.actor, name, number)
-    module, _, function = version.manifest.subscriptions[0].call.partition(":")
+    manifest = version.manifest
+    call = manifest.subscriptions[0].call if manifest.subscriptions else manifest.schedule[0].call
+    module, _, function = call.partition(":")
     bundle = Bundle(version.files or {}, version.manifest)
     _, code = bundle.modules[module]
     return code if function == "handler" else f"{code}\n\nhandler = {function}\n"

@@ -58,7 +58,8 @@ async def show_trace(visit: Visit) -> Response:
         visit.problem = error
         return visit.show("no_trace", id=id)
     replayed = {event.replay_of for event in trace.events}
-    troubled = [run for run in trace.runs if run.status in _TROUBLED and run.run_id not in replayed]
+    held_up = [run for run in trace.runs if run.status in _TROUBLED or run.waiting_for]
+    troubled = [run for run in held_up if run.run_id not in replayed]
     has_unfinished_run = any(run.status not in FINAL for run in trace.runs)
     has_waiting_event = any(event.status == "waiting" for event in trace.events)
     return visit.show(
