@@ -36,7 +36,7 @@ _ROOM_TO_TRY_AGAIN = 2 << 20
 _LISTED = "(SELECT value FROM json_each(?))"
 _WAIT = PendingRun._fields.index("wait")
 _SCHEMA = f"""
-PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -4000;
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, part INTEGER, lane TEXT, key TEXT, state INTEGER, due REAL,
     written INTEGER, awaits BLOB, run BLOB, gate TEXT, debounce TEXT) WITHOUT ROWID;

@@ -9,10 +9,10 @@ from operator import attrgetter
 from runner.clock import Clock
 from runner.model.events import Event
 
-_MAX_MEMORY = 16 << 20
+_MAX_MEMORY = 6 << 20
 _EVENT_OVERHEAD = 1024
 _MAX_FILE_BYTES = 512 << 20
-_MAX_FILE_EVENTS = 100_000
+_MAX_FILE_EVENTS = 40_000
 _STALE_SECONDS = 600
 _fields = attrgetter(*(name for name in Event.__slots__ if not name.startswith("_")))
 

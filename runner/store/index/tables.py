@@ -126,7 +126,7 @@ class Tables:
         self._read_cursors: dict[str, int] = {}
         """Not yet among the marks, since the results that go with them may be unread."""
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;")
-        db.execute("PRAGMA cache_size = -16000")
+        db.execute("PRAGMA cache_size = -4000")
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
             db.executescript(f"{_SCHEMA} INSERT INTO marks VALUES ('id', '{identity}');")
         self.load()
