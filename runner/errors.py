@@ -38,9 +38,9 @@ class InvalidInput(HookrunnerError):
     code = "invalid-input"
 
     @classmethod
-    def listing(cls, heading: str, faults: list[str]) -> "InvalidInput":
+    def listing(cls, heading: str, faults: list[str], **details: Any) -> "InvalidInput":
         """One error that names every fault."""
-        return cls("\n  ".join([heading, *faults]), faults=faults)
+        return cls("\n  ".join([heading, *faults]), faults=faults, **details)
 
 
 class CodeRefused(InvalidInput):

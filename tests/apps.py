@@ -11,6 +11,7 @@ import uvloop
 from runner.devtools.local.app import LocalApp
 from runner.model.bundles import Bundle
 from runner.model.text import dumps
+from runner.runtime.accounts.supplies import NO_SUPPLIES
 from runner.runtime.building import compile_app
 from runner.runtime.memory import in_memory
 from runner.runtime.network.transport import PooledTransport
@@ -53,6 +54,8 @@ class Apps:
         proxy=None,
         private=_PRIVATE,
         tools=None,
+        iparams=(),
+        supplies=NO_SUPPLIES,
     ):
         bundle = Bundle.of(app_files("app", code, manifest) | dict(files))
         program = await compile_app(self.executor, bundle, packages)
@@ -60,7 +63,8 @@ class Apps:
         transport = PooledTransport(private, proxy)
         services = in_memory(transport, collect(tools or {}), rules)
         try:
-            return await app.run(app.event("test", dumps(event)), {}, services)
+            sent = app.event("test", dumps(event))
+            return await app.run(sent, dict(iparams), services, supplies=supplies)
         finally:
             await transport.close()
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from cyclopts import App
 
+from runner.cli.app_secrets import secret
 from runner.cli.backtests import run_backtest, show_backtest
 from runner.cli.options import Json, fetch_pages
 from runner.cli.output import report, say, show_json, show_table, warn
@@ -83,6 +84,9 @@ def _show_deployment(deployment: Deployment) -> None:
         say(f"  new {kind}: {', '.join(items)}")
     for warning in deployment.warnings:
         warn(warning)
+    for missing in deployment.missing_secrets:
+        command = f"hookrunner app secret set {deployment.app} {missing} -"
+        say((f"The secret {missing} is missing, and runs wait for it: {command}", "yellow"))
     if deployment.held:
         say(
             "These stay on their old version until their iparams are updated: "
@@ -110,7 +114,8 @@ def rollback(
         _show_deployment(deployment)
 
 
-app = App(name="app", help="List and delete apps, and list their versions.")
+app = App(name="app", help="List and delete apps, list their versions, and set their secrets.")
+app.command(secret)
 
 
 @app.command(name="list")

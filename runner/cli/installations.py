@@ -12,7 +12,7 @@ from runner.cli.options import (
     assignments,
     fetch_pages,
 )
-from runner.cli.output import report, show_table
+from runner.cli.output import report, say, show_table
 from runner.client import Client
 from runner.devtools.local.files import read_iparams
 from runner.errors import InvalidInput
@@ -51,6 +51,61 @@ def install(
     relation = "pinned to" if installed.pinned else "on"
     message = f"{app} is installed for {tenant}, {relation} version {installed.version}."
     report(installed, as_json, (message, "green"))
+    for name, connection in installed.connections.items():
+        if connection.status == "needs_connection" and not as_json:
+            say(
+                f"Its runs wait for a connection: hookrunner connect {app} {name} --tenant {tenant}"
+            )
+
+
+def _connection_named(client: Client, tenant: str, app: str, name: str | None) -> str:
+    if name is not None:
+        return name
+    names = list(client.installation(tenant, app).connections)
+    if len(names) != 1:
+        raise InvalidInput(f"Name a connection. {app} has {', '.join(names) or 'none'}.")
+    return names[0]
+
+
+def connect(
+    app: str,
+    connection: str | None = None,
+    /,
+    *,
+    tenant: Tenant,
+    return_url: str | None = None,
+    as_json: Json = False,
+) -> None:
+    """Give the URL at which a tenant grants the app access. It works once, within 15 minutes.
+
+    Parameters
+    ----------
+    connection
+        By default, the app's only one.
+    return_url
+        Where the browser goes afterwards.
+    """
+    with Client() as client:
+        name = _connection_named(client, tenant, app, connection)
+        authorization = client.authorize(tenant, app, name, return_url=return_url)
+    if not as_json:
+        say(f"To connect {name}, open this in a browser:", errors=True)
+    report(authorization, as_json, authorization.url)
+
+
+def disconnect(
+    app: str, connection: str | None = None, /, *, tenant: Tenant, as_json: Json = False
+) -> None:
+    """Erase a connection's tokens, and revoke them. Runs then wait for a new connection.
+
+    Parameters
+    ----------
+    connection
+        By default, the app's only one.
+    """
+    with Client() as client:
+        done = client.disconnect(tenant, app, _connection_named(client, tenant, app, connection))
+    report(done, as_json, done.detail)
 
 
 def uninstall(app: str, /, *, tenant: Tenant, as_json: Json = False) -> None:
@@ -93,6 +148,7 @@ def installations(*, tenant: OnlyTenant = None, app: OnlyApp = None, as_json: Js
                 "APP": lambda installation: installation.app,
                 "VERSION": _version_label,
                 "STATE": lambda installation: "paused" if installation.paused else "active",
+                "HEALTH": lambda installation: installation.health,
                 "IPARAMS": lambda installation: installation.iparams,
             },
         )

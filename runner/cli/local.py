@@ -26,12 +26,14 @@ from runner.devtools.local import files
 from runner.devtools.local.app import LocalApp, LocalResult, local_executor
 from runner.devtools.local.data_files import left_out_warnings
 from runner.devtools.local.scaffold import scaffold
+from runner.devtools.local.supplies import SecretsFile, fake_sources
 from runner.errors import HookrunnerError, InvalidInput
+from runner.model.bundles import LOCAL_SECRETS
 from runner.model.events import Event
 from runner.model.fixtures import RECORDING_GAPS
 from runner.model.schedules import NEXT_TIMES, show_local_time
 from runner.model.times import stamp
-from runner.model.waits import WAITING
+from runner.model.waits import CONNECTION, WAITING
 from runner.runtime.building import ImportReport, check_import
 from runner.runtime.context import LOCAL
 from runner.runtime.memory import in_memory
@@ -146,6 +148,8 @@ def _pick_sample(app: LocalApp, type: str | None) -> Path:
     hint = f", or pick a sample with --type: {', '.join(samples)}" if samples else ""
     if names := [schedule.name for schedule in app.bundle.manifest.schedule]:
         hint += f", or fire a schedule with --schedule: {', '.join(names)}"
+    if hooks := app.bundle.manifest.hooks.calls:
+        hint += f", or run a hook with --hook: {', '.join(hooks)}"
     raise InvalidInput(f"Give the event with --event FILE{hint}.")
 
 
@@ -161,16 +165,24 @@ def _load_event(
 
 
 async def _run_with_real_calls(
-    app: LocalApp, event: Event, iparams: dict[str, Any], settings: Settings
+    app: LocalApp, event: Event, iparams: dict[str, Any], own: SecretsFile, settings: Settings
 ) -> LocalResult:
     rules = settings.policy_text()
     transport = PooledTransport(settings.allow_private_networks, settings.proxy_url)
     try:
         tools = load_tools(settings.tools)
         services = replace(in_memory(transport, tools, rules), paces=Paces(SYSTEM_CLOCK))
-        return await app.run(event, iparams, services)
+        supplies = await own.supplies(app.bundle.manifest, iparams, transport)
+        result = await app.run(event, iparams, services, supplies=supplies)
     finally:
         await transport.close()
+    if result.waiting_for is not None and result.waiting_for.kind == CONNECTION:
+        raise InvalidInput(
+            f'The app needs a token. Put access_token = "…" under '
+            f"[connections.{result.waiting_for.name}] in {LOCAL_SECRETS}, in the app's folder, and "
+            "keep that file out of version control."
+        )
+    return result
 
 
 def run(
@@ -184,6 +196,7 @@ def run(
     content_type: str | None = None,
     source: str | None = None,
     schedule: str | None = None,
+    hook: str | None = None,
     fixture: Path | None = None,
     debug: bool = False,
     watch: bool = False,
@@ -207,6 +220,8 @@ def run(
         The event's source. By default, one that the app takes.
     schedule
         Fire the schedule with this name, in place of an event.
+    hook
+        Run install, update or uninstall. For an update, --set gives what changes.
     fixture
         A file from `hookrunner pull`, which gives the event and answers every call.
     debug
@@ -215,11 +230,14 @@ def run(
         Run again whenever a file is saved.
     """
     settings = load_settings()
-    if fixture is not None and (event or iparams or set or type or schedule):
+    if fixture is not None and (event or iparams or set or type or schedule or hook):
         raise InvalidInput("A fixture has its own event and iparams. Edit the file to change them.")
-    if schedule is not None and (event or type or source):
+    if schedule and hook:
+        raise InvalidInput("Give --schedule or --hook, not both.")
+    if (schedule or hook) and (event or type or source):
         raise InvalidInput(
-            "A schedule makes its own event. Leave out --event, --type and --source."
+            f"A {'hook' if hook else 'schedule'} makes its own event. Leave out --event, --type "
+            "and --source."
         )
     _warn_of_missing_layers()
     if debug:
@@ -234,12 +252,16 @@ def run(
             result = await app.play(recorded)
         else:
             from_file = files.read_iparams(iparams) if iparams else None
-            values = app.iparams(from_file, assignments(set))
-            if schedule is None:
+            own = SecretsFile.beside(app.path)
+            values = app.iparams(from_file, assignments(set), own.iparams)
+            if hook is not None:
+                previous = app.iparams(from_file, {}, own.iparams) if hook == "update" else values
+                loaded_event = app.hook(hook, previous, fake_sources(app.bundle.manifest))
+            elif schedule is None:
                 loaded_event = _load_event(app, event, type, content_type, source)
             else:
                 loaded_event = app.tick(schedule, values, SYSTEM_CLOCK.now())
-            result = await _run_with_real_calls(app, loaded_event, values, settings)
+            result = await _run_with_real_calls(app, loaded_event, values, own, settings)
         _show_result(result, as_json)
         return 0 if result.success or result.status == WAITING else 1
 
@@ -260,6 +282,8 @@ def _show_result(result: LocalResult, as_json: bool) -> None:
         return
     show_entries(result.logs, result.dropped, errors=True)
     show_ending(result, errors=True)
+    for name in result.fields:
+        say((f"The form shows this at {name}.", "dim"), errors=True)
     duration_ms = result.duration_ms or 0
     say(styled(result.status), (f" in {duration_ms:.1f} ms", "dim"), errors=True)
 

@@ -29,10 +29,12 @@ _COMMANDS = {
     "Deploy and install": {
         "deploy": ("apps:deploy", "Upload a version and make it live."),
         "rollback": ("apps:rollback", "Go back to an earlier version."),
-        "app": ("apps:app", "List and delete apps, and list their versions."),
+        "app": ("apps:app", "List and delete apps, list their versions, and set their secrets."),
         "install": ("installations:install", "Create or update an installation."),
         "uninstall": ("installations:uninstall", "Remove an installation and its state."),
         "installations": ("installations:installations", "List installations."),
+        "connect": ("installations:connect", "Give the URL at which a tenant connects an account."),
+        "disconnect": ("installations:disconnect", "Erase and revoke a connection's tokens."),
         "pause": ("installations:pause", "Hold an installation's runs."),
         "resume": ("installations:resume", "Let them go on."),
         "source": ("sources:source", "Manage a tenant's signed webhook URLs."),

@@ -80,6 +80,18 @@ class AppEndpoints:
         return delete("/apps/{}", app).where(force=force)
 
     @endpoint
+    def secrets(self, app: str) -> Call[Page[views.SecretView]]:
+        return call(Page[views.SecretView], "GET", "/apps/{}/secrets", app)
+
+    @endpoint
+    def set_secret(self, app: str, name: str, value: str) -> Call[views.SecretView]:
+        return call(views.SecretView, "PUT", "/apps/{}/secrets/{}", app, name).sending(value=value)
+
+    @endpoint
+    def remove_secret(self, app: str, name: str) -> Call[None]:
+        return delete("/apps/{}/secrets/{}", app, name)
+
+    @endpoint
     def start_backtest(self, app: App, runs: int) -> Call[Backtest]:
         return call(Backtest, "POST", "/backtests").sending(**_fields(_upload(app)), runs=runs)
 

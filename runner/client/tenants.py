@@ -8,6 +8,7 @@ from runner.model.base import Page
 from runner.model.sandboxes import Explanation
 
 _INSTALLATION = "/tenants/{}/installations/{}"
+_CONNECTION = _INSTALLATION + "/connections/{}"
 _SOURCE = "/tenants/{}/sources/{}"
 
 
@@ -57,6 +58,19 @@ class TenantEndpoints:
     @endpoint
     def resume(self, tenant: str, app: str) -> Call[views.InstallationView]:
         return call(views.InstallationView, "POST", _INSTALLATION + "/resume", tenant, app)
+
+    @endpoint
+    def authorize(
+        self, tenant: str, app: str, connection: str, *, return_url: str | None = None
+    ) -> Call[views.Authorization]:
+        """The URL to send the tenant's browser to."""
+        path = _CONNECTION + "/authorize"
+        request = call(views.Authorization, "POST", path, tenant, app, connection)
+        return request.sending(return_url=return_url)
+
+    @endpoint
+    def disconnect(self, tenant: str, app: str, connection: str) -> Call[views.Disconnected]:
+        return call(views.Disconnected, "DELETE", _CONNECTION, tenant, app, connection)
 
     @endpoint
     def explain_installation(self, tenant: str, app: str) -> Call[Explanation]:

@@ -10,7 +10,7 @@ from resource import RLIMIT_AS, RLIMIT_CPU, RLIMIT_FSIZE, setrlimit
 
 from runner.guest import chance, channel, current, guards, kernel, output, tracebacks
 from runner.guest.advice import advice_for
-from runner.guest.exceptions import Ending, Retry, seconds
+from runner.guest.exceptions import Ending, Fail, Retry, seconds
 from runner.guest.modules import AppModules
 from runner.guest.payload import Payload
 from runner.guest.plain import plain
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from runner.guest.messages import ErrorReport, ErrorSummary, JobMessage, SnapshotConfig
 
 _MAX_TRACEBACK = 96 << 10
+_LONGEST_FIELD = 200
 _RESERVE = 4 << 20
 """Memory past the limit. It is opened after an error, so that a run with none left can report."""
 _REFUSAL_KINDS = ("security", "policy", "budget")
@@ -100,6 +101,8 @@ def execute(job: JobMessage) -> Any:
         app.load(module, as_main=True)
         return None
     payload = Payload(job["body"], job["content_type"], job["iparams"], job["meta"])
+    payload.secrets = job.get("secrets", {})
+    payload.connections = job.get("connections", {})
     if "parse_first" in job:
         _ = payload.event  # an unreadable event fails before the handler has any effect
     result = getattr(app.load(module), function)(payload)
@@ -181,6 +184,8 @@ def describe(raised: BaseException) -> ErrorReport:
     elif isinstance(error, SystemExit):
         code = error.code or 0
         described["exit_code"] = (code & 0xFF) if isinstance(code, int) else 1
+    if isinstance(error, Fail) and type(field := vars(error).get("field")) is str:
+        described["field"] = field[:_LONGEST_FIELD]
     if isinstance(error, Retry):
         try:
             described["after"] = seconds(vars(error).get("after"), "after")

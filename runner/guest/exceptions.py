@@ -39,9 +39,16 @@ class Ending(Exception):
 
 
 class Fail(Ending):
-    """End the run as failed, with no further attempt."""
+    """End the run as failed, with no further attempt.
+
+    In a hook it refuses the change, and `field` names the iparam at which the form says why.
+    """
 
     kind = "fail"
+
+    def __init__(self, *message: object, field: str | None = None) -> None:
+        super().__init__(*message)
+        self.field = field
 
 
 class Retry(Ending):

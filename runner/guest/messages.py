@@ -128,6 +128,8 @@ class JobMessage(TypedDict):
     parse_first: NotRequired[bool]
     clock: NotRequired[float]
     env: NotRequired[dict[str, str]]
+    secrets: NotRequired[dict[str, str]]
+    connections: NotRequired[dict[str, dict[str, Any]]]
 
     # Every job has these but a rehearsal, which sets no limits.
     memory: NotRequired[int]
@@ -174,6 +176,8 @@ class ErrorSummary(TypedDict):
     """For a SystemExit."""
     after: NotRequired[float | None]
     """For a Retry: the seconds to wait."""
+    field: NotRequired[str]
+    """For a Fail: the iparam that it names."""
 
 
 class ErrorReport(ErrorSummary):

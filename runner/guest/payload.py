@@ -36,7 +36,7 @@ class Meta(dict):  # type: ignore[type-arg]
 class Payload:
     """An event, with the installation's iparams."""
 
-    __slots__ = ("_content_type", "_event", "body", "iparams", "meta")
+    __slots__ = ("_content_type", "_event", "body", "connections", "iparams", "meta", "secrets")
 
     def __init__(
         self, body: bytes, content_type: str, iparams: dict[str, Any], meta: dict[str, Any]
@@ -45,6 +45,10 @@ class Payload:
         """The exact bytes that were sent."""
         self.iparams = iparams
         self.meta = Meta(meta)
+        self.secrets: dict[str, str] = {}
+        """The app's own, by name."""
+        self.connections: dict[str, dict[str, Any]] = {}
+        """For each connection, the fields that its `account` names. Never a token."""
         self._content_type: str | None = content_type
         """None once the body has been parsed."""
 

@@ -18,9 +18,12 @@ from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
 from runner.model.names import check_name
 from runner.model.schedules import Schedule
+from runner.model.secrecy import secrecy_faults
 from runner.model.units import show_size
 
 MANIFEST = "app.toml"
+LOCAL_SECRETS = ".secrets.toml"
+"""The developer's file for local runs. It is never deployed."""
 MAX_FILES = 500
 _MODULE_FILE = re.compile(r"([^\W\d]\w*/){0,16}[^\W\d]\w*\.py")
 
@@ -67,15 +70,20 @@ class Bundle:
         for position, schedule in enumerate(manifest.schedule):
             bundle._check_call(schedule.call, "schedule", position)
             bundle._check_schedule(schedule, position)
+        for hook, call in manifest.hooks.calls.items():
+            bundle._check_call(call, "hooks", hook)
+        if faults := [f"{bundle.place(*key)}: {fault}" for key, fault in secrecy_faults(manifest)]:
+            raise InvalidInput.listing(f"{MANIFEST} cannot be used:", faults)
         return bundle
 
-    def _check_call(self, call: str, table: str, position: int) -> None:
+    def _check_call(self, call: str, table: str, position: int | str) -> None:
         module = call.partition(":")[0]
         if module not in self.modules:
             file = module.replace(".", "/") + ".py"
+            key = f"`{position}` under [hooks]" if table == "hooks" else f"`call` under [[{table}]]"
             raise InvalidInput(
                 f"{self.place(table, position, 'call')}: the app has no {file} to call. "
-                f"Add that file, or change `call` under [[{table}]]."
+                f"Add that file, or change {key}."
             )
 
     def _check_schedule(self, schedule: Schedule, position: int) -> None:
@@ -107,7 +115,8 @@ class Bundle:
     @property
     def calls(self) -> list[str]:
         subscribed = {each.call for each in self.manifest.subscriptions}
-        return sorted(subscribed | {each.call for each in self.manifest.schedule})
+        scheduled = {each.call for each in self.manifest.schedule}
+        return sorted({*subscribed, *scheduled, *self.manifest.hooks.calls.values()})
 
     @property
     def modules(self) -> dict[str, tuple[str, str]]:
@@ -135,6 +144,8 @@ def _data_files(others: Upload, source: dict[str, str], manifest: Manifest) -> d
     names = {*others, *source}
     data = {}
     for name, content in others.items():
+        if name.lower() == LOCAL_SECRETS:
+            raise InvalidInput(f"{name} must not be deployed. Take it out of `files`.")
         if not is_plain_path(name) or not is_named(name, manifest.files):
             raise InvalidInput(
                 f"{name[:200]!r} is not the path of a Python module, or of a data file that "

@@ -7,9 +7,11 @@ from pydantic import Field, field_serializer, model_validator
 from runner.errors import Unavailable
 from runner.model.base import Record, Stored
 from runner.model.events import Event
+from runner.model.hooks import HookName
 from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
 from runner.model.manifest_forms import THE_WHOLE, read_stored, stored_form
+from runner.model.runs import Lane
 from runner.model.times import Time
 
 ALL = "all"
@@ -23,6 +25,18 @@ def iparams_purpose(tenant: str, app: str) -> str:
 
 def source_purpose(tenant: str, name: str) -> str:
     return f"source/{tenant}/{name}"
+
+
+def secret_purpose(app: str, name: str) -> str:
+    return f"secret/{app}/{name}"
+
+
+def grants_purpose(tenant: str, installation: str) -> str:
+    return f"grants/{tenant}/{installation}"
+
+
+def authorizations_purpose(tenant: str, installation: str) -> str:
+    return f"authorizations/{tenant}/{installation}"
 
 
 class App(Stored):
@@ -119,10 +133,44 @@ class Installation(Stored):
     def purpose(self) -> str:
         return iparams_purpose(self.tenant, self.app)
 
+    @property
+    def lane(self) -> Lane:
+        return Lane(self.tenant, self.app, self.id)
+
     def was_there_for(self, event: Event) -> bool:
         if event.seq > self.after:
             return True
         return self.after_time is not None and event.stored_at > self.after_time
+
+
+class HookOrder(Record):
+    """Asks a worker to run a hook and then, unless that refuses, to make the change."""
+
+    hook: HookName
+    before: Installation | None
+    after: Installation
+    """What it is to become. For an uninstall, the same as `before`."""
+    version: int
+    base_url: str
+    deadline: float
+    """Past this time nobody waits for the answer, so nothing may be changed."""
+
+
+class AppSecret(Stored):
+    app: str
+    name: str
+    sealed: str
+    updated_at: Time
+
+    @property
+    def purpose(self) -> str:
+        return secret_purpose(self.app, self.name)
+
+
+class SealedGrants(Stored):
+    """The grants of one installation's connections, by name."""
+
+    sealed: str
 
 
 class SourceOptions(Record):
@@ -153,6 +201,9 @@ class Source(Stored):
     @property
     def purpose(self) -> str:
         return source_purpose(self.tenant, self.name)
+
+    def url_under(self, root: str) -> str:
+        return f"{root}/hooks/{self.tenant}/{self.name}"
 
 
 class Token(Stored):

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from runner.errors import InvalidInput
 from runner.guest.body import decode, parse_json
-from runner.model.names import NAME, TENANT
+from runner.model.names import NAME, SECRET_NAME, TENANT
 
 M = TypeVar("M", bound=BaseModel)
 Place = Sequence[str | int]
@@ -25,6 +25,7 @@ _LOOKALIKES = {
 }
 _PATTERN_ADVICE = {
     f"^{NAME}$": "use 1 to 63 lower-case letters, digits, '_' and '-'",
+    f"^{SECRET_NAME}$": "use 1 to 64 letters, digits, '_' and '-', starting with a letter",
     f"^{TENANT}$": "use 1 to 128 letters, digits, '_' and '-'",
 }
 

@@ -20,6 +20,7 @@ MAX_PATH = 200
 PLATFORM = "platform"
 TENANT_SOURCE = "tenant"
 SCHEDULE_SOURCE = "system:schedule"
+LIFECYCLE_SOURCE = "system:lifecycle"
 _CREDENTIAL = re.compile(r"auth|cookie|secret|token|passw|signature|hmac|credential|api-?_?key")
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _UNPARSED: Any = object()

@@ -60,8 +60,10 @@ class Fixture(Stored):
     hash_seed: int = Field(ge=0, lt=2**32)
     meta: dict[str, Any]
     iparams: dict[str, Any]
+    secrets: dict[str, str] = {}
+    connections: dict[str, dict[str, Any]] = {}
     stand_ins: list[str] = []
-    """The text in `iparams` that stands for a secret."""
+    """The text in `iparams` and `secrets` that stands for a secret."""
     recording: Literal["complete", "cut", "missing"]
     calls: list[Annotated[dict[str, Any], AfterValidator(_check_call)]] = []
     content_type: str = ""

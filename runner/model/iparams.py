@@ -6,11 +6,13 @@ from datetime import date
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from runner.errors import InvalidInput
 from runner.guest.body import parse_json
 from runner.model.base import Input, Lowered
 from runner.model.documents import suggestion
+from runner.model.patterns import MAX_MATCHED, MAX_PATTERN, check_pattern, fits_pattern
 
 MAX_IPARAMS_BYTES = 256 << 10
 _EXACT_FLOATS = 2**53
@@ -19,6 +21,9 @@ _EXACT_FLOATS = 2**53
 IparamType = Literal[
     "text", "secret", "url", "integer", "number", "boolean", "date", "choice", "choices", "json"
 ]
+_TEXTS = ("text", "secret", "url")
+_UNITS = dict.fromkeys(_TEXTS, "character") | {"choices": "choice"}
+"""For the types whose `min` and `max` are of a length: what they count."""
 
 
 class Iparam(Input):
@@ -30,8 +35,18 @@ class Iparam(Input):
     required: bool = False
     default: Any = None
     options: list[str | int] = []
+    min: Any = None
+    max: Any = None
+    """With `min`, the bounds of a number or a date, or of the length of a text or of choices."""
+    pattern: Annotated[str, Field(max_length=MAX_PATTERN), AfterValidator(check_pattern)] | None = (
+        None
+    )
+    multiline: bool = False
+    section: str = Field("", max_length=100)
+    readable: bool = True
+    """If not, its value never enters the sandbox, and only the host uses it."""
 
-    @field_validator("default")
+    @field_validator("default", "min", "max")
     @classmethod
     def _date_as_text(cls, value: Any) -> Any:
         return value.isoformat() if isinstance(value, date) else value
@@ -43,16 +58,51 @@ class Iparam(Input):
             raise ValueError("`options` goes with the types choice and choices, which need it")
         if self.default is not None and self.type == "secret":
             raise ValueError("a secret cannot have a default, since the manifest is not secret")
+        if not self.readable and self.type != "secret":
+            raise ValueError('`readable = false` goes with type = "secret"')
+        if self.multiline and self.type not in ("text", "secret"):
+            raise ValueError("`multiline` goes with the types text and secret")
+        if self.pattern is not None and self.type not in _TEXTS:
+            raise ValueError("`pattern` goes with the types text, secret and url")
+        self._check_bounds()
         if self.default is not None and (problem := self.problem(self.default)):
             raise ValueError(f"the default {problem}")
         return self
 
+    def _check_bounds(self) -> None:
+        bounds = [bound for bound in (self.min, self.max) if bound is not None]
+        if not bounds:
+            return
+        if self.type in ("boolean", "choice", "json"):
+            raise ValueError(f"`min` and `max` do not go with the type {self.type}")
+        fits, wanted = _TYPES["integer" if self.type in _UNITS else self.type]
+        if not all(fits(bound, self) for bound in bounds):
+            raise ValueError(f"`min` and `max` must each be {wanted}")
+        if bounds != sorted(bounds):
+            raise ValueError("make `min` no more than `max`")
+
     def problem(self, value: Any) -> str | None:
         """Why the value does not fit this iparam, or None if it does."""
         fits, wanted = _TYPES[self.type]
-        if fits(value, self):
-            return None
-        return f"must be {wanted} {self.options}" if self.options else f"must be {wanted}"
+        if not fits(value, self):
+            return f"must be {wanted} {self.options}" if self.options else f"must be {wanted}"
+        measure = len(value) if self.type in _UNITS else value
+        if self.min is not None and measure < self.min:
+            return self._bound("at least", self.min, "or later")
+        if self.max is not None and measure > self.max:
+            return self._bound("at most", self.max, "or earlier")
+        if self.pattern is not None and len(value) > MAX_MATCHED:
+            return f"must have at most {MAX_MATCHED:,} characters"
+        if self.pattern is not None and not fits_pattern(value, self.pattern):
+            return f"must match the pattern {self.pattern}"
+        return None
+
+    def _bound(self, side: str, bound: Any, side_of_a_date: str) -> str:
+        if self.type == "date":
+            return f"must be {bound} {side_of_a_date}"
+        if self.type in _UNITS:
+            return f"must have {side} {bound} {_UNITS[self.type]}{'' if bound == 1 else 's'}"
+        return f"must be {side} {bound}"
 
     def from_text(self, text: str) -> Any:
         """A value as typed on a command line or in a form. What does not fit stays text."""
@@ -82,7 +132,7 @@ def json_or_text(text: str) -> Any:
         return text
 
 
-def _is_url(value: Any) -> bool:
+def is_url(value: Any) -> bool:
     try:
         url = urlsplit(value)
         return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
@@ -115,7 +165,7 @@ _BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
 _TYPES: dict[str, tuple[Callable[[Any, Iparam], bool], str]] = {
     "text": (lambda value, _: isinstance(value, str), "text"),
     "secret": (lambda value, _: isinstance(value, str) and value != "", "text that is not empty"),
-    "url": (lambda value, _: isinstance(value, str) and _is_url(value), "an http or https URL"),
+    "url": (lambda value, _: isinstance(value, str) and is_url(value), "an http or https URL"),
     "integer": (lambda value, _: type(value) is int, "an integer"),
     "number": (lambda value, _: _is_number(value), "a number"),
     "boolean": (lambda value, _: isinstance(value, bool), "true or false"),
@@ -152,11 +202,18 @@ def _is_whole_float(value: Any) -> bool:
 def resolve(
     declared: Mapping[str, Iparam] | None, values: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
-    """The values that the handler gets, and every fault. With `declared` None, any will do."""
+    """The values with their defaults, and every fault. With `declared` None, any will do."""
+    resolved, faults = _resolve(declared, values)
+    return resolved, list(faults.values())
+
+
+def _resolve(
+    declared: Mapping[str, Iparam] | None, values: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, str]]:
     if declared is None:
-        return dict(values), []
+        return dict(values), {}
     resolved = {}
-    faults = []
+    faults = {}
     for name, spec in declared.items():
         value: Any = values.get(name)
         if spec.type == "integer" and _is_whole_float(value):
@@ -165,12 +222,29 @@ def resolve(
             if spec.default is not None:
                 resolved[name] = spec.default
             elif spec.required:
-                faults.append(f"{name} is required.")
+                faults[name] = f"{name} is required."
         elif problem := spec.problem(value):
-            faults.append(f"{name} {problem}.")
+            faults[name] = f"{name} {problem}."
         else:
             resolved[name] = value
     return resolved, faults
+
+
+def checked(
+    heading: str,
+    declared: Mapping[str, Iparam] | None,
+    values: Mapping[str, Any],
+    given: Mapping[str, Any],
+) -> dict[str, Any]:
+    """As `resolve`, but raises InvalidInput. Of the `values`, only those `given` must be known."""
+    resolved, fields = _resolve(declared, values)
+    if faults := [*unknown_names(declared, given), *fields.values()]:
+        raise InvalidInput.listing(heading, faults, fields=fields)
+    return resolved
+
+
+def unreadable_names(declared: Mapping[str, Iparam] | None) -> set[str]:
+    return {name for name, spec in (declared or {}).items() if not spec.readable}
 
 
 def secret_names(declared: Mapping[str, Iparam] | None) -> set[str]:

@@ -1,7 +1,6 @@
 """app.toml: what an app subscribes to, asks for and is limited by."""
 
 import random
-import re
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
@@ -9,16 +8,20 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from runner.guest.exceptions import EventError
 from runner.model.base import Input, Lowered
+from runner.model.connections import Connection
 from runner.model.data_files import FilePattern
-from runner.model.events import SCHEDULE_SOURCE, Event, check_path, value_at
+from runner.model.events import LIFECYCLE_SOURCE, SCHEDULE_SOURCE, Event, check_path, value_at
+from runner.model.hooks import Hooks
 from runner.model.iparams import Iparam
-from runner.model.names import Call, Name, digest
+from runner.model.names import Call, Name, SecretName, digest
 from runner.model.network import NetworkRule
+from runner.model.patterns import MAX_PATTERNS
 from runner.model.rates import RateText
 from runner.model.schedules import Schedule, ZoneIparam
 from runner.model.units import Duration, Size
 
 MAX_DELAY = 366 * 86400
+MAX_APP_SECRETS = 50
 _BACKOFF_FACTOR = 4.0
 _JITTER = (0.8, 1.2)
 _WAITS_BY_DEFAULT = 10
@@ -161,6 +164,7 @@ class Manifest(Input):
     """The contents of app.toml."""
 
     name: Name
+    title: str = Field("", max_length=100)
     description: str = Field("", max_length=2000)
     stdlib: Annotated[Literal["pure", "extended"], Lowered] = "pure"
     files: Annotated[list[FilePattern], OneOrMore] = Field([], max_length=100)
@@ -169,7 +173,10 @@ class Manifest(Input):
     on: list[Subscription] = Field([], max_length=200)
     schedule: list[Schedule] = Field([], max_length=50)
     waits_for: Annotated[list[Pattern], OneOrMore] = Field([], max_length=200)
+    hooks: Hooks = Hooks.model_construct()
+    secrets: Annotated[list[SecretName], OneOrMore] = Field([], max_length=MAX_APP_SECRETS)
     iparams: dict[str, Iparam] = Field({}, max_length=200)
+    connections: dict[SecretName, Connection] = Field({}, max_length=10)
     network: list[NetworkRule] = Field([], max_length=200)
     limits: Limits = Field(default_factory=Limits)
     retry: RetryPlan = Field(default_factory=RetryPlan)
@@ -179,6 +186,13 @@ class Manifest(Input):
     @classmethod
     def _one_table_is_a_list(cls, value: Any) -> Any:
         return [value] if isinstance(value, dict) else value
+
+    @field_validator("iparams")
+    @classmethod
+    def _few_patterns(cls, iparams: dict[str, Iparam]) -> dict[str, Iparam]:
+        if sum(spec.pattern is not None for spec in iparams.values()) > MAX_PATTERNS:
+            raise ValueError(f"at most {MAX_PATTERNS} may have a `pattern`")
+        return iparams
 
     @model_validator(mode="after")
     def _network_iparams_exist(self) -> Self:
@@ -206,7 +220,10 @@ class Manifest(Input):
         return next((each for each in self.schedule if each.name == name), None)
 
     def subscription_for(self, event: Event) -> Subscription | None:
-        """A tick reaches its schedule's function, and no [[on]]."""
+        """A tick reaches its schedule's function, and a hook's event its hook. No [[on]] does."""
+        if event.source == LIFECYCLE_SOURCE:
+            call = self.hooks.calls.get(event.type)
+            return Subscription.model_construct(call=call) if call else None
         if event.source == SCHEDULE_SOURCE:
             schedule = self.schedule_named(event.type)
             return Subscription.model_construct(call=schedule.call) if schedule else None
@@ -217,7 +234,7 @@ class Manifest(Input):
 
     def may_await(self, event: Event) -> bool:
         """Whether `wait_for` may see this event. A tick, or a replay's copy, is no news."""
-        if event.source == SCHEDULE_SOURCE or event.replay is not None:
+        if event.source in (SCHEDULE_SOURCE, LIFECYCLE_SOURCE) or event.replay is not None:
             return False
         if event.source.startswith("app:") and not any(
             each.names_app(event.source) for each in self.on
@@ -225,9 +242,16 @@ class Manifest(Input):
             return False
         return matches_any(event.type, self.waits_for)
 
+    def names_source(self, name: str) -> bool:
+        return any(matches_any(name, each.sources or []) for each in self.on)
+
     @property
     def looks_into_events(self) -> bool:
         return any(each.match or each.order_by or each.debounce for each in self.on)
+
+    @property
+    def adds_to_calls(self) -> bool:
+        return any(each.adds_to_calls for each in self.network)
 
     @property
     def is_paced(self) -> bool:
@@ -235,81 +259,3 @@ class Manifest(Input):
 
 
 _EVERYTHING = [Subscription.model_construct()]
-
-
-def new_requests(old: Manifest | None, new: Manifest) -> dict[str, list[str]]:
-    """What `new` asks for beyond `old`, by kind.
-
-    The events of a first version do not count, since tenants accept those by installing it.
-    """
-    before = old or Manifest(
-        name=new.name, on=new.on, schedule=new.schedule, waits_for=new.waits_for
-    )
-    asked = {
-        "hosts": [
-            rule.describe()
-            for rule in new.network
-            if not any(had.covers(rule) for had in before.network)
-        ],
-        "tools": [name for name in new.tools if name not in before.tools],
-        "packages": [name for name in new.dependencies if name not in before.dependencies],
-        "events": [
-            f"{pattern} from {', '.join(each.sources)}" if each.sources else pattern
-            for each in new.subscriptions
-            for pattern in each.events
-            if not any(_covers(had, each, pattern) for had in before.subscriptions)
-        ],
-    }
-    asked["events"] += [
-        f"{pattern} (to wait for)"
-        for pattern in new.waits_for
-        if not _may_see(before, new, pattern)
-    ]
-    return {kind: items for kind, items in asked.items() if items}
-
-
-def _may_see(before: Manifest, new: Manifest, pattern: str) -> bool:
-    """Whether `before` already sees all that a wait of `new` for this pattern could.
-
-    A wait sees every source but apps, and each app that any [[on]] names, whatever its events.
-    """
-    had = list(before.subscriptions)
-    if before.waits_for:
-        had += [
-            Subscription(events=before.waits_for, sources=sources)
-            for sources in _awaited_sources(before)
-        ]
-    return all(
-        any(_covers(each, Subscription(sources=sources), pattern) for each in had)
-        for sources in _awaited_sources(new)
-    )
-
-
-def _awaited_sources(manifest: Manifest) -> list[list[str] | None]:
-    named = [source for each in manifest.on for source in each.sources or ()]
-    return [None, *([source] for source in named if source.startswith("app:"))]
-
-
-def _covers(had: Subscription, wants: Subscription, pattern: str) -> bool:
-    """Whether `had` already takes every event that `wants` takes by this one of its patterns."""
-    return _covers_type(had, pattern) and _covers_sources(had, wants) and _covers_match(had, wants)
-
-
-def _covers_type(had: Subscription, pattern: str) -> bool:
-    if "*" in had.events or pattern in had.events:
-        return True
-    is_literal = not re.search(r"[*?\[]", pattern)
-    return is_literal and matches_any(pattern, had.events)
-
-
-def _covers_sources(had: Subscription, wants: Subscription) -> bool:
-    if had.sources is None:  # which takes every source except apps
-        return not any(source.startswith("app:") for source in wants.sources or ())
-    return wants.sources is not None and set(wants.sources) <= set(had.sources)
-
-
-def _covers_match(had: Subscription, wants: Subscription) -> bool:
-    return all(
-        path in wants.match and set(wants.match[path]) <= set(values)
-        for path, values in had.match.items()
-    )

@@ -96,6 +96,11 @@ class Masker:
     def __bool__(self) -> bool:
         return bool(self._forms)
 
+    @property
+    def forms(self) -> list[str]:
+        """The longest first."""
+        return self._forms
+
     def add(self, secrets: Iterable[str]) -> None:
         forms = {form for secret in secrets for form in _forms(secret)}
         if forms:

@@ -13,10 +13,12 @@ from runner.model.text import dumps
 
 TENANT = r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}"
 NAME = r"[a-z0-9][a-z0-9_-]{0,62}"
+SECRET_NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
 _TENANT = re.compile(TENANT)
 
 TenantName = Annotated[str, Field(pattern=f"^{TENANT}$")]
 Name = Annotated[str, Field(pattern=f"^{NAME}$")]
+SecretName = Annotated[str, Field(pattern=f"^{SECRET_NAME}$")]
 
 
 def _names_a_function(call: str) -> str:
@@ -41,8 +43,12 @@ def check_tenant(text: str) -> str:
     return text
 
 
+def is_name(text: str) -> bool:
+    return re.fullmatch(NAME, text) is not None
+
+
 def check_name(text: str, what: str) -> str:
-    if not re.fullmatch(NAME, text):
+    if not is_name(text):
         raise InvalidInput(
             f"{text[:80]!r} is not a valid {what} name. Use 1 to 63 lower-case letters, digits, "
             "'_' and '-', starting with a letter or a digit."

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from runner.model.base import Input
+from runner.model.placeholders import TOKEN, Template, placeholders_in
 from runner.model.rates import RateText
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -21,6 +22,12 @@ Ports = Annotated[
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
     Field(min_length=1, max_length=100),
 ]
+
+OF_THE_CONNECTION = frozenset(
+    {"host", "connection", "content-length", "transfer-encoding", "upgrade", "te", "expect"}
+    | {"keep-alive", "proxy-authorization", "proxy-connection"}
+)
+"""The headers that belong to the host's connection, and never to an app."""
 
 _HOST = re.compile(r"(\*|(?:\*\.)?[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?")
 # Ranges that some Python versions call global, and Azure's metadata address, which is public.
@@ -37,6 +44,31 @@ def canonical_host(host: str) -> str:
     return host if host.isascii() else host.encode("idna").decode()
 
 
+def is_host_pattern(host: str) -> bool:
+    return _HOST.fullmatch(canonical_host(host)) is not None
+
+
+def is_one_domain(host: str) -> bool:
+    """Whether a pattern stays within one domain, as "*.example.com" does and "*.com" does not."""
+    return not host.startswith("*") or host.count(".") >= 2
+
+
+def _is_header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,100}", name):
+        raise ValueError('write a header\'s name, such as "X-Api-Key"')
+    if name.lower() in OF_THE_CONNECTION:
+        raise ValueError(f"the host sets {name} itself")
+    return name
+
+
+HeaderName = Annotated[str, AfterValidator(_is_header_name)]
+
+
+class BasicAuth(Input):
+    username: Template = ""
+    password: Template = ""
+
+
 class NetworkRule(Input):
     """A host that a handler may call, given by name or by the iparam that holds it."""
 
@@ -46,6 +78,11 @@ class NetworkRule(Input):
     tcp: Ports | None = None
     """The ports of raw connections. An entry with these allows no HTTP calls."""
     rate: RateText | None = None
+    headers: dict[HeaderName, Template] = Field({}, max_length=20)
+    query: dict[Annotated[str, Field(min_length=1)], Template] = Field({}, max_length=20)
+    basic_auth: BasicAuth | None = None
+    connection: str | None = None
+    """With the last three, what the host adds to each call, in place of the handler's own."""
 
     @field_validator("host")
     @classmethod
@@ -53,7 +90,7 @@ class NetworkRule(Input):
         if host is None:
             return None
         host = canonical_host(host)
-        if not _HOST.fullmatch(host):
+        if not is_host_pattern(host):
             raise ValueError('write a host such as "api.example.com", with no scheme or path')
         return host
 
@@ -65,10 +102,39 @@ class NetworkRule(Input):
             raise ValueError("`tcp` allows no HTTP, so give `methods` an entry of their own")
         if self.tcp is not None and self.rate is not None:
             raise ValueError("`rate` paces HTTP calls, which an entry with `tcp` does not allow")
+        self._check_additions()
         target = self._target({})
         if self.tcp is not None and target is not None and target[1] is not None:
             raise ValueError("write the host with no port, since `tcp` lists the ports")
         return self
+
+    def _check_additions(self) -> None:
+        if self.tcp is not None and self.adds_to_calls:
+            raise ValueError("the host can add nothing to the raw connections that `tcp` allows")
+        if TOKEN in self.placeholders and self.connection is None:
+            raise ValueError("{token} needs a `connection`")
+        has_header = "authorization" in map(str.lower, self.headers)
+        if has_header + (self.basic_auth is not None) + self.adds_bearer_token > 1:
+            raise ValueError(
+                "`connection`, `basic_auth` and an Authorization header each set that header. "
+                "Keep one, or say with {token} where the connection's token goes"
+            )
+
+    @property
+    def adds_to_calls(self) -> bool:
+        return bool(self.headers or self.query or self.basic_auth or self.connection)
+
+    @property
+    def adds_bearer_token(self) -> bool:
+        return self.connection is not None and TOKEN not in self.placeholders
+
+    @property
+    def placeholders(self) -> list[str]:
+        login = (self.basic_auth.username, self.basic_auth.password) if self.basic_auth else ()
+        return placeholders_in(*self.headers.values(), *self.query.values(), *login)
+
+    def allows(self, method: str) -> bool:
+        return self.methods is None or method in self.methods
 
     def describe(self) -> str:
         where = self.host or f"the host of iparam {self.iparam}"
@@ -127,6 +193,8 @@ class NetworkRule(Input):
 def _is_http_only(rule: NetworkRule) -> NetworkRule:
     if rule.tcp is not None or rule.rate is not None:
         raise ValueError("only an app can have `tcp` or `rate`")
+    if rule.adds_to_calls:
+        raise ValueError("only an app can have the host add to its calls")
     return rule
 
 
@@ -159,9 +227,14 @@ def call_refusal(
     matching = http_rules_for(rules, iparams, host, port)
     if not matching:
         return f'The host {host} is not declared. Add it to app.toml: [[network]] host = "{host}".'
-    if not any(rule.methods is None or method in rule.methods for rule in matching):
+    if not any(rule.allows(method) for rule in matching):
         return f"{method} to {host} is not declared. Add it to `methods` under [[network]]."
     return None
+
+
+def is_within(text: str, networks: Iterable[Network]) -> bool:
+    address = ipaddress.ip_address(text.partition("%")[0])
+    return any(address in network for network in networks)
 
 
 def address_allowed(text: str, private: Iterable[Network] = ()) -> bool:

@@ -48,6 +48,8 @@ class Outcome:
     correlation_id: str = ""
     wait: Wait | None = field(default=None, repr=False)
     """What the code was suspended for, if it was."""
+    failed_field: str | None = field(default=None, repr=False)
+    """The iparam that a `Fail` named."""
 
     @property
     def success(self) -> bool:

@@ -9,16 +9,25 @@ from runner.model.base import Input, Lowered
 from runner.model.catalog import Role
 from runner.model.fixtures import check_base64
 from runner.model.governance import Amount, Period
+from runner.model.iparams import is_url
 from runner.model.names import Name, TenantName
 from runner.model.rules import Action
 from runner.model.times import Time
 from runner.model.units import Duration
+
+MAX_SECRET = 16 << 10
 
 Label = Annotated[str, Field(min_length=1, max_length=256)]
 Number = Annotated[int, Field(ge=1, le=2**53)]
 Secrets = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=1024)]], Field(min_length=1, max_length=8)
 ]
+
+
+def _is_web_url(text: str) -> str:
+    if not is_url(text):
+        raise ValueError("give an http or https URL")
+    return text
 
 
 class AppFiles(Input):
@@ -48,6 +57,18 @@ class Install(Input):
     """Values as a person types them, read by their declared types, on top of the rest."""
     version: Number | Literal["live"] | None = None
     """A version to pin to, or "live" to follow deploys again."""
+
+
+class PutSecret(Input):
+    value: str = Field(min_length=1, max_length=MAX_SECRET)
+
+
+class Authorize(Input):
+    return_url: (
+        Annotated[str, Field(max_length=2000, pattern="^[!-~]+$"), AfterValidator(_is_web_url)]
+        | None
+    ) = None
+    """Where the browser goes afterwards, with `connected=NAME` or `error=…` added to the query."""
 
 
 class PutSource(Input):

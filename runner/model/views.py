@@ -64,6 +64,47 @@ class Deployment(Record):
     """Tenants that stay on their old version, for want of an iparam."""
     warnings: list[str] = []
     """What is likely to make its runs fail, though it did not stop the deploy."""
+    missing_secrets: list[str] = []
+    """Its runs wait until these are set."""
+
+
+class SecretView(Record):
+    """An app's secret, without its value."""
+
+    app: str
+    name: str
+    declared: bool
+    """Whether any version of the app lists it."""
+    updated_at: Time | None
+    """None if it is not set."""
+
+
+class ConnectionView(Record):
+    """One connection of one installation, without its tokens."""
+
+    label: str
+    status: Literal["connected", "needs_connection", "automatic"]
+    """A connection by client credentials is `automatic`: nobody has to make it."""
+    reason: str | None = None
+    """Why one that was connected no longer is."""
+    connected_at: Time | None = None
+    scopes: list[str] = []
+    new_scopes: list[str] = []
+    """Those that the app has asked for since. Connecting again grants them."""
+    account: dict[str, Any] = {}
+
+
+class Authorization(Record):
+    url: str
+    """Where to send the tenant's browser."""
+    expires_at: Time
+
+
+class Disconnected(Record):
+    """The tokens are erased in any case."""
+
+    revoked: bool
+    detail: str
 
 
 class InstallationView(Record):
@@ -76,6 +117,9 @@ class InstallationView(Record):
     """A secret shows as "***"."""
     created_at: Time
     updated_at: Time
+    health: str = "ok"
+    """`ok` or `needs_connection`."""
+    connections: dict[str, ConnectionView] = {}
 
 
 class SourceView(Record):

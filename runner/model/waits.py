@@ -1,4 +1,4 @@
-"""What a suspended run waits for: a time, a decision or an event."""
+"""What a suspended run waits for: a time, a decision, an event, a secret or a connection."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -13,6 +13,10 @@ from runner.model.times import Time, stamp
 TIME = "time"
 DECISION = "decision"
 EVENT = "event"
+SECRET = "secret"
+CONNECTION = "connection"
+FOR_SETUP = (SECRET, CONNECTION)
+"""The kinds that last until someone supplies what the installation lacks."""
 DEBOUNCE = "debounce"
 """Only shown: such a run is queued, and has not begun."""
 
@@ -44,15 +48,19 @@ class WaitingFor(Record):
     """What a run waits for, as people are shown it."""
 
     kind: str
-    """`time`, `event` or `debounce`."""
+    """`time`, `event`, `debounce`, `secret` or `connection`."""
     name: str = ""
-    """The name that the handler gave the wait."""
-    until: Time
+    """The name that the handler gave the wait, or that of the secret or the connection."""
+    until: Time | None = None
     """When it is over in any case."""
     event_type: str | None = None
     match: str | None = None
 
     def __str__(self) -> str:
+        if self.kind == SECRET:
+            return f"the app's developer to set the secret {self.name}"
+        if self.until is None:
+            return f"the tenant to connect {self.name}"
         until = stamp(self.until.timestamp())
         if self.kind == DEBOUNCE:
             return f"newer events, until {until}"
@@ -92,6 +100,8 @@ class Wait(NamedTuple):
         return event.seq > self.after or is_later
 
     def shown(self) -> WaitingFor | None:
+        if self.kind in FOR_SETUP:
+            return WaitingFor(kind=self.kind, name=self.name)
         if self.kind == DECISION or self.until is None:
             return None
         return WaitingFor(

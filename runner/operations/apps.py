@@ -8,9 +8,8 @@ from runner.model.bundles import Bundle
 from runner.model.catalog import ALL, App, Version
 from runner.model.views import AppView, VersionView
 from runner.operations.access import Actor
-from runner.operations.installations import Installations
 from runner.operations.paging import page_of
-from runner.operations.parts import Operation, Parts
+from runner.operations.parts import Operation
 
 _MAX_TENANTS_NAMED = 20
 
@@ -24,10 +23,6 @@ def _requirement(wheel: str) -> str:
 
 class Apps(Operation):
     """The deployed apps and their versions, as each actor may see them."""
-
-    def __init__(self, parts: Parts, installations: Installations) -> None:
-        super().__init__(parts)
-        self._installations = installations
 
     def _view(self, app: App, counts: Counter[str]) -> AppView:
         version = self._catalog.versions.get(app.name, app.live)
@@ -112,11 +107,16 @@ class Apps(Operation):
                 f"{name} is installed for {tenants}. "
                 "Uninstall it first, or have the operator use --force."
             )
+        # No uninstall hook runs, since the operator may be removing an app that cannot be trusted.
+        for each in installed:
+            await self._accounts.disconnect_all(each)
         deleted = app.model_copy(update={"deleted": True, "live": None})
         await self._catalog.apps.put(ALL, name, deleted)
         for each in installed:
-            await self._installations.remove(each)
+            await self._accounts.remove(each)
         for number in list(self._catalog.versions.within(name)):
             await self._catalog.versions.delete(name, number)
+        for secret in list(self._catalog.secrets.within(name)):
+            await self._catalog.secrets.delete(name, secret)
         await self._parts.programs.remove(name)
         await self._audit(actor, "delete_app", app=name)

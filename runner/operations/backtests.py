@@ -89,6 +89,7 @@ class Backtests(Operation):
             store.keyring.open(installation.sealed, installation.purpose),
             self._installations.private_names(installation),
             store.layout.hash_seed,
+            self._accounts.for_a_fixture(installation),
         )
 
     async def start(self, actor: Actor, request: StartBacktest) -> Backtest:

@@ -5,7 +5,8 @@ from runner.model import iparams
 from runner.model.bundles import Bundle, Upload
 from runner.model.catalog import ALL, App, Installation, Version
 from runner.model.documents import suggestion
-from runner.model.manifest import Manifest, new_requests
+from runner.model.manifest import Manifest
+from runner.model.permissions import hosts_of, new_requests, new_uses_of_credentials
 from runner.model.requests import Deploy, Rollback
 from runner.model.rules import Decision
 from runner.model.units import show_duration, show_size
@@ -110,6 +111,7 @@ class Deploys(Operation):
             approval_id=approval.id,
             asks_for=asks,
             warnings=warnings,
+            missing_secrets=self._accounts.missing_secrets(manifest),
         )
 
     async def _warnings(self, built: Built) -> list[str]:
@@ -125,7 +127,7 @@ class Deploys(Operation):
         context = {
             "role": actor.role,
             "by": actor.name,
-            "hosts": [rule.host for rule in manifest.network if rule.host],
+            "hosts": [rule.host for rule in hosts_of(manifest) if rule.host],
             "tools": manifest.tools,
             "packages": manifest.dependencies,
             "events": [
@@ -212,7 +214,10 @@ class Deploys(Operation):
         await self._catalog.apps.update(ALL, name, lambda old: (old or app).model_copy(update=live))
         await self._installations.release_held(version)
         held = sorted(each.tenant for each in misfits)
-        return Deployment(app=name, version=version.number, status="live", held=held)
+        missing = self._accounts.missing_secrets(version.manifest)
+        return Deployment(
+            app=name, version=version.number, status="live", held=held, missing_secrets=missing
+        )
 
     async def rollback(self, actor: Actor, name: str, request: Rollback) -> Deployment:
         app = self._apps.find(actor, "deploy", name)
@@ -223,7 +228,11 @@ class Deploys(Operation):
         version = self._apps.find_version(name, request.version or max(earlier))
         if not version.approved:
             raise Conflict(f"Version {version.number} was never approved.")
-        if not self._decide(actor, version.manifest, {}).allowed and actor.role != "operator":
+        # Tenants may have given their credentials since, on the live version's terms.
+        live = self._catalog.versions.get(name, app.live)
+        uses = new_uses_of_credentials(live.manifest, version.manifest) if live else []
+        asks = {"credentials": uses} if uses else {}
+        if not self._decide(actor, version.manifest, asks).allowed and actor.role != "operator":
             raise Forbidden("The rules require approval for this. Deploy the old code again.")
         deployment = await self.make_live(version, request.force)
         await self._audit(actor, "rollback", app=name, version=version.number)

@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.errors import NotFound
 from runner.model.base import Page
-from runner.model.events import Event, event_seq_of
+from runner.model.events import LIFECYCLE_SOURCE, Event, event_seq_of
 from runner.model.runs import FINAL, Logs, Result
 from runner.model.text import loads
 from runner.model.views import EventView, Trace
@@ -28,6 +28,7 @@ _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
 _NOTES = {
     "waiting": "No worker has read this event yet.",
     "unsubscribed": "No installation subscribes to this event, so nothing ran.",
+    "hook": "This hook has no result. It is still running, or its worker stopped.",
     "repeat": "This is a duplicate of an event that retention has removed, so nothing runs.",
 }
 
@@ -118,12 +119,16 @@ class History(Operation):
             status = "unsubscribed"
         else:
             status = "waiting"
+        note = _NOTES.get("repeat" if is_repeat else status)
+        if row["source"] == LIFECYCLE_SOURCE and not run_ids:
+            status = "waiting"
+            note = _NOTES["hook"]
         fields = {
             "number": row["seq"],
             "event_id": row["id"],
             "stored_at": row["time"],
             "status": status,
-            "note": _NOTES.get("repeat" if is_repeat else status),
+            "note": note,
             "run_ids": run_ids,
         }
         return EventView.model_validate(dict(row) | fields)

@@ -1,31 +1,45 @@
 """Installs, updates, pauses and removes an app in a tenant."""
 
+import logging
 import secrets
+from collections.abc import Callable
 from typing import Any
 
-from runner.errors import InvalidInput, NotFound, TooLarge
+from runner.errors import Conflict, HookrunnerError, InvalidInput, NotFound, TooLarge
 from runner.model import iparams
 from runner.model.base import Page
-from runner.model.catalog import Installation, Version
+from runner.model.catalog import HookOrder, Installation, Version
 from runner.model.masking import MASK
 from runner.model.names import check_tenant
 from runner.model.requests import Install
-from runner.model.runs import Lane
 from runner.model.sandboxes import Explanation
 from runner.model.text import dumps
 from runner.model.units import show_size
-from runner.model.views import InstallationView
+from runner.model.views import ConnectionView, InstallationView
 from runner.operations.access import Actor
+from runner.operations.hooks import HookCalls
 from runner.operations.paging import page_of
-from runner.operations.parts import Operation
-from runner.store import erasure
+from runner.operations.parts import Operation, Parts
+from runner.runtime.accounts.provider import Provider
+
+log = logging.getLogger(__name__)
 
 _MAX_AUDITED_NAMES = 200
 _MAX_AUDITED_NAME_LENGTH = 100
+_TRIES = 20
+
+
+class _HookIsDue(Exception):
+    def __init__(self, order: HookOrder) -> None:
+        self.order = order
 
 
 class Installations(Operation):
     """Keeps each tenant's installations, and decides which of their iparams are shown."""
+
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self._hooks = HookCalls(parts)
 
     def private_names(self, installation: Installation) -> set[str]:
         """The iparams whose values are never shown."""
@@ -37,6 +51,12 @@ class Installations(Operation):
         version = self._catalog.version_for(installation)
         private = self.private_names(installation)
         stored = self._store.keyring.open(installation.sealed, installation.purpose)
+        providers = self._accounts.providers(installation, version) if version else {}
+        connections = {
+            name: self._connection_view(installation, provider)
+            for name, provider in providers.items()
+        }
+        needs_connection = any(each.status == "needs_connection" for each in connections.values())
         return InstallationView(
             **installation.model_dump(
                 include={"tenant", "app", "paused", "created_at", "updated_at"}
@@ -44,6 +64,29 @@ class Installations(Operation):
             version=version.number if version else None,
             pinned=installation.pinned is not None,
             iparams={name: MASK if name in private else value for name, value in stored.items()},
+            health="needs_connection" if needs_connection else "ok",
+            connections=connections,
+        )
+
+    def _connection_view(self, installation: Installation, provider: Provider) -> ConnectionView:
+        spec = provider.spec
+        label = spec.label or provider.name
+        grants = self._accounts.grants
+        if not spec.needs_the_tenant:
+            return ConnectionView(label=label, status="automatic", scopes=spec.scopes)
+        if (grant := grants.usable(installation, provider)) is None:
+            old = grants.stored(installation, provider.name)
+            reason = old and (old.lost or "The app now uses another provider or client.")
+            return ConnectionView(
+                label=label, status="needs_connection", reason=reason, scopes=spec.scopes
+            )
+        return ConnectionView(
+            label=label,
+            status="connected",
+            connected_at=grant.connected_at,
+            scopes=grant.scopes,
+            new_scopes=[scope for scope in spec.scopes if scope not in grant.scopes],
+            account=grant.account,
         )
 
     def page(
@@ -72,7 +115,9 @@ class Installations(Operation):
     def get(self, actor: Actor, tenant: str, app: str) -> InstallationView:
         return self._view(self.find(actor, "read a tenant's set-up", tenant, app))
 
-    async def put(self, actor: Actor, tenant: str, app: str, request: Install) -> InstallationView:
+    async def put(
+        self, actor: Actor, base: str, tenant: str, app: str, request: Install
+    ) -> InstallationView:
         actor.require("install", tenant=tenant)
         check_tenant(tenant)
         self._version(app, None)  # raises NotFound unless the app has a live version
@@ -90,15 +135,32 @@ class Installations(Operation):
                 created_at=time,
                 updated_at=time,
             )
-            return self._changed(old or fresh, request).model_copy(update={"updated_at": time})
+            new = self._changed(old or fresh, request).model_copy(update={"updated_at": time})
+            version = self._version(app, new.pinned)
+            if hook := self._hooks.due(old, new, version):
+                raise _HookIsDue(self._hooks.order(hook, old, new, version, base))
+            return new
 
-        installation = await self._catalog.installations.update(tenant, app, change)
+        installation = await self._apply(tenant, app, change)
         names = sorted({*(request.iparams or ()), *request.set})
         audited = [name[:_MAX_AUDITED_NAME_LENGTH] for name in names[:_MAX_AUDITED_NAMES]]
         await self._audit(
             actor, "install", tenant, app, iparams=audited, pinned=installation.pinned
         )
         return self._view(installation)
+
+    async def _apply(
+        self, tenant: str, app: str, change: Callable[[Installation | None], Installation]
+    ) -> Installation:
+        """A change that needs a hook is made by the worker that runs the hook."""
+        for _ in range(_TRIES):
+            try:
+                return await self._catalog.installations.update(tenant, app, change)
+            except _HookIsDue as due:
+                order = due.order
+            if (installation := await self._hooks.run(order)) is not None:
+                return installation
+        raise Conflict(f"Other changes of {app} for {tenant} keep coming first. Try again.")
 
     def _version(self, name: str, number: int | None) -> Version:
         """The approved version with this number, or the live one if `number` is None."""
@@ -151,10 +213,9 @@ class Installations(Operation):
         if declared is not None:
             values = _without_nulls(values)
 
-        unknown = iparams.unknown_names(declared, _without_nulls(given))
-        _, faults = iparams.resolve(declared, values)
-        if unknown or faults:
-            raise InvalidInput.listing(f"The iparams do not fit {old.app}:", unknown + faults)
+        iparams.checked(
+            f"The iparams do not fit {old.app}:", declared, values, _without_nulls(given)
+        )
         _check_size(values)
 
         # A value that has not changed stays private, whatever this version declares about it.
@@ -213,13 +274,29 @@ class Installations(Operation):
         await self._audit(actor, "pause" if paused else "resume", tenant, app)
         return self._view(installation)
 
-    async def uninstall(self, actor: Actor, tenant: str, app: str) -> None:
-        await self.remove(self.find(actor, "install", tenant, app))
-        await self._audit(actor, "uninstall", tenant, app)
+    async def uninstall(self, actor: Actor, base: str, tenant: str, app: str) -> None:
+        installation = self.find(actor, "install", tenant, app)
+        details: dict[str, Any] = {}
+        try:
+            await self._run_uninstall_hook(installation, base)
+        except HookrunnerError as error:
+            details["hook_not_run"] = error.message
+            about = {"tenant": tenant, "app": app}
+            log.warning("An app is uninstalled without its hook. %s", error, extra=about)
+        await self._accounts.remove(installation)
+        await self._audit(actor, "uninstall", tenant, app, **details)
 
-    async def remove(self, installation: Installation) -> None:
-        lane = Lane(installation.tenant, installation.app, installation.id)
-        await erasure.uninstall(self._store, lane)
+    async def _run_uninstall_hook(self, installation: Installation, base: str) -> None:
+        """The worker then removes the installation, so that a second uninstall finds it gone."""
+        for _ in range(_TRIES):
+            installed = self._catalog.installed(installation.lane)
+            if installed is None or installed[1].manifest.hooks.uninstall is None:
+                return
+            current, version = installed
+            if await self._hooks.run(
+                self._hooks.order("uninstall", current, current, version, base)
+            ):
+                return
 
     def explain(self, actor: Actor, tenant: str, app: str) -> Explanation:
         """What the installation's runs are allowed, and where each part of that comes from."""

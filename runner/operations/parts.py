@@ -6,6 +6,7 @@ from typing import Any
 from runner.model.governance import AuditEntry
 from runner.operations.access import Actor
 from runner.operations.health import Health
+from runner.runtime.accounts.accounts import Accounts
 from runner.runtime.governance.governor import Governor
 from runner.runtime.programs import Programs
 from runner.settings import Settings
@@ -25,6 +26,7 @@ class Parts:
     health: Health
     programs: Programs
     governor: Governor
+    accounts: Accounts
     settings: Settings
     tools: frozenset[str]
     """The names of the tools that the operator offers."""
@@ -41,6 +43,11 @@ class Operation:
         self._search = parts.search
         self._settings = parts.settings
         self._governor = parts.governor
+        self._accounts = parts.accounts
+
+    def _public_url(self, base: str) -> str:
+        """`base` is the URL that the caller reached us at."""
+        return (self._settings.public_url or base).rstrip("/")
 
     async def _audit(
         self,

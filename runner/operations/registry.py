@@ -2,11 +2,13 @@
 
 from runner.ingress.intake import Intake
 from runner.operations.access import Actor, authenticate
+from runner.operations.app_secrets import AppSecrets
 from runner.operations.approvals import Approvals
 from runner.operations.apps import Apps
 from runner.operations.audit import Audit
 from runner.operations.backtests import Backtests
 from runner.operations.budgets import Budgets
+from runner.operations.connections import Connections
 from runner.operations.delayed import DelayedEvents
 from runner.operations.deploys import Deploys
 from runner.operations.executions import Executions
@@ -37,7 +39,9 @@ class Operations:
         self.intake = Intake(parts.store, parts.search.index, parts.retention, parts.settings)
         self.sending = Sending(self.intake)
         self.installations = Installations(parts)
-        self.apps = Apps(parts, self.installations)
+        self.apps = Apps(parts)
+        self.secrets = AppSecrets(parts, self.apps)
+        self.connections = Connections(parts, self.installations)
         self.deploys = Deploys(parts, self.apps, self.installations)
         self.sources = Sources(parts)
         self.tokens = Tokens(parts)

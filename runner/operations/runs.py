@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from runner.errors import Conflict, InvalidInput, LimitReached, NotFound, StoreFull, TooLarge
 from runner.ingress.intake import Intake
+from runner.model.events import LIFECYCLE_SOURCE
 from runner.model.names import new_id
 from runner.model.requests import Replay, ReplayMany
 from runner.model.runs import FINAL, Result
@@ -53,6 +54,8 @@ class Runs(Operation):
         old = await self._store.events.of_run(run["id"], run["app"])
         if old is None:
             raise NotFound("This run's event is past retention, or was lost.")
+        if old.source == LIFECYCLE_SOURCE:
+            raise Conflict("A hook runs only with its change. Make that change again instead.")
         steps_scope = new_id("replay")
         event = replace(
             await self._store.events.fetch_body(old),

@@ -23,9 +23,7 @@ class Sources(Operation):
     """
 
     def _view(self, source: Source, base: str) -> SourceView:
-        root = (self._settings.public_url or base).rstrip("/")
-        url = f"{root}/hooks/{source.tenant}/{source.name}"
-        return SourceView(**source.model_dump(), url=url)
+        return SourceView(**source.model_dump(), url=source.url_under(self._public_url(base)))
 
     def page(
         self,

@@ -1,5 +1,7 @@
 """Lists tenants, and erases one with all its data."""
 
+import asyncio
+
 from runner.model.base import Page
 from runner.model.catalog import ALL, TenantOptions
 from runner.model.names import check_tenant
@@ -42,6 +44,8 @@ class Tenants(Operation):
     async def erase(self, actor: Actor, name: str) -> None:
         """Erases the tenant and all its data. It is safe to repeat."""
         actor.require("operate")
-        await erase_tenant(self._store, check_tenant(name))
+        installed = list(self._catalog.installations.within(check_tenant(name)).values())
+        await asyncio.gather(*map(self._accounts.disconnect_all, installed))
+        await erase_tenant(self._store, name)
         await self._search.index.catch_up()
         await self._audit(actor, "erase_tenant", name=name)

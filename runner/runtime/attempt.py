@@ -15,6 +15,8 @@ from runner.model.masking import Masker
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.runs import TERMINATED
 from runner.model.waits import Wait
+from runner.runtime.accounts.credentials import Credentials
+from runner.runtime.accounts.supplies import NO_SUPPLIES, Supplies
 from runner.runtime.capabilities import rules
 from runner.runtime.context import LOCAL, Context, Guard, Services
 from runner.runtime.host import LiveHost
@@ -64,6 +66,7 @@ class AttemptParts:
     run_id: str
     attempt: int = 1
     installation: str = LOCAL
+    supplies: Supplies = NO_SUPPLIES
     make_host: Callable[[Context], Host] = LiveHost
     guard: Guard | None = None
     max_timeout: float = math.inf
@@ -133,7 +136,21 @@ async def prepare(parts: AttemptParts) -> Attempt:
     job = _job(parts, await parts.code.load_program(), call)
     context = _context(parts)
     job.excused_seconds = context.held_up.seconds
+    if parts.iparams.withheld or parts.code.manifest.adds_to_calls:
+        _keep_credentials(parts, context, job)
     return Attempt(parts.code, context, job, parts.make_host(context))
+
+
+def _keep_credentials(parts: AttemptParts, context: Context, job: Job) -> None:
+    """The host adds them to the attempt's calls, and masks them in all that the handler gets."""
+    masker = context.transcript.masker
+    credentials = Credentials(
+        context.transport, parts.code.manifest, parts.iparams, parts.supplies, masker
+    )
+    context.transport = credentials
+    context.without_credentials = credentials.masked
+    job.body = credentials.masked(job.body)
+    job.meta = credentials.withheld.value(job.meta)
 
 
 def _call_for(code: Code, event: Event) -> str:
@@ -151,6 +168,7 @@ def _call_for(code: Code, event: Event) -> str:
 def _context(parts: AttemptParts) -> Context:
     manifest = parts.code.manifest
     services = parts.services
+    masker = Masker([*parts.iparams.secrets, *parts.supplies.secrets.values()])
     return Context(
         services=services,
         event=parts.event,
@@ -161,8 +179,9 @@ def _context(parts: AttemptParts) -> Context:
         network=manifest.network,
         tools=manifest.tools,
         budgets=services.governor.attached(parts.event.tenant, manifest.name),
-        transcript=Transcript(Masker(parts.iparams.secrets), parts.watcher, services.clock),
+        transcript=Transcript(masker, parts.watcher, services.clock),
         guard=parts.guard or Guard(),
+        transport=services.transport,
         manifest=None if parts.code.is_snippet else manifest,
         waits=parts.waits,
         resumed=parts.resumed,
@@ -184,6 +203,8 @@ def _job(parts: AttemptParts, program: Program, call: str) -> Job:
         content_type=event.content_type,
         iparams=parts.iparams.values,
         meta=event.meta(parts.run_id, parts.attempt),
+        secrets=parts.supplies.secrets,
+        connections=parts.supplies.accounts,
         env=parts.env,
         background=parts.background,
         clock=parts.clock,

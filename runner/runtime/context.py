@@ -90,6 +90,10 @@ class Context:
     """Those that were attached when the attempt began."""
     transcript: Transcript
     guard: Guard
+    transport: Transport
+    """That of the services, with the app's credentials if the host holds any."""
+    without_credentials: Callable[[bytes], bytes] = bytes
+    """Masks those credentials in an event's body."""
     author_is_host: bool = False
     """The app's author runs the host too, so a tool's errors are not kept from them."""
     manifest: Manifest | None = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.model.catalog import Installation, Version
-from runner.model.iparams import Iparam, resolve, secret_names
+from runner.model.iparams import Iparam, resolve, secret_names, unreadable_names
 from runner.model.masking import texts_in
 from runner.store.keyring import Keyring
 
@@ -21,6 +21,8 @@ class Iparams:
     """The text to mask in all that the attempt puts out."""
     hidden: list[str] = field(default_factory=list)
     """The text in a lone file's iparams, which is masked in recordings but may be logged."""
+    withheld: dict[str, Any] = field(default_factory=dict)
+    """The values that only the host may use. They are not among `values`."""
 
 
 def fit_iparams(
@@ -33,7 +35,9 @@ def fit_iparams(
     values, faults = resolve(declared, given)
     secret_values = [given.get(name) for name in {*also_secret, *secret_names(declared)}]
     hidden_values = [given.get(name) for name in hidden]
-    return Iparams(values, faults, list(texts_in(secret_values)), list(texts_in(hidden_values)))
+    withheld = {name: values.pop(name) for name in unreadable_names(declared) & values.keys()}
+    secrets = list(texts_in(secret_values))
+    return Iparams(values, faults, secrets, list(texts_in(hidden_values)), withheld)
 
 
 class IparamsCache:

@@ -1,10 +1,10 @@
 """What the sandbox is asked to run, and who answers the calls that it makes."""
 
 import hashlib
-import secrets
 import socket
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
+from secrets import token_hex
 from typing import Any, Protocol
 
 from runner.model.names import digest
@@ -86,8 +86,10 @@ class Job:
     content_type: str = ""
     iparams: dict[str, Any] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict)
+    connections: dict[str, dict[str, Any]] = field(default_factory=dict)
     env: dict[str, str] | None = None
-    seed: str = field(default_factory=lambda: secrets.token_hex(16))
+    seed: str = field(default_factory=lambda: token_hex(16))
     clock: float | None = None
     """For playback: the time at which the clock stands."""
     background: bool = False

@@ -37,12 +37,13 @@ _MAX_OPEN_CALLS = 10_000
 _MAX_DROPPED = 1 << 53  # any reader of JSON holds a count up to this exactly
 _MAX_MESSAGE = 8 << 10
 _MAX_TRACEBACK = 32 << 10
+_MAX_FIELD = 200
 _MAX_NESTING = 140
 _SHALLOW_BYTES = 256  # JSON no longer than this cannot nest as deep as the limit
 _GUEST_KINDS = {"runtime", "memory", *(ending.kind for ending in Ending.__subclasses__())}
 _GARBLED = "The sandbox sent something that is not a valid frame, and was stopped."
 _UNREAD = "The run does not read the answers to its calls."
-_CRASHED = "The sandbox's process ended without a result. It crashed, or the system killed it."
+CRASHED = "The sandbox's process ended without a result. It crashed, or the system killed it."
 
 
 def describe(job: Job) -> JobMessage:
@@ -62,6 +63,10 @@ def describe(job: Job) -> JobMessage:
     if len(job.body) > _LARGE_BODY:
         message["body"] = b""
         message["body_follows"] = len(job.body)
+    if job.secrets:
+        message["secrets"] = job.secrets
+    if job.connections:
+        message["connections"] = job.connections
     if job.parse_first:
         message["parse_first"] = True
     if job.clock is not None:
@@ -210,7 +215,7 @@ class Supervisor:
         elif self._out_of_cpu():
             self._time_out()
         else:
-            self._fail("internal", _CRASHED)
+            self._fail("internal", CRASHED)
 
     def on_frame(self, text: bytes, attachment: bytes) -> None:
         if self._ended.done():
@@ -290,7 +295,9 @@ class Supervisor:
             after = max(0.0, float(after))
         if after == math.inf:
             raise ValueError("an endless delay")
-        self._fail(kind, message, error["traceback"], exit_code=exit_code or 1, retry_after=after)
+        field = self._transcript.masker.text(str(error.get("field", "")))[:_MAX_FIELD]
+        details = {"retry_after": after, "failed_field": field or None}
+        self._fail(kind, message, error["traceback"], exit_code or 1, **details)
 
     def _begin_call(self, number: int, call: str, arguments: dict[str, Any], body: bytes) -> None:
         assert self._fork is not None

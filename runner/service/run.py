@@ -22,6 +22,7 @@ from runner.operations.health import Health
 from runner.operations.housekeeping import Housekeeping
 from runner.operations.parts import Parts
 from runner.operations.registry import Operations
+from runner.runtime.accounts.accounts import Accounts
 from runner.runtime.awaited import AwaitedEvents
 from runner.runtime.context import Services
 from runner.runtime.governance.governor import Governor
@@ -189,6 +190,10 @@ class Service:
             store.catalog,
             price_per_run=settings.price_per_run,
         )
+        self._transport = PooledTransport(settings.allow_private_networks, settings.proxy_url)
+        stack.push_async_callback(self._transport.close)
+        self._accounts = Accounts(store, self._transport)
+        stack.push_async_callback(self._accounts.grants.close)
 
     def _keep_running(self, work: Coroutine[Any, Any, None]) -> None:
         """If it ever ends, the service stops rather than run without it."""
@@ -218,6 +223,7 @@ class Service:
             self._health,
             self._programs,
             self._governor,
+            self._accounts,
             settings,
             frozenset(self._tools),
         )
@@ -237,10 +243,8 @@ class Service:
 
     def _services(self) -> Services:
         store = self._store
-        transport = PooledTransport(self.settings.allow_private_networks, self.settings.proxy_url)
-        self._stack.push_async_callback(transport.close)
         return Services(
-            transport=transport,
+            transport=self._transport,
             state=store.table(STATE),
             steps=store.table(STEPS),
             tools=self._tools,
@@ -267,7 +271,14 @@ class Service:
             share = memory_budget_of(settings) // processes
             settings = settings.model_copy(update={"memory_budget": share})
         worker = Worker(
-            self._worker_id, store, self._programs, services, settings, self._metrics, self._export
+            self._worker_id,
+            store,
+            self._programs,
+            services,
+            self._accounts,
+            settings,
+            self._metrics,
+            self._export,
         )
         self._health.watch("backlog", lambda: worker.trouble)
         for_children = {"role": "worker", "nats_url": SecretStr(self.connection["nats_url"] or "")}

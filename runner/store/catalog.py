@@ -126,6 +126,8 @@ class Catalog:
         self.apps = self._shelf(collections.APPS)
         self.versions = self._shelf(collections.VERSIONS)
         self.installations = self._shelf(collections.INSTALLATIONS)
+        self.grants = self._shelf(collections.GRANTS)
+        self.secrets = self._shelf(collections.APP_SECRETS)
         self.sources = self._shelf(collections.SOURCES, may_skip=True)
         self.tokens = self._shelf(collections.TOKENS, may_skip=True)
         self.tenants = self._shelf(collections.TENANT_OPTIONS)

@@ -137,9 +137,12 @@ class SealedValue(TypedDict):
     sealed: NotRequired[str]
 
 
-class StateRecord(SealedValue):
-    key: str
+class ExpiringValue(SealedValue):
     expires: float | None
+
+
+class StateRecord(ExpiringValue):
+    key: str
     secret: bool
 
 
@@ -181,6 +184,12 @@ class Starts(TypedDict):
     """A time, and how many started no later than that."""
 
 
+class LockRecord(TypedDict):
+    format: int
+    holder: str
+    until: float
+
+
 def steps_purpose(tenant: str) -> str:
     return f"steps/{tenant}"
 
@@ -207,6 +216,16 @@ INSTALLATIONS = _declare(
     "installations", streams.CATALOG, "installation.*.*", catalog.Installation.model_validate,
     with_tenant=Keys("{tenant}.*"), with_installation=KEPT,
     sealed_for=lambda _, record: catalog.iparams_purpose(record["tenant"], record["app"]),
+)
+GRANTS = _declare(
+    "grants", streams.CATALOG, "grants.*.*", catalog.SealedGrants.model_validate,
+    with_tenant=Keys("{tenant}.*"), with_installation=Keys("{tenant}.{installation}"),
+    sealed_for=lambda key, _: catalog.grants_purpose(*key.split(".")),
+)
+APP_SECRETS = _declare(
+    "app secrets", streams.CATALOG, "secret.*.*", catalog.AppSecret.model_validate,
+    with_tenant=KEPT, with_installation=KEPT,
+    sealed_for=lambda _, secret: catalog.secret_purpose(secret["app"], secret["name"]),
 )
 ATTACHMENTS = _declare(
     "attachments", streams.CATALOG, "attachment.*.*", catalog.Attachment.model_validate,
@@ -257,6 +276,12 @@ SCHEDULES: Collection[Progress] = _declare(
     "schedules", streams.RECORDS, "schedule.*.*.*", _as_is,
     with_tenant=Keys("{tenant}.*.*"), with_installation=Keys("{tenant}.{installation}.*"),
     sealed_for=None,
+)
+# The connections that a tenant has begun to make, and that the provider has not yet answered.
+AUTHORIZATIONS: Collection[ExpiringValue] = _declare(
+    "authorizations", streams.RECORDS, "authorization.*.*", _as_is,
+    with_tenant=Keys("{tenant}.*"), with_installation=Keys("{tenant}.{installation}"),
+    sealed_for=lambda key, _: catalog.authorizations_purpose(*key.split(".")),
 )
 THROTTLES: Collection[Starts] = _declare(
     "throttles", streams.RECORDS, "throttle.*.*.*", _as_is,
@@ -383,6 +408,10 @@ TRIMS: Collection[Trim] = _declare(
 # What processes say of themselves. Each record lapses unless it is written again.
 PULSES = _declare(
     "pulses", streams.PULSES, "process.*", Pulse.model_validate,
+    with_tenant=KEPT, with_installation=KEPT, sealed_for=None,
+)
+LOCKS: Collection[LockRecord] = _declare(
+    "locks", streams.PULSES, "lock.*", _as_is,
     with_tenant=KEPT, with_installation=KEPT, sealed_for=None,
 )
 BACKUPS: Collection[int] = _declare(

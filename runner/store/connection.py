@@ -12,13 +12,14 @@ from runner.settings import Settings
 from runner.store.blobs import Blobs
 from runner.store.calls import Calls
 from runner.store.catalog import Catalog
-from runner.store.collections import Collection
+from runner.store.collections import LOCKS, Collection
 from runner.store.delayed import DelayedEvents
 from runner.store.diagnosis import ends_of_streams
 from runner.store.events import Events
 from runner.store.feeds import Feed
 from runner.store.journal import Journal
 from runner.store.keyring import Keyring
+from runner.store.locks import Locks
 from runner.store.nats import streams
 from runner.store.nats.binary import faults_of
 from runner.store.nats.consumers import Consumers
@@ -67,6 +68,7 @@ class Store:
         self.pulses = Pulses(wire, clock)
         self.partitions = Partitions(self.calls, layout)
         self._tables: dict[str, Table[Any]] = {}
+        self.locks = Locks(self.table(LOCKS), clock)
 
     @property
     def connection(self) -> int:

@@ -33,18 +33,19 @@ async def uninstall(store: Store, lane: Lane) -> None:
     The removal is noted first. So `finish_removals` completes the work if this process dies
     half-way, and erases whatever a worker wrote before it heard of the removal.
     """
-    removal = Removal(
-        format=FORMAT,
-        tenant=lane.tenant,
-        app=lane.app,
-        installation=lane.installation,
-        time=store.clock.now(),
-    )
-    await store.table(REMOVALS).put(f"{lane.tenant}.{lane.installation}", removal)
+    await note_removal(store, lane, store.clock.now())
     await store.catalog.installations.delete(
         lane.tenant, lane.app, only_if=lambda current: current.id == lane.installation
     )
     await erase_if_removed(store, lane)
+
+
+async def note_removal(store: Store, lane: Lane, time: float) -> None:
+    """Have all that goes with an installation erased a little after `time`, unless it exists."""
+    removal = Removal(
+        format=FORMAT, tenant=lane.tenant, app=lane.app, installation=lane.installation, time=time
+    )
+    await store.table(REMOVALS).put(f"{lane.tenant}.{lane.installation}", removal)
 
 
 async def erase_if_removed(store: Store, lane: Lane) -> None:

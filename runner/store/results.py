@@ -39,6 +39,8 @@ class Notes(TypedDict, total=False):
     """The place of its recording."""
     logs_bytes: int
     recording_bytes: int
+    connected: list[str]
+    """The connections that the attempt had."""
     wait: dict[str, Any]
     """What the run was suspended for."""
     waits: int

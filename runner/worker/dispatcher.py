@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from runner.errors import HookrunnerError, NotFound, Unavailable
 from runner.model.catalog import Installation
-from runner.model.events import Event
+from runner.model.events import LIFECYCLE_SOURCE, Event
 from runner.model.manifest import Subscription
 from runner.model.runs import PendingRun
 from runner.model.ticks import order_key_of
@@ -158,7 +158,9 @@ async def runs_for(store: Store, event: Event) -> list[PendingRun]:
 
 
 def _is_for(installation: Installation, event: Event) -> bool:
-    """A replay and a tick are each for one installation alone."""
+    """A replay and a tick are each for one installation alone. A hook is run by `hooks.py`."""
+    if event.source == LIFECYCLE_SOURCE:
+        return False
     if event.replay is not None:
         return bool(event.replay["app"] == installation.app)
     return event.tick is None or event.tick["installation"] == installation.id

@@ -1,9 +1,10 @@
 """Keeps runs out of the sandbox while their `throttle` has no room, or their vendor's `rate`.
 
 A run that may not pass is held in the backlog, where it costs nothing. As a gate gets room, its
-oldest runs are made ready, and ask again.
+oldest runs are made ready, and ask again. Runs that lack a secret or a connection are held too.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -72,6 +73,7 @@ class Gates:
         self._throttles: dict[str, Throttle] = {}
         self._vendors: dict[str, VendorGate] = {}
         self._holding: dict[str, tuple[Gate, Alarm]] = {}
+        self._lacking: set[Lane] = set()
         self._sweep_at = _SWEEP_FROM
 
     async def enter(
@@ -132,6 +134,17 @@ class Gates:
         for gate, _ in self._holding.values():
             if gate.lane.app == app and tenant in (None, gate.lane.tenant):
                 self._backlog.release_held(gate.name, gate.lane, None)
+        self.release_lacking(lambda lane: lane.app == app and tenant in (None, lane.tenant))
+
+    def hold_for_setup(self, run: PendingRun) -> None:
+        self._lacking.add(run.lane)
+        self._backlog.hold(run.id, run.installation)
+
+    def release_lacking(self, is_affected: Callable[[Lane], bool]) -> None:
+        """After a change of secrets or connections, the runs that lack one must ask again."""
+        for lane in list(filter(is_affected, self._lacking)):
+            self._lacking.remove(lane)
+            self._backlog.release_held(lane.installation, lane, None)
 
     def _sweep(self) -> None:
         if len(self._throttles) + len(self._vendors) < self._sweep_at:
@@ -147,3 +160,4 @@ class Gates:
         for _, alarm in self._holding.values():
             alarm.cancel()
         self._holding.clear()
+        self._lacking.clear()

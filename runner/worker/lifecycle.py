@@ -14,10 +14,13 @@ from runner.model.catalog import ALL, Version
 from runner.model.events import Event
 from runner.model.outcome import Outcome
 from runner.model.runs import SKIPPED, SUPERSEDED, TERMINATED, PendingRun
+from runner.model.waits import FOR_SETUP
+from runner.runtime.accounts.accounts import Accounts
+from runner.runtime.accounts.supplies import suspension_for
 from runner.runtime.attempt import ENDINGS, Attempt, AttemptParts, outcome_of, prepare
 from runner.runtime.context import Services
 from runner.runtime.host import LiveHost
-from runner.runtime.iparams import IparamsCache
+from runner.runtime.iparams import Iparams
 from runner.runtime.programs import Programs
 from runner.runtime.recording import Recorder
 from runner.sandbox.job import Interruption
@@ -47,7 +50,7 @@ class TurnParts:
 
     store: Store
     programs: Programs
-    iparams: IparamsCache
+    accounts: Accounts
     services: Services
     settings: Settings
     scheduler: Scheduler
@@ -62,6 +65,8 @@ async def take_turn(parts: TurnParts, slot: Slot, runs: PartitionRuns) -> None:
         await runs.hold_lease()  # in an outage, wait here rather than try every run
         if not slot.terminating and (next_look := await parts.waits.next_look(run, runs)):
             runs.put_back(run, next_look)
+        elif not slot.terminating and _lacks_the_same(parts, run):
+            runs.gates.hold_for_setup(run)
         else:
             slot.refresh(runs.current(run))
             event = await runs.event_of(run) or _in_place_of_lost(run, parts.store.clock.now())
@@ -74,13 +79,22 @@ async def take_turn(parts: TurnParts, slot: Slot, runs: PartitionRuns) -> None:
         runs.put_back(run, parts.store.clock.now() + _AFTER_A_FAULT_SECONDS)
 
 
+def _lacks_the_same(parts: TurnParts, run: PendingRun) -> bool:
+    """Whether the run waits for a secret or a connection that is still missing."""
+    if run.wait is None or run.wait.kind not in FOR_SETUP:
+        return False
+    installed = parts.store.catalog.installed(run.lane)
+    return installed is not None and parts.accounts.lacking(*installed) == run.wait
+
+
 async def _pass_gates(parts: TurnParts, slot: Slot, runs: PartitionRuns, event: Event) -> None:
     """The run has its turn, unless a throttle or a rate holds it."""
     run = slot.run
     installed = parts.store.catalog.installed(run.lane)
     only_ends = slot.terminating or run.yields_to or run.status == "running" or not event.seq
     passage = None
-    if installed is not None and installed[1].manifest.is_paced and not only_ends:
+    is_paced = installed is not None and installed[1].manifest.is_paced and not only_ends
+    if installed is not None and is_paced and not parts.accounts.lacking(*installed):
         manifest = installed[1].manifest
         whole = event
         if event.blob and manifest.looks_into_events:
@@ -124,7 +138,7 @@ class _Turn:
         """The event's body, if it is large."""
 
     async def run(self) -> None:
-        with _consume_span(self._slot.run, self._event) as consuming:
+        with consume_span(self._slot.run, self._event) as consuming:
             try:
                 with self._slot.interruptible():
                     attempt = await self._load()
@@ -133,7 +147,7 @@ class _Turn:
             except Unavailable:
                 raise
             except Exception as error:
-                outcome = self._outcome_of(error)
+                outcome = outcome_of_error(error, self._slot.run, self._executed)
             finally:
                 if self._passage is not None:
                     executed = self._executed
@@ -164,11 +178,12 @@ class _Turn:
         if run.status == "running":
             raise Interruption("internal", "The worker stopped during this attempt.")
         await self._parts.waits.check_ended_well(run)
+        accounts = self._parts.accounts
+        if (lacking := accounts.lacking(installation, version)) is not None:
+            raise suspension_for(lacking)
         event = await self._with_body() if self._event.blob else self._event
-        iparams = self._parts.iparams.open(installation, version)
-        tenant_options = store.catalog.tenants.get(ALL, run.tenant)
-        if version.manifest.record and (tenant_options is None or tenant_options.record):
-            self._recorder = Recorder(iparams.hidden)
+        iparams = accounts.iparams.open(installation, version)
+        self._recorder = recorder_for(store, run.tenant, version, iparams)
         return AttemptParts(
             code=code,
             event=event,
@@ -177,6 +192,7 @@ class _Turn:
             run_id=run.id,
             attempt=run.attempt,
             installation=run.installation,
+            supplies=await accounts.supplies(installation, version),
             make_host=partial(LiveHost, recorder=self._recorder),
             guard=self._guard,
             max_timeout=self._parts.settings.max_timeout,
@@ -211,18 +227,6 @@ class _Turn:
             executor = self._parts.programs.executor
             return await attempt.execute(partial(executor.run, on_start=self._slot.watch))
 
-    def _outcome_of(self, error: Exception) -> Outcome:
-        if isinstance(error, ENDINGS):
-            outcome = outcome_of(error)
-        elif isinstance(error, HookrunnerError):
-            outcome = Outcome.failure("internal", error.message)
-        else:  # our own fault, but it must use up an attempt, or the run could never end
-            log.exception("An attempt of %s failed in the worker.", self._slot.run.id)
-            outcome = Outcome.failure("internal", "The worker failed. See the service's log.")
-        if self._executed is not None:  # keep what the handler logged before it was stopped
-            self._executed.context.transcript.finish(outcome, 0)
-        return outcome
-
     async def _record(self, outcome: Outcome, consuming: Span) -> None:
         executed = self._executed
         # The next run's budget check must see what this one cost, so it may not start early.
@@ -244,6 +248,27 @@ class _Turn:
         await self._parts.reporter.report(ended, self._runs)
 
 
+def recorder_for(store: Store, tenant: str, version: Version, iparams: Iparams) -> Recorder | None:
+    """None if the app or the tenant has turned recordings off."""
+    options = store.catalog.tenants.get(ALL, tenant)
+    if version.manifest.record and (options is None or options.record):
+        return Recorder(iparams.hidden)
+    return None
+
+
+def outcome_of_error(error: Exception, run: PendingRun, executed: Attempt | None) -> Outcome:
+    if isinstance(error, ENDINGS):
+        outcome = outcome_of(error)
+    elif isinstance(error, HookrunnerError):
+        outcome = Outcome.failure("internal", error.message)
+    else:  # our own fault, but it must use up an attempt, or the run could never end
+        log.exception("An attempt of %s failed in the worker.", run.id)
+        outcome = Outcome.failure("internal", "The worker failed. See the service's log.")
+    if executed is not None:  # keep what the handler logged before it was stopped
+        executed.context.transcript.finish(outcome, 0)
+    return outcome
+
+
 def _yielding(run: PendingRun, event: Event) -> Interruption:
     if event.tick is not None:
         message = f"This tick was skipped, since {run.yields_to} had not finished."
@@ -257,7 +282,7 @@ def _seconds_in_line(run: PendingRun, event: Event, now: float) -> float:
     return max(0.0, now - (run.due or event.stored_at))
 
 
-def _consume_span(run: PendingRun, event: Event) -> Span:
+def consume_span(run: PendingRun, event: Event) -> Span:
     """The root of the turn's spans. Its logs get the event's correlation ID too."""
     current_correlation.set(event.correlation_id)
     wanted_trace_id.set(event.trace_id)

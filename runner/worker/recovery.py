@@ -8,7 +8,7 @@ import logging
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from runner.model.events import event_seq_of
+from runner.model.events import LIFECYCLE_SOURCE, event_seq_of
 from runner.model.runs import FINAL, PendingRun
 from runner.store.backlog import Backlog
 from runner.store.connection import Store
@@ -106,6 +106,8 @@ class Recovery:
 
         furthest: dict[str, StoredAttempt] = {}
         async for attempt in self._store.results.since(self._base.marks.results, is_ours):
+            if attempt.result.source == LIFECYCLE_SOURCE:
+                continue  # any worker may run a hook, so this says nothing of what had been read
             run_id = attempt.result.run_id
             if run_id not in furthest or attempt.stage >= furthest[run_id].stage:
                 # The handler's value may be large, and recovery does not need it.

@@ -3,13 +3,17 @@
 The result goes to `commit` in `runs.py`, which publishes it and acts on it.
 """
 
+import asyncio
 import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from runner.errors import HookrunnerError, Unavailable
 from runner.model.catalog import Version
-from runner.model.events import Event
+from runner.model.events import LIFECYCLE_SOURCE, Event
 from runner.model.governance import parse_amount
 from runner.model.manifest import RetryPlan
 from runner.model.outcome import Outcome
@@ -30,6 +34,7 @@ from runner.worker.runs import PartitionRuns
 
 log = logging.getLogger(__name__)
 
+_TRIES_FOR_A_HOOK = 10
 _PUBLISH = messaging("send", "hooks.results.{tenant}.{app}.{status}")
 
 
@@ -45,14 +50,15 @@ class Ended:
     recorder: Recorder | None
     outcome: Outcome
     started: float
-    queued_for: float
+    queued_for: float = 0
 
 
 def result_of(ended: Ended, now: float) -> Result:
     run = ended.run
     outcome = ended.outcome
     plan = ended.version.manifest.retry if ended.version else RetryPlan()
-    status = status_after(outcome, attempts_left=run.attempt < plan.attempts)
+    is_hook = ended.event.source == LIFECYCLE_SOURCE
+    status = status_after(outcome, attempts_left=run.attempt < plan.attempts and not is_hook)
     due = None
     if status == "retrying":
         due = now + plan.delay(run.attempt, outcome.retry_after)
@@ -71,6 +77,16 @@ def result_of(ended: Ended, now: float) -> Result:
         replaced_by=run.yields_to if is_superseded else None,
         **outcome_fields(outcome, ended.started),
     )
+
+
+async def until_answered(write: Callable[[], Awaitable[object]]) -> None:
+    """Repeat a write through a short outage, for a hook, which has no journal to fall back on."""
+    for _ in range(_TRIES_FOR_A_HOOK):
+        with suppress(Unavailable):
+            await write()
+            return
+        await asyncio.sleep(1)
+    await write()
 
 
 class Reporter:
@@ -96,6 +112,26 @@ class Reporter:
             await runs.commit(ended.run, result, notes, publishing.traceparent)
             self._measure(result, ended)
 
+    async def report_hook(self, ended: Ended) -> None:
+        """A hook's run is in no backlog, so its result only has to be published."""
+        results = self._store.results
+        with span("publish hooks.results", "producer") as publishing:
+            publishing.set(_PUBLISH)
+            result = result_of(ended, self._store.clock.now())
+            notes = Notes(wait_ms=0)
+
+            async def publish() -> None:
+                if ended.executed is not None:
+                    await self._store_details(ended, ended.executed, notes)
+                record = await results.prepare(result)
+                await results.publish(result, notes, publishing.traceparent, record)
+
+            try:
+                await until_answered(publish)
+            except HookrunnerError as error:
+                log.error("The result of the hook %s was not stored. %s", result.run_id, error)
+            self._measure(result, ended)
+
     async def _store_details(self, ended: Ended, attempt: Attempt, notes: Notes) -> None:
         """Before the result, so that whoever sees the result finds these. Safe to repeat."""
         run = ended.run
@@ -103,6 +139,8 @@ class Reporter:
         context = attempt.context
         seed = notes["seed"] = attempt.job.seed
         notes["calls"] = context.counted(host.CALLS)
+        if attempt.job.connections:
+            notes["connected"] = list(attempt.job.connections)
         if (outcome.logs or outcome.dropped) and "logs" not in notes:
             logs = Logs.model_construct(
                 run_id=run.id,

@@ -13,7 +13,6 @@ from runner.errors import HookrunnerError, LimitReached
 from runner.model import ticks
 from runner.model.catalog import Installation
 from runner.model.events import event_seq_of
-from runner.model.runs import Lane
 from runner.model.ticks import Progress
 from runner.store.collections import SCHEDULES
 from runner.store.timetables import timetables_of
@@ -147,5 +146,4 @@ class Ticker:
             is_stored = await self._store.events.of_run(last, installation.app) is not None
             if is_stored and event_seq_of(last) > self._runs.read_to(tenant):
                 return last
-        lane = Lane(tenant, installation.app, installation.id)
-        return self._parts.backlog.first_with_key(lane, ticks.order_key_of(name))
+        return self._parts.backlog.first_with_key(installation.lane, ticks.order_key_of(name))

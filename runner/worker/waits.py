@@ -4,7 +4,7 @@ from contextlib import aclosing
 
 from runner.model.manifest import Manifest
 from runner.model.runs import PendingRun
-from runner.model.waits import DECISION, EVENT, TIME, Wait
+from runner.model.waits import DECISION, EVENT, FOR_SETUP, TIME, Wait
 from runner.runtime.awaited import AwaitedEvents
 from runner.runtime.governance.approvals import Approvals
 from runner.sandbox.job import Interruption
@@ -36,6 +36,8 @@ class Waits:
             if run.due is not None and run.due > now:
                 return run.due
             return await self._next_look_for_rivals(run, runs, now) if run.group else None
+        if wait.kind in FOR_SETUP:
+            return None  # a gate holds it, if need be
         if wait.kind == DECISION:
             return await self._next_look_at_decision(wait, now)
         if wait.kind == EVENT:

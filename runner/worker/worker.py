@@ -7,8 +7,8 @@ from typing import Any
 from runner import machine
 from runner.errors import HookrunnerError
 from runner.model.runs import Lane
+from runner.runtime.accounts.accounts import Accounts
 from runner.runtime.context import Services
-from runner.runtime.iparams import IparamsCache
 from runner.runtime.programs import Programs
 from runner.settings import Settings, cores
 from runner.store.backlog import Backlog
@@ -19,6 +19,7 @@ from runner.telemetry.metrics import Metrics
 from runner.worker.admission import Admission, concurrency_of
 from runner.worker.balancer import Balancer
 from runner.worker.event_cache import EventCache
+from runner.worker.hooks import Hooks
 from runner.worker.lifecycle import TurnParts, take_turn
 from runner.worker.memory import MemoryBudget
 from runner.worker.parts import WorkerParts
@@ -45,6 +46,7 @@ class Worker:
         store: Store,
         programs: Programs,
         services: Services,
+        accounts: Accounts,
         settings: Settings,
         metrics: Metrics,
         export: Export,
@@ -70,7 +72,7 @@ class Worker:
         self._turn_parts = TurnParts(
             store=store,
             programs=programs,
-            iparams=IparamsCache(store.keyring),
+            accounts=accounts,
             services=services,
             settings=settings,
             scheduler=scheduler,
@@ -78,6 +80,7 @@ class Worker:
             reporter=Reporter(store, services.governor.budgets, settings, metrics, export),
         )
         self._balancer = Balancer(worker_id, self._parts, settings.drain_timeout)
+        self._hooks = Hooks(self._turn_parts)
         self._tasks = Tasks()
         backlog.watch_for_failure(self._on_backlog_failure)
 
@@ -90,10 +93,13 @@ class Worker:
         catalog = self._store.catalog
         catalog.installations.watch(self._on_installation)
         catalog.apps.watch(self._on_app)
+        catalog.secrets.watch(self._on_secret)
+        catalog.grants.watch(self._on_grants)
         catalog.versions.watch(self._warn_if_not_understood)
         for version in catalog.versions.all():
             self._warn_if_not_understood(version.app, str(version.number))
         await self._store.calls.offer("warm", self._warm)
+        await self._hooks.start()
         await self._balancer.start()
         self._tasks.start(self._balancer.keep_balance())
         self._tasks.start(self._store_delayed_events())
@@ -102,10 +108,12 @@ class Worker:
         """Drain the runs in flight, and hand every partition back."""
         self._balancer.stop_starting()
         await cancel(self._tasks)
-        await self._balancer.leave_all()
+        await asyncio.gather(self._hooks.stop(), self._balancer.leave_all())
         catalog = self._store.catalog
         catalog.installations.unwatch(self._on_installation)
         catalog.apps.unwatch(self._on_app)
+        catalog.secrets.unwatch(self._on_secret)
+        catalog.grants.unwatch(self._on_grants)
         catalog.versions.unwatch(self._warn_if_not_understood)
         parts = self._parts
         for part in (parts.scheduler, parts.timers, parts.event_cache, parts.backlog):
@@ -131,7 +139,6 @@ class Worker:
             await take_turn(self._turn_parts, slot, partition.runs)
 
     def _on_installation(self, tenant: str, app: str) -> None:
-        self._turn_parts.iparams.clear()  # so that none outlives its installation
         if (partition := self._balancer.partition_of(tenant)) is None:
             return
         installation = self._store.catalog.installations.get(tenant, app)
@@ -150,6 +157,14 @@ class Worker:
         for partition in self._balancer.partitions:
             partition.runs.gates.release(name)
         self._parts.scheduler.reconsider()
+
+    def _on_secret(self, app: str, _: str) -> None:
+        for partition in self._balancer.partitions:
+            partition.runs.gates.release_lacking(lambda lane: lane.app == app)
+
+    def _on_grants(self, tenant: str, installation: str) -> None:
+        if partition := self._balancer.partition_of(tenant):
+            partition.runs.gates.release_lacking(lambda lane: lane.installation == installation)
 
     def _reconsider_schedules(self, app: str) -> None:
         for installation in self._store.catalog.installations.all():

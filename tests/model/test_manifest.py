@@ -3,7 +3,8 @@ import pytest
 from runner.errors import InvalidInput
 from runner.model.documents import read_toml
 from runner.model.events import Event
-from runner.model.manifest import Manifest, RetryPlan, new_requests
+from runner.model.manifest import Manifest, RetryPlan
+from runner.model.permissions import new_requests
 
 pytestmark = pytest.mark.quick
 

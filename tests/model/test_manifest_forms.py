@@ -39,13 +39,13 @@ class LaterLimits(Limits):
 
 
 class LaterManifest(Manifest):
-    title: str = ""
+    tagline: str = ""
     on: list[LaterSubscription] = []
     limits: LaterLimits = LaterLimits()
 
 
 USING_LATER_KEYS = WRITTEN | {
-    "title": "An app",
+    "tagline": "An app",
     "on": [{"events": ["a"]}, {"events": ["b"], "batch": "1/s"}],
     "limits": {"threads": 2},
 }
@@ -82,7 +82,7 @@ def test_a_version_of_this_release_is_understood_and_stored_as_it_was_read():
 @pytest.mark.parametrize(
     ("changes", "unknown"),
     [
-        (USING_LATER_KEYS, ["limits.threads", "on.1.batch", "title"]),
+        (USING_LATER_KEYS, ["limits.threads", "on.1.batch", "tagline"]),
         ({"iparams": WRITTEN["iparams"] | {"c": {"type": "colour"}}}, ["iparams.c.type"]),
         ({"network": [{"port": 25}]}, ["network", "network.0.port"]),
         ({"network": [{"iparam": "undeclared"}]}, ["the whole"]),
@@ -97,5 +97,5 @@ def test_a_later_releases_manifest_is_read_and_kept_whole_but_never_used(changes
 
 
 def test_a_users_file_with_such_a_key_is_still_refused():
-    with pytest.raises(ValueError, match="title"):
+    with pytest.raises(ValueError, match="tagline"):
         Manifest(**USING_LATER_KEYS)

@@ -3,8 +3,9 @@
 import pytest
 from pydantic import ValidationError
 
-from runner.model.manifest import Manifest, new_requests
+from runner.model.manifest import Manifest
 from runner.model.network import NetworkRule, allows_raw, call_refusal
+from runner.model.permissions import new_requests
 from runner.model.rules import decide, read_rules
 
 pytestmark = pytest.mark.quick

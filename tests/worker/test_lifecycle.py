@@ -97,7 +97,7 @@ def test_no_event_is_dropped_or_reordered_by_a_subscription_that_cannot_be_read(
 
 
 def test_decrypted_iparams_do_not_outlive_their_installation(world):
-    cache = world.processes["one"].worker._turn_parts.iparams
+    cache = world.processes["one"].worker._turn_parts.accounts.iparams
     world.send()
     world.pass_time(1)
     assert len(cache._opened) == 1

@@ -103,7 +103,7 @@ def test_a_run_fails_without_its_approval(world, ending):
 def test_a_later_releases_kind_of_wait_is_not_ended_by_this_one(world):
     world.set_paused(True)
     run = send(world, "sleep")
-    world.waits[run, 0] = Wait("connection", "crm", until=world.clock.now() + HOUR)
+    world.waits[run, 0] = Wait("of a later kind", "crm", until=world.clock.now() + HOUR)
     world.set_paused(False)
     world.pass_time(1)
     world.jump(DAY)

@@ -13,6 +13,7 @@ from runner.model.outcome import Fault, Outcome
 from runner.model.runs import FINAL, Lane
 from runner.model.text import dumps, loads
 from runner.model.waits import EVENT, TIME, Wait
+from runner.runtime.accounts.accounts import Accounts
 from runner.runtime.attempt import ENDINGS, outcome_of
 from runner.runtime.awaited import AwaitedEvents
 from runner.runtime.context import Services
@@ -171,6 +172,7 @@ class World:
     def begin(self, work):
         """In the background."""
         self._background = self._loop.create_task(work)
+        return self._background
 
     async def _set_up(self):
         self.jetstream = JetStream(self.clock)
@@ -243,7 +245,10 @@ class World:
         )
         programs = _Programs(store, _Handlers(self, process), settings().data, [])
         export = SimpleNamespace(handler_logs=lambda *_: None)
-        process.worker = Worker(id, store, programs, services, settings(), _METRICS, export)
+        accounts = Accounts(store, None)
+        process.worker = Worker(
+            id, store, programs, services, accounts, settings(), _METRICS, export
+        )
         await process.worker.start()
 
     def kill(self, id="one"):

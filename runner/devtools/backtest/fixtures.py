@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from runner.devtools.backtest.stand_ins import stand_in_for
+from runner.devtools.backtest.stand_ins import secret_stand_ins, stand_in_for
 from runner.guest import body as bodies
 from runner.guest.exceptions import EventError
 from runner.model.catalog import Installation
@@ -15,6 +15,7 @@ from runner.model.nesting import check_nesting
 from runner.model.recordings import Recording, body_fields, body_of
 from runner.model.runs import Result
 from runner.model.text import dumps
+from runner.runtime.accounts.supplies import NO_SUPPLIES, Supplies
 from runner.runtime.recording import masked
 from runner.store.results import Notes
 
@@ -75,6 +76,7 @@ def make_fixture(
     stored: dict[str, Any],
     private: set[str],
     hash_seed: int,
+    supplies: Supplies = NO_SUPPLIES,
 ) -> Fixture:
     """The fixture of a stored attempt, with its secrets replaced or masked.
 
@@ -82,6 +84,8 @@ def make_fixture(
     """
     stand_ins = {name: stand_in_for(name, stored[name]) for name in stored if name in private}
     swaps = dict(_swaps(stored, stand_ins, set(installation.hidden)))
+    app_secrets = secret_stand_ins(supplies.secrets)
+    swaps |= dict(_swaps(supplies.secrets, app_secrets, set()))
     meta = event.meta(result.run_id, result.attempt)
     headers = {name: _swapped(value, swaps) for name, value in meta["headers"].items()}
     text = _swapped(event.body.decode("utf-8", "surrogateescape"), swaps)
@@ -90,7 +94,7 @@ def make_fixture(
     guessed = [
         each for each in found if len(each) >= _SHORTEST_GUESS and each not in swaps.values()
     ]
-    secrets = [*swaps, *guessed[:MAX_LEARNED]]
+    secrets = [*swaps, *supplies.tokens.known(), *guessed[:MAX_LEARNED]]
     masker = Masker(secrets)
     body = masker.text(text).encode("utf-8", "surrogateescape")
     error = _error_of(result, recording, installation)
@@ -105,7 +109,11 @@ def make_fixture(
             "hash_seed": hash_seed,
             "meta": meta | {"headers": masker.value(headers)},
             "iparams": {name: masker.value(value) for name, value in stored.items()} | stand_ins,
-            "stand_ins": [text for text in texts_in(stand_ins) if text],
+            "secrets": app_secrets,
+            "connections": {
+                name: supplies.accounts.get(name, {}) for name in notes.get("connected", ())
+            },
+            "stand_ins": [text for text in texts_in([stand_ins, app_secrets]) if text],
             "recording": _recording_state(result, notes, recording),
             "calls": [masked(call, masker) for call in recording["calls"]] if recording else [],
             "content_type": event.content_type,

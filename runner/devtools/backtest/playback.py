@@ -6,13 +6,15 @@ from dataclasses import replace
 from typing import Any, cast
 
 from runner.devtools.backtest.fixtures import event_of
-from runner.devtools.backtest.stand_ins import STAND_IN, STAND_IN_HOST
+from runner.devtools.backtest.stand_ins import STAND_IN, STAND_IN_HOST, secret_stand_ins
 from runner.model.bundles import Bundle
+from runner.model.events import LIFECYCLE_SOURCE
 from runner.model.fixtures import RECORDING_GAPS, Fixture
 from runner.model.network import NetworkRule
 from runner.model.outcome import Outcome
 from runner.model.recordings import UNRECORDED, RecordedCall
 from runner.model.text import dumps
+from runner.runtime.accounts.supplies import Supplies
 from runner.runtime.attempt import AttemptParts, Code, Execute, Pins, make_attempt
 from runner.runtime.capabilities.capability import CallKind, Capability, PlayedCall
 from runner.runtime.capabilities.http_replies import kept_body, play_reply
@@ -27,6 +29,7 @@ from runner.runtime.network.messages import host_and_port
 from runner.runtime.network.transport import PooledTransport
 from runner.runtime.network.tunnel import Tunnel
 from runner.runtime.recording import Recorder
+from runner.runtime.staging import as_a_hooks
 from runner.sandbox.job import Interruption, Program, Refusal
 
 
@@ -106,14 +109,19 @@ async def play_back(
     """The outcome of running some code against a fixture, and the calls that it made."""
     made: list[RecordedCall] = []
     iparams = fit_iparams(fixture.iparams, bundle.declared)
+    # The played code may list a secret that the recorded version did not.
+    secrets = secret_stand_ins({name: name for name in bundle.manifest.secrets})
+    secrets |= {name: text for name, text in fixture.secrets.items() if name in secrets}
     parts = AttemptParts(
         code=Code(bundle.manifest, load_program),
         event=event_of(fixture),
         iparams=replace(iparams, secrets=fixture.stand_ins),
         services=in_memory(PooledTransport(), {}),  # unused, since PlaybackHost performs no call
         run_id=fixture.run_id,
+        supplies=Supplies(secrets, fixture.connections),
         make_host=lambda context: PlaybackHost(context, fixture, made),
         background=background,
         pins=Pins(fixture.meta, fixture.seed, fixture.hash_seed, fixture.started_at.timestamp()),
     )
-    return await make_attempt(parts, execute), made
+    outcome = await make_attempt(parts, execute)
+    return as_a_hooks(outcome) if parts.event.source == LIFECYCLE_SOURCE else outcome, made

@@ -37,6 +37,10 @@ def stand_in_for(name: str, value: Any) -> Any:
     return text
 
 
+def secret_stand_ins(secrets: dict[str, str]) -> dict[str, str]:
+    return {name: stand_in_for(f"secrets.{name}", value) for name, value in secrets.items()}
+
+
 def _key_in_base64(text: str) -> str | None:
     try:
         decoded = base64.b64decode(text).decode()

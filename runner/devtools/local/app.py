@@ -1,9 +1,11 @@
 """An app from disk, run one attempt at a time in the real sandbox."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from pydantic import Field
 
 from runner.devtools.backtest.fixtures import event_of
 from runner.devtools.backtest.playback import play_back
@@ -12,21 +14,23 @@ from runner.devtools.local.debug import run_unconfined
 from runner.errors import InvalidInput
 from runner.model.bundles import Bundle
 from runner.model.documents import suggestion
-from runner.model.events import PLATFORM, SCHEDULE_SOURCE, Event, value_at
+from runner.model.events import LIFECYCLE_SOURCE, PLATFORM, SCHEDULE_SOURCE, Event, value_at
 from runner.model.fixtures import Fixture
-from runner.model.iparams import from_texts, unknown_names
-from runner.model.iparams import resolve as resolve_iparams
+from runner.model.hooks import MAX_HOOK_SECONDS, hook_body
+from runner.model.iparams import checked, from_texts
 from runner.model.manifest import Manifest, matches_any
 from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
 from runner.model.runs import Result, outcome_fields, status_after
 from runner.model.ticks import tick_body
-from runner.model.waits import Wait
-from runner.runtime.attempt import AttemptParts, Code, make_attempt
+from runner.model.waits import CONNECTION, SECRET, Wait
+from runner.runtime.accounts.supplies import NO_SUPPLIES, GivenTokens, Supplies, suspension_for
+from runner.runtime.attempt import AttemptParts, Code, make_attempt, outcome_of
 from runner.runtime.building import compile_app
 from runner.runtime.context import LOCAL, Services
 from runner.runtime.iparams import fit_iparams
 from runner.runtime.packages import PackageFolders, check_requirements, resolve
+from runner.runtime.staging import Staging, as_a_hooks
 from runner.sandbox.allowlist import allowed_modules
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Host, Job, Packages, Program
@@ -39,6 +43,8 @@ class LocalResult(Result):
 
     logs: list[LogEntry]
     dropped: int
+    fields: dict[str, str] = Field({}, exclude_if=lambda value: not value)
+    """For a hook that refused with a `field`: its message, by that field's name."""
     _wait: Wait | None = None
 
 
@@ -160,9 +166,12 @@ class LocalApp:
         return file.stem
 
     def iparams(
-        self, given: dict[str, Any] | None, texts: dict[str, str] | None = None
+        self,
+        given: dict[str, Any] | None,
+        texts: dict[str, str] | None = None,
+        secret: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """The checked iparams: those `given`, with the typed `texts` on top.
+        """The checked iparams: those `given`, over the `secret` ones, and the `texts` on top.
 
         With none given, the app's own iparams.json is used if there is one.
         """
@@ -170,14 +179,20 @@ class LocalApp:
             file = files.named(self.path, "iparams.json")
             given = files.read_iparams(file) if file else {}
         specs = self.bundle.declared
-        given = given | from_texts(specs, texts or {})
-        values, faults = resolve_iparams(specs, given)
-        faults = unknown_names(specs, given) + faults
-        if faults:
-            raise InvalidInput.listing(
-                "The iparams do not fit the app (give them with --iparams):", faults
+        given = (secret or {}) | given | from_texts(specs, texts or {})
+        heading = "The iparams do not fit the app (give them with --iparams):"
+        return checked(heading, specs, given, given)
+
+    def hook(self, name: str, previous: dict[str, Any], sources: dict[str, str]) -> Event:
+        """The event of a hook. `previous` is the iparams before the change."""
+        calls = self.bundle.manifest.hooks.calls
+        if name not in calls:
+            raise InvalidInput(
+                f"The app has no hook {name[:80]!r}. {suggestion(name, list(calls))}"
             )
-        return values
+        readable = fit_iparams(previous, self.bundle.declared).values
+        body = hook_body(None if name == "install" else readable, sources)
+        return self.event(name, body, "application/json", LIFECYCLE_SOURCE)
 
     async def run(
         self,
@@ -189,6 +204,7 @@ class LocalApp:
         *,
         waits: int = 0,
         clock: float | None = None,
+        supplies: Supplies = NO_SUPPLIES,
     ) -> LocalResult:
         manifest = self.bundle.manifest
         run_id = run_id or new_id("run")
@@ -208,9 +224,50 @@ class LocalApp:
             author_is_host=True,
             waits=waits,
             clock=clock,
+            supplies=supplies,
         )
-        outcome = await make_attempt(parts, self._execute)
+        is_hook = event.source == LIFECYCLE_SOURCE
+        outcome = await (self._hook_attempt(parts) if is_hook else self._attempt(parts))
         return self._result(event, run_id, attempt, outcome, started)
+
+    async def _attempt(self, parts: AttemptParts, needs_connections: bool = True) -> Outcome:
+        """As on a server, the handler does not start while something is lacking."""
+        manifest = self.bundle.manifest
+        supplies = parts.supplies
+        lacking = [
+            Wait(SECRET, name=name) for name in manifest.secrets if name not in supplies.secrets
+        ]
+        if needs_connections:
+            names = [name for name in manifest.connections if name not in supplies.accounts]
+            lacking += [Wait(CONNECTION, name=name) for name in names]
+        if lacking:
+            return outcome_of(suspension_for(lacking[0]))
+        return await make_attempt(parts, self._execute)
+
+    async def _hook_attempt(self, parts: AttemptParts) -> Outcome:
+        supplies = parts.supplies
+        if parts.event.type == "install":  # the tenant can connect only afterwards
+            connections = self.bundle.manifest.connections
+            names = [name for name in supplies.accounts if not connections[name].needs_the_tenant]
+            tokens = GivenTokens({name: await supplies.tokens.access_token(name) for name in names})
+            accounts = {name: supplies.accounts[name] for name in names}
+            supplies = Supplies(supplies.secrets, accounts, tokens)
+        previous = parts.event.parsed()["previous_iparams"] or {}
+        masked = [*parts.iparams.secrets, *fit_iparams(previous, self.bundle.declared).secrets]
+        staging = Staging(parts.services)
+        staged = replace(
+            parts,
+            services=staging.services,
+            supplies=supplies,
+            iparams=replace(parts.iparams, secrets=masked),
+            max_timeout=MAX_HOOK_SECONDS,
+        )
+        outcome = as_a_hooks(await self._attempt(staged, needs_connections=False))
+        if outcome.error is None:
+            await staging.commit_state()
+            for event, delay in staging.events:
+                await parts.services.send_event(event, delay, LOCAL)
+        return outcome
 
     async def play(self, fixture: Fixture) -> LocalResult:
         """Run against a recording: no network, and the recorded clock and seeds."""
@@ -228,6 +285,9 @@ class LocalApp:
         self, event: Event, run_id: str, attempt: int, outcome: Outcome, started: float
     ) -> LocalResult:
         status = status_after(outcome, attempts_left=False)
+        fields = {}
+        if outcome.error is not None and outcome.failed_field:
+            fields[outcome.failed_field] = outcome.error.message
         result = LocalResult.of(
             event,
             run_id,
@@ -237,6 +297,7 @@ class LocalApp:
             attempt=attempt,
             logs=outcome.logs,
             dropped=outcome.dropped,
+            fields=fields,
             **outcome_fields(outcome, started),
         )
         result._wait = outcome.wait

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from runner.errors import InvalidInput
-from runner.model.bundles import MANIFEST, Upload, is_module_file, too_much_data
+from runner.model.bundles import LOCAL_SECRETS, MANIFEST, Upload, is_module_file, too_much_data
 from runner.model.data_files import MAX_DATA_BYTES, MAX_DATA_FILES, is_named
 
 _IPARAMS = "iparams.json"
@@ -19,7 +19,7 @@ _MAX_WARNINGS = 10
 
 
 def _other_files(root: Path) -> Iterator[str]:
-    """The paths of all but the manifest, the modules, and what tools keep in the folder."""
+    """The paths of all but the manifest, the secrets, the modules, and tools' own files."""
     for folder, subfolders, names in os.walk(root):
         subfolders[:] = sorted(
             name
@@ -28,7 +28,8 @@ def _other_files(root: Path) -> Iterator[str]:
         )
         for file_name in sorted(names):
             name = Path(folder, file_name).relative_to(root).as_posix()
-            if name.lower() != MANIFEST and not is_module_file(name.lower()):
+            is_ours = name.lower() == MANIFEST or file_name.lower() == LOCAL_SECRETS
+            if not is_ours and not is_module_file(name.lower()):
                 yield name
 
 

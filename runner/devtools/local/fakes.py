@@ -118,7 +118,7 @@ class FakeHttp:
         self._repeating.add(route)
         return replies[0]
 
-    async def open(self, method: str, to: Destination) -> _FakeServer:
+    async def open(self, method: str, to: Destination, confidential: bool = False) -> _FakeServer:
         return _FakeServer(self._reply_to)
 
     async def open_raw(self, host: str, port: int) -> Stream:

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from runner.devtools.local import files
 from runner.devtools.local.app import LocalApp, LocalResult, local_executor, wait_of
 from runner.devtools.local.fakes import UNSET, FakeHttp, FakeState
+from runner.devtools.local.supplies import fake_sources, fake_token, supplies_of
 from runner.devtools.local.timeline import LocalRun, MovedClock, Timeline
 from runner.errors import InvalidInput
 from runner.guest.exceptions import seconds
@@ -50,6 +51,12 @@ class App:
     tools: dict[str, Callable[..., Any]] = field(default_factory=dict)
     rules: str = ""
     """The operator's rules, in TOML."""
+    secrets: dict[str, str] = field(default_factory=dict)
+    """It starts with a fake for each that the app lists."""
+    connections: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Each starts connected, with a fake `access_token`. Add its `account` fields here."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """The URLs that a hook is given."""
 
     def __post_init__(self) -> None:
         self._events: list[tuple[Event, float]] = []
@@ -60,6 +67,18 @@ class App:
         self._history = MemoryEvents()
         self._timeline = Timeline(self._clock, self._resume)
         self.state = FakeState(self._state, self._clock, self._harness.wait)
+        self._installed: dict[str, Any] | None = None
+        """The iparams that the last hook has passed."""
+        if self._app is not None:
+            self._make_fakes()
+
+    def _make_fakes(self) -> None:
+        manifest = self._loaded().bundle.manifest
+        self.secrets = {name: f"fake-{name}" for name in manifest.secrets}
+        self.connections = {
+            name: {"access_token": fake_token(name)} for name in manifest.connections
+        }
+        self.sources = fake_sources(manifest)
 
     @property
     def emitted(self) -> list[Emitted]:
@@ -75,6 +94,7 @@ class App:
     def load(self, path: str | PathLike[str]) -> Self:
         """Test this file or folder. The path is from the test's own folder."""
         self._app = self._harness.load(self._folder / path)
+        self._make_fakes()
         return self
 
     def sample(self, type: str) -> Any:
@@ -99,7 +119,32 @@ class App:
     ) -> LocalResult:
         """One attempt. The defaults are `events/<type>.json` and `iparams.json`."""
         sent = self._store(type, event, source, content_type)
-        return self._attempt(sent, self._loaded().iparams(iparams))
+        return self._attempt(sent, self._iparams(iparams))
+
+    def _iparams(self, given: dict[str, Any] | None) -> dict[str, Any]:
+        return self._loaded().iparams(self._installed if given is None else given)
+
+    def install(self, iparams: dict[str, Any] | None = None) -> LocalResult:
+        """Run the install hook. If it passes, later runs get these iparams by default."""
+        return self._hook("install", self._iparams(iparams), {})
+
+    def update(
+        self, iparams: dict[str, Any], *, previous: dict[str, Any] | None = None
+    ) -> LocalResult:
+        """Run the update hook, for these changes to the `previous` iparams."""
+        before = self._iparams(previous)
+        return self._hook("update", self._iparams(before | iparams), before)
+
+    def uninstall(self, iparams: dict[str, Any] | None = None) -> LocalResult:
+        """Run the uninstall hook. The state stays, for the test to look at."""
+        values = self._iparams(iparams)
+        return self._hook("uninstall", values, values)
+
+    def _hook(self, name: str, iparams: dict[str, Any], previous: dict[str, Any]) -> LocalResult:
+        result = self._attempt(self._loaded().hook(name, previous, self.sources), iparams)
+        if result.success:
+            self._installed = iparams
+        return result
 
     def _store(self, type: str, event: Any, source: str | None, content_type: str) -> Event:
         if event is UNSET:
@@ -120,7 +165,7 @@ class App:
 
     def fire(self, schedule: str, *, iparams: dict[str, Any] | None = None) -> LocalResult:
         """One attempt for the schedule's latest tick."""
-        values = self._loaded().iparams(iparams)
+        values = self._iparams(iparams)
         now = self._clock.now()
         tick = self._history.add(self._loaded().tick(schedule, values, now), now)
         return self._attempt(tick, values)
@@ -167,8 +212,16 @@ class App:
         awaited = AwaitedEvents(self._history)
         services = replace(services, state=self._state, steps=self._steps, awaited=awaited)
         moved_to = self._clock.now() if self._clock.ahead >= 1 else None
+        supplies = supplies_of(self._loaded().bundle.manifest, self.secrets, self.connections)
         running = self._loaded().run(
-            event, iparams, services, run_id, attempt, waits=waits, clock=moved_to
+            event,
+            iparams,
+            services,
+            run_id,
+            attempt,
+            waits=waits,
+            clock=moved_to,
+            supplies=supplies,
         )
         result = self._harness.wait(running)
         self._last = LocalRun(event, iparams, result, wait_of(result), waits)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from runner.errors import InvalidInput
+from runner.model.bundles import LOCAL_SECRETS
 from runner.model.names import check_name
 
 _LONGEST_NAME = 63
@@ -74,6 +75,8 @@ def scaffold(folder: Path) -> tuple[str, list[str]]:
     name = check_name(slug[:_LONGEST_NAME], "app")
     # pytest cannot take two test files of one name, so each app's has its own.
     files = {file.format(module=name.replace("-", "_")): text for file, text in _FILES.items()}
+    if not (folder / ".gitignore").exists():
+        files[".gitignore"] = f"{LOCAL_SECRETS}\n"
     if taken := [file for file in files if (folder / file).exists()]:
         raise InvalidInput(f"{folder / taken[0]} already exists. Choose another folder.")
     try:

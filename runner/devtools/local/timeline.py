@@ -51,7 +51,7 @@ class Timeline:
         self._waiting: dict[str, LocalRun] = {}
 
     def note(self, run: LocalRun) -> None:
-        if run.result.status == WAITING:
+        if run.result.status == WAITING and run.wait is not None and run.wait.until is not None:
             self._waiting[run.result.run_id] = replace(run, waits=run.waits + 1)
         else:
             self._waiting.pop(run.result.run_id, None)

@@ -14,7 +14,7 @@ from runner.guest.tracebacks import CUT
 from runner.model.base import Input
 from runner.model.credentials import credentials_in, credentials_in_headers, masked_headers
 from runner.model.masking import MASK, Masker
-from runner.model.network import call_refusal, raw_advice
+from runner.model.network import OF_THE_CONNECTION, call_refusal, raw_advice
 from runner.model.recordings import RecordedCall, body_fields, body_of
 from runner.model.units import show_size
 from runner.runtime.capabilities.capability import CallKind
@@ -42,9 +42,6 @@ MAX_BODY = 1 << 30
 MAX_SNIPPET_BODY = 16 << 20
 CALLS = "HTTP calls"
 _LONGEST_CREDENTIAL = 9000
-# The connection is the host's.
-_NOT_PASSED_ON = {"host", "connection", "content-length", "transfer-encoding", "upgrade", "te"}
-_NOT_PASSED_ON |= {"expect", "keep-alive", "proxy-authorization", "proxy-connection"}
 
 
 class Request(Input):
@@ -185,7 +182,7 @@ async def _send_traced(
     method = request.method.upper()
     mask = context.transcript.masker.text
     headers = [
-        (name, value) for name, value in request.headers if name.lower() not in _NOT_PASSED_ON
+        (name, value) for name, value in request.headers if name.lower() not in OF_THE_CONNECTION
     ]
     shown = mask(to.url).partition("?")[0][:500]  # a query often holds a credential
     started = time.monotonic()
@@ -220,7 +217,7 @@ async def _send(
 ) -> None:
     guest = exchange.guest
     async with guest.connecting():
-        server = await context.services.transport.open(request.method, request.to)
+        server = await context.transport.open(request.method, request.to)
     try:
         async with guest.while_wanted(None if context.has_manifest else MAX_SECONDS):
             if paced is not None:

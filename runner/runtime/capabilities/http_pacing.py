@@ -46,7 +46,7 @@ async def wait_for_turn(
     if paces is None or not any(entry.rate for entry in context.network):
         return None
     for entry in http_rules_for(context.network, context.iparams, to.host, to.port):
-        if entry.rate and (entry.methods is None or method in entry.methods):
+        if entry.rate and entry.allows(method):
             context.held_up.note_call(entry)
             pace = paces.of(context.installation, entry)
             permit = pace.try_turn() or await _wait(context, pace, to, guest)

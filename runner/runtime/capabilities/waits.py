@@ -2,6 +2,7 @@
 
 import base64
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -139,6 +140,8 @@ class WaitFor(Capability[Awaiting, AwaitedEvent | None]):
         newest = await context.services.awaited.newest_of(context.tenant)
         wait = _wait_of(context, request, settled["until"])
         event = await _claim_first(context, request.name, wait, newest.seq)
+        if event is not None:
+            event = replace(event, body=context.without_credentials(event.body))
         if event is None and not is_over:
             raise _suspension(context, wait._replace(after=newest.seq, after_time=newest.time))
         await _remember_event(context, request.name, settled, event)

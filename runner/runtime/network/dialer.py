@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from aiohappyeyeballs import start_connection
 
 from runner.guest.links import is_address
-from runner.model.network import Network, address_allowed
+from runner.model.network import Network, address_allowed, is_within
 from runner.runtime.network.messages import host_and_port
 from runner.runtime.network.stream import Stream
 from runner.sandbox.job import Refusal
@@ -45,10 +45,14 @@ class Dialer:
         context.set_alpn_protocols(["http/1.1"])
         return context
 
-    async def dial(self, host: str, port: int, stream: Stream, is_tls: bool = False) -> None:
+    async def dial(
+        self, host: str, port: int, stream: Stream, is_tls: bool = False, private_only: bool = False
+    ) -> None:
         """Connects `stream`, or raises a Refusal."""
         try:
             addresses = await self._allowed_addresses(host, port)
+            if private_only:
+                addresses = self._private_among(addresses, host)
             sock = await (self._tunnel(addresses) if self._proxy else _connect(addresses))
         except (OSError, UnicodeError) as error:
             message = f"Cannot connect to {host_and_port(host, port)}: {error}"
@@ -74,6 +78,12 @@ class Dialer:
                 "operator can open its range with HOOKRUNNER_ALLOW_PRIVATE_NETWORKS.",
             )
         return allowed
+
+    def _private_among(self, addresses: list[Any], host: str) -> list[Any]:
+        private = [each for each in addresses if is_within(each[4][0], self._private)]
+        if not private:
+            raise Refusal("security", f"Credentials go to {host} only over TLS. Use https.")
+        return private
 
     async def _tunnel(self, addresses: list[Any]) -> socket.socket:
         """The proxy is given an address, never a name, which it could resolve to another."""

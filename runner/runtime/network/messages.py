@@ -84,6 +84,7 @@ class Server(Protocol):
 class Transport(Protocol):
     """Reaches the world, or a fake of it. Raises a Refusal if it cannot connect."""
 
-    async def open(self, method: str, to: Destination) -> Server: ...
+    async def open(self, method: str, to: Destination, confidential: bool = False) -> Server:
+        """A `confidential` call is made only over TLS, or within the operator's own networks."""
 
     async def open_raw(self, host: str, port: int) -> Stream: ...

@@ -11,8 +11,8 @@ from functools import partial
 
 from runner.runtime.network.stream import Stream
 
-Origin = tuple[bool, str, int]
-"""Whether it is TLS, the host and the port."""
+Origin = tuple[bool, str, int, bool]
+"""Whether it is TLS, the host, the port, and whether only a private address would do."""
 
 _IDLE_SECONDS = 15.0
 _PROOF_FOR_READS = 0.02

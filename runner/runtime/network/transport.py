@@ -103,12 +103,13 @@ class PooledTransport:
         self._dialer = Dialer(private, proxy)
         self._pool = Pool()
 
-    async def open(self, method: str, to: Destination) -> _Call:
-        origin = (to.is_tls, to.host, to.port)
+    async def open(self, method: str, to: Destination, confidential: bool = False) -> _Call:
+        private_only = confidential and not to.is_tls
+        origin = (to.is_tls, to.host, to.port, private_only)
         stream = await self._pool.take(origin, method)
         if stream is None:
             stream = Stream(MAX_SECONDS)
-            await self._dialer.dial(to.host, to.port, stream, to.is_tls)
+            await self._dialer.dial(to.host, to.port, stream, to.is_tls, private_only)
         return _Call(stream, partial(self._pool.put, origin))
 
     async def open_raw(self, host: str, port: int) -> Stream:

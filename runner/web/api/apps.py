@@ -2,8 +2,8 @@
 
 from runner.model.base import Page
 from runner.model.fixtures import Backtest
-from runner.model.requests import Deploy, Rollback, StartBacktest
-from runner.model.views import AppView, Deployment, VersionView
+from runner.model.requests import Deploy, PutSecret, Rollback, StartBacktest
+from runner.model.views import AppView, Deployment, SecretView, VersionView
 from runner.web.api.routing import Cursor, Do, Limit, Who, router
 
 routes = router("apps")
@@ -46,6 +46,22 @@ async def get_version(who: Who, do: Do, app: str, version: int) -> VersionView:
 @routes.post("/apps/{app}/rollback")
 async def rollback(who: Who, do: Do, app: str, body: Rollback | None = None) -> Deployment:
     return await do.deploys.rollback(who, app, body or Rollback())
+
+
+@routes.get("/apps/{app}/secrets")
+async def list_secrets(who: Who, do: Do, app: str) -> Page[SecretView]:
+    """Their names, and which are set. No route gives a value."""
+    return do.secrets.page(who, app)
+
+
+@routes.put("/apps/{app}/secrets/{name}")
+async def set_secret(who: Who, do: Do, app: str, name: str, body: PutSecret) -> SecretView:
+    return await do.secrets.put(who, app, name, body)
+
+
+@routes.delete("/apps/{app}/secrets/{name}", status_code=204)
+async def remove_secret(who: Who, do: Do, app: str, name: str) -> None:
+    await do.secrets.remove(who, app, name)
 
 
 @routes.post("/backtests", status_code=202)

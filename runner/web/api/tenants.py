@@ -1,9 +1,16 @@
 """Routes for tenants, their installations and their sources."""
 
 from runner.model.base import Page
-from runner.model.requests import Install, PutSource, PutTenant, RotateSource
+from runner.model.requests import Authorize, Install, PutSource, PutTenant, RotateSource
 from runner.model.sandboxes import Explanation
-from runner.model.views import InstallationView, RefusedDelivery, SourceView, TenantView
+from runner.model.views import (
+    Authorization,
+    Disconnected,
+    InstallationView,
+    RefusedDelivery,
+    SourceView,
+    TenantView,
+)
 from runner.web.api.routing import Base, Cursor, Do, Limit, Who, router
 
 routes = router("tenants")
@@ -51,10 +58,10 @@ async def list_tenant_installations(
 
 @routes.put(_INSTALLATION)
 async def install(
-    who: Who, do: Do, tenant: str, app: str, body: Install | None = None
+    who: Who, do: Do, base: Base, tenant: str, app: str, body: Install | None = None
 ) -> InstallationView:
-    """Create or update an installation."""
-    return await do.installations.put(who, tenant, app, body or Install())
+    """Create or update an installation. A refusal has `fields`: a message for each iparam."""
+    return await do.installations.put(who, base, tenant, app, body or Install())
 
 
 @routes.get(_INSTALLATION)
@@ -63,9 +70,9 @@ async def get_installation(who: Who, do: Do, tenant: str, app: str) -> Installat
 
 
 @routes.delete(_INSTALLATION, status_code=204)
-async def uninstall(who: Who, do: Do, tenant: str, app: str) -> None:
+async def uninstall(who: Who, do: Do, base: Base, tenant: str, app: str) -> None:
     """Its state is wiped, and its unfinished runs are terminated."""
-    await do.installations.uninstall(who, tenant, app)
+    await do.installations.uninstall(who, base, tenant, app)
 
 
 @routes.post(_INSTALLATION + "/pause")
@@ -82,6 +89,20 @@ async def resume(who: Who, do: Do, tenant: str, app: str) -> InstallationView:
 async def explain_installation(who: Who, do: Do, tenant: str, app: str) -> Explanation:
     """Its effective policy, and where each part came from."""
     return do.installations.explain(who, tenant, app)
+
+
+@routes.post(_INSTALLATION + "/connections/{name}/authorize")
+async def authorize(
+    who: Who, do: Do, base: Base, tenant: str, app: str, name: str, body: Authorize | None = None
+) -> Authorization:
+    """The URL at which the tenant grants access. It works once."""
+    return await do.connections.authorize(who, base, tenant, app, name, body or Authorize())
+
+
+@routes.delete(_INSTALLATION + "/connections/{name}")
+async def disconnect(who: Who, do: Do, tenant: str, app: str, name: str) -> Disconnected:
+    """Erase its tokens, and revoke them if the provider offers that."""
+    return await do.connections.disconnect(who, tenant, app, name)
 
 
 @routes.get("/sources")

@@ -11,13 +11,24 @@ from runner.model.units import show_duration, show_size
 from runner.model.waits import SUSPENDED
 
 _TONES = {
-    "good": ("completed", "approved", "live", "active", "passed", "fixed", "dispatched"),
+    "good": (
+        "completed",
+        "approved",
+        "live",
+        "active",
+        "passed",
+        "fixed",
+        "dispatched",
+        "connected",
+    ),
     "bad": ("failed", "denied", "exceeded", "newly_failing", "error", "critical"),
     "warn": (
         "retrying",
         *SUSPENDED,
         "pending",
         "paused",
+        "needs_connection",
+        "missing",
         "warning",
         "result_changed",
         "calls_changed",

@@ -20,6 +20,9 @@ class Field:
     texts: list[str]
     """The values to show. Only the type `choices` has more than one."""
     stored_secret: bool
+    typed_secret: bool
+    """Whether a secret was typed into a form that was then refused."""
+    fault: str | None
 
     @property
     def key(self) -> str:
@@ -52,17 +55,27 @@ def _typed_text(spec: Iparam, sent: list[str]) -> str:
     return sent[0]
 
 
-def fields_of(declared: Mapping[str, Iparam], stored: dict[str, Any], form: Form) -> list[Field]:
+def sections_of(
+    declared: Mapping[str, Iparam], stored: dict[str, Any], form: Form, faults: Mapping[str, str]
+) -> dict[str, list[Field]]:
     """The form's fields, with the stored values or, if it is shown again, with what was typed.
 
-    A secret is never sent back to the browser.
+    Those with no section come first. A secret is never sent back to the browser.
     """
-    fields = []
+    sections: dict[str, list[Field]] = {"": []}
     for name, spec in declared.items():
         is_secret = spec.type == "secret"
         texts = _sent(form, name) if form and not is_secret else _texts(spec, stored.get(name))
-        fields.append(Field(name, spec, texts, stored_secret=is_secret and name in stored))
-    return fields
+        field = Field(
+            name,
+            spec,
+            texts,
+            stored_secret=is_secret and name in stored,
+            typed_secret=is_secret and bool(_sent(form, name)),
+            fault=faults.get(name),
+        )
+        sections.setdefault(spec.section, []).append(field)
+    return {title: fields for title, fields in sections.items() if fields}
 
 
 def changes_in(

@@ -6,7 +6,8 @@ from importlib.resources import files
 from fastapi import FastAPI, Request, Response
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from runner.web.console import display, gate, highlight
+from runner.operations.connections import CALLBACK
+from runner.web.console import callback, display, gate, highlight
 from runner.web.console.pages import (
     approvals,
     apps,
@@ -44,6 +45,7 @@ def add_console(app: FastAPI) -> None:
         add("GET", f"/static/{name}", _asset(content, media_type))
     add("POST", "/sign-in", gate.sign_in)
     add("POST", "/sign-out", gate.sign_out)
+    add("GET", CALLBACK, callback.finish_connecting)
     for sections in MENU.values():
         for section in sections:
             for route in section.routes:

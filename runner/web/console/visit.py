@@ -65,6 +65,11 @@ class Visit:
         return operations_of(self.request)
 
     @property
+    def base(self) -> str:
+        """The service's URL, as the request gave it."""
+        return str(self.request.base_url)
+
+    @property
     def cursor(self) -> str | None:
         return self.query("cursor")
 

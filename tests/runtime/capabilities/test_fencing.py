@@ -46,7 +46,8 @@ def context_on(table, hold=None):
     event = Event("acme", "paid", "platform", "evt", "correlation")
     guard = Guard()
     guard.before_write = hold or guard.before_write
-    return Context(services, event, "app", "i", "run", {}, [], [], [], Transcript(Masker()), guard)
+    transcript = Transcript(Masker())
+    return Context(services, event, "app", "i", "run", {}, [], [], [], transcript, guard, None)
 
 
 def set_to(context, value):

@@ -1,8 +1,12 @@
 """Apps: their versions, their source, what each asks for, and rollback."""
 
+from typing import Any
+
 from fastapi import Response
 
-from runner.model.requests import Rollback
+from runner.model.manifest import Manifest
+from runner.model.permissions import new_uses_of_credentials
+from runner.model.requests import PutSecret, Rollback
 from runner.web.console.section import Section
 from runner.web.console.visit import PAGE_SIZE, Visit, whole_number
 
@@ -21,17 +25,24 @@ async def show_app(visit: Visit) -> Response:
     actor = visit.actor
     app = apps.get(actor, visit.path("name"))
     if not actor.may("read code", app=app.name):
-        return visit.show("app", app=app, manifest=app.manifest, version=None, page=None)
+        about = _about(app.manifest)
+        return visit.show("app", app=app, **about, version=None, page=None, secrets=[])
     number = whole_number(visit.query("version"), "version") or app.version or app.latest
     version = await apps.version(actor, app.name, number)
     return visit.show(
         "app",
         app=app,
-        manifest=version.manifest,
+        **_about(version.manifest),
+        secrets=visit.do.secrets.page(actor, app.name).items,
         version=version,
         file=_file_to_show(version.files or {}, visit.query("file")),
         page=apps.versions(actor, app.name, _VERSIONS_PER_PAGE, visit.cursor),
     )
+
+
+def _about(manifest: Manifest | None) -> dict[str, Any]:
+    uses = new_uses_of_credentials(Manifest(name=manifest.name), manifest) if manifest else []
+    return {"manifest": manifest, "credentials": uses}
 
 
 def _file_to_show(files: dict[str, str], asked_for: str | None) -> str:
@@ -48,3 +59,17 @@ async def roll_back(visit: Visit) -> Response:
     request = visit.filled(Rollback, "version")
     done = await visit.do.deploys.rollback(visit.actor, visit.path("name"), request)
     return visit.go(f"/apps/{done.app}", f"Version {done.version} is live.")
+
+
+@section.post("/apps/{name}/secrets", again=show_app)
+async def set_secret(visit: Visit) -> Response:
+    request = visit.filled(PutSecret, value=visit.form.get("value", ""))
+    done = await visit.do.secrets.put(visit.actor, visit.path("name"), visit.field("name"), request)
+    return visit.go(f"/apps/{done.app}", f"{done.name} is set.")
+
+
+@section.post("/apps/{name}/secrets/remove", again=show_app)
+async def remove_secret(visit: Visit) -> Response:
+    app = visit.path("name")
+    await visit.do.secrets.remove(visit.actor, app, visit.field("name"))
+    return visit.go(f"/apps/{app}", f"Removed {visit.field('name')}.")

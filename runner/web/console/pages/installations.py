@@ -7,10 +7,10 @@ from fastapi import Response
 from runner.errors import Conflict, NotFound
 from runner.model.documents import read_json
 from runner.model.iparams import Iparam
-from runner.model.requests import Install
+from runner.model.requests import Authorize, Install
 from runner.model.text import dumps
 from runner.model.views import AppView, InstallationView
-from runner.web.console.iparam_form import changes_in, fields_of
+from runner.web.console.iparam_form import changes_in, sections_of
 from runner.web.console.section import Section
 from runner.web.console.visit import PAGE_SIZE, Visit, whole_number
 
@@ -72,8 +72,26 @@ async def set_paused(visit: Visit) -> Response:
 async def uninstall(visit: Visit) -> Response:
     tenant = visit.path("tenant")
     app = visit.path("app")
-    await visit.do.installations.uninstall(visit.actor, tenant, app)
+    await visit.do.installations.uninstall(visit.actor, visit.base, tenant, app)
     return visit.go("/installations", f"Uninstalled {app} for {tenant}.")
+
+
+@section.post(_INSTALLATION + "/connect")
+async def connect(visit: Visit) -> Response:
+    names = (visit.path("tenant"), visit.path("app"), visit.field("name"))
+    begun = await visit.do.connections.authorize(visit.actor, visit.base, *names, Authorize())
+    # Our content security policy keeps a form from being redirected to another site.
+    response = visit.show("leaving", url=begun.url)
+    response.headers["Refresh"] = f"0; url={begun.url}"
+    return response
+
+
+@section.post(_INSTALLATION + "/disconnect")
+async def disconnect(visit: Visit) -> Response:
+    tenant = visit.path("tenant")
+    app = visit.path("app")
+    done = await visit.do.connections.disconnect(visit.actor, tenant, app, visit.field("name"))
+    return visit.go(f"/installations/{tenant}/{app}", done.detail)
 
 
 def _find(visit: Visit) -> InstallationView:
@@ -106,6 +124,7 @@ async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
     pin = _pin(visit, old)
     declared = await _declared(visit, app, pin)
     stored = old.iparams if old else {}
+    faults = visit.problem.details.get("fields", {}) if visit.problem else {}
     explanation = None
     if old is not None:
         explanation = visit.do.installations.explain(visit.actor, old.tenant, old.app)
@@ -114,7 +133,7 @@ async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
         app=app,
         installation=old,
         pin=pin,
-        fields=None if declared is None else fields_of(declared, stored, visit.form),
+        sections=None if declared is None else sections_of(declared, stored, visit.form, faults),
         stored=dumps(stored, indent=2).decode(),
         explanation=explanation,
     )
@@ -139,6 +158,6 @@ async def _save(visit: Visit, tenant: str, old: InstallationView | None) -> Resp
     if visit.query("version"):
         version = pin or "live"
     request = visit.filled(Install, **changes, version=version)
-    done = await visit.do.installations.put(visit.actor, tenant, app.name, request)
+    done = await visit.do.installations.put(visit.actor, visit.base, tenant, app.name, request)
     notice = "Saved." if old else f"Installed {done.app} for {done.tenant}."
     return visit.go(f"/installations/{done.tenant}/{done.app}", notice)
