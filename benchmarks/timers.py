@@ -48,15 +48,17 @@ _VENDOR = '[iparams.url]\ntype = "url"\n[[network]]\niparam = "url"\n'
 _CALLER = "import httpx\ndef handler(payload): httpx.get(payload.iparams['url']).raise_for_status()"
 _BACKFILL = """
 import httpx
-from runner.sdk import sleep, state
-def handler(payload):
-    first = state.get(payload.meta.run_id, 0)
-    for page in range(first, first + 50):
-        if page == payload.event:
-            return page
+from runner.sdk import sleep, state, step
+def read_pages(payload, first):
+    for page in range(first, min(first + 50, payload.event)):
         httpx.get(payload.iparams["url"]).json()
-        state.set(payload.meta.run_id, page + 1, ttl="7d")
-    sleep(f"after {page}", 0)
+    return page + 1 if page + 1 < payload.event else None
+def handler(payload):
+    key = payload.meta.event_id
+    page = state.get(key, 0)
+    while page := step(f"from {page}", lambda: read_pages(payload, page)):
+        state.set(key, page, ttl="7d")
+        sleep(f"before {page}", 0)
 """
 
 

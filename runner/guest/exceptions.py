@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+"""The seconds in each unit of a duration."""
 
 
 def seconds(
@@ -18,10 +19,12 @@ def seconds(
         return None
     value = span.total_seconds() if hasattr(span, "total_seconds") else span
     try:
-        if isinstance(value, str) and value[-1:] in _UNITS:
-            value = float(value[:-1]) * _UNITS[value[-1]]
+        if isinstance(value, str):
+            text = value.strip().lower()
+            number = text.rstrip("dhimnsw")
+            value = float(number) * UNITS[text[len(number) :]]
         value = float(value)
-    except (TypeError, ValueError):
+    except (KeyError, TypeError, ValueError):
         raise TypeError(
             f'{name} takes seconds, a timedelta or text such as "3d", not {span!r}'
         ) from None

@@ -61,6 +61,11 @@ class Event:
         return Place(self.seq, self.stored_at)
 
     @property
+    def first_seq(self) -> int:
+        """For a replay's copy, the place of the event that was first sent."""
+        return int(self.replay.get("first", self.seq)) if self.replay else self.seq
+
+    @property
     def labels(self) -> bytes:
         """What tells it from another event that was given the same number."""
         return f"{self.id}\n{self.correlation_id}".encode("utf-8", "replace")

@@ -39,14 +39,14 @@ def matches_any(text: str, patterns: list[str]) -> bool:
     return any(fnmatchcase(text, pattern) for pattern in patterns)
 
 
-def dotted(table: Any, prefix: str = "") -> Any:
+def dotted(table: Any, prefix: str = "", keep_empty: bool = False) -> Any:
     """Flattens nested tables into dotted keys, since TOML reads an unquoted `a.b = 1` as nested."""
     if not isinstance(table, dict):
         return table
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        if isinstance(value, dict):
-            flat |= dotted(value, f"{prefix}{key}.")
+        if isinstance(value, dict) and (value or not keep_empty):
+            flat |= dotted(value, f"{prefix}{key}.", keep_empty)
         else:
             flat[prefix + key] = value
     return flat

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+from runner.guest.exceptions import UNITS
+
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 
@@ -20,7 +21,7 @@ def _quantity(value: object, units: Mapping[str, float], example: str) -> float:
 
 
 def parse_duration(value: object) -> float:
-    return _quantity(value, _SECONDS, '"500ms", "20s", "5m", "6h" or "14d"')
+    return _quantity(value, UNITS, '"500ms", "20s", "5m", "6h" or "14d"')
 
 
 def parse_size(value: object) -> int:
@@ -29,8 +30,8 @@ def parse_size(value: object) -> int:
 
 def show_duration(seconds: float) -> str:
     for unit in ("d", "h", "m"):
-        if seconds >= _SECONDS[unit] and seconds % _SECONDS[unit] == 0:
-            return f"{seconds / _SECONDS[unit]:g}{unit}"
+        if seconds >= UNITS[unit] and seconds % UNITS[unit] == 0:
+            return f"{seconds / UNITS[unit]:g}{unit}"
     return f"{seconds:g}s"
 
 

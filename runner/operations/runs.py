@@ -59,7 +59,7 @@ class Runs(Operation):
         steps_scope = new_id("replay")
         event = replace(
             await self._store.events.fetch_body(old),
-            replay={"app": app, "of": run["id"], "steps": steps_scope},
+            replay={"app": app, "of": run["id"], "steps": steps_scope, "first": old.first_seq},
         )
         if request.event is not None:
             event = replace(event, body=request.event.encode("utf-8", "replace"))

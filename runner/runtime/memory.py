@@ -51,14 +51,10 @@ def in_memory(
     transport: Transport,
     tools: dict[str, Tool],
     rules: str = "",
-    emitted: list[tuple[Event, float]] | None = None,
     clock: Clock = SYSTEM_CLOCK,
 ) -> Services:
-    """Each emitted event is added to `emitted`, with its delay."""
-
-    async def send_event(event: Event, delay: float, _: str) -> None:
-        if emitted is not None:
-            emitted.append((event, delay))
+    async def send_event(*_: object) -> None:
+        """An emitted event goes nowhere."""
 
     return Services(
         transport=transport,

@@ -11,6 +11,8 @@ from runner.model.network import NetworkRule
 from runner.model.rates import Permit, Rate, Window, rate_of, until_next_look
 
 LONGEST_PAUSE = 3600
+WORTH_LEAVING_FOR = 3
+"""A run leaves its sandbox, if it can, rather than wait this many seconds for its turn."""
 _SLOWER = 0.8
 _SLOWEST = 0.1
 _FASTER_EACH_PERIOD = 0.005
@@ -64,6 +66,10 @@ class Pace:
         rate = self._rate(now)
         start = max(now, self._not_before)
         return max(self._window.free_at(rate, start, ahead), start + ahead * self._gap(rate))
+
+    def pause_left(self, now: float) -> float:
+        """Of the time that a 429 has asked for."""
+        return self._not_before - now
 
     def try_turn(self) -> Permit | None:
         """Leave to call now, if that takes no wait."""

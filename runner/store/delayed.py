@@ -3,7 +3,6 @@
 import logging
 import random
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -110,9 +109,10 @@ class DelayedEvents:
     ) -> AsyncGenerator[tuple[int, Delayed], None]:
         """Those that are not yet due, each with its place, in the order that they were emitted."""
         subjects = f"{DELAYED.prefix}{tenant or '*'}.>"
-        async with aclosing(self._wire.scan(LATER, subjects, after + 1)) as messages:
-            async for message in messages:
-                yield message.seq, _delayed(message)
+        # This stream has no direct get, so it cannot be read by the page.
+        while message := await self._wire.first(LATER, subjects, after + 1):
+            after = message.seq
+            yield message.seq, _delayed(message)
 
     async def find(self, tenant: str, event_id: str) -> Delayed | None:
         subjects = await self._wire.subject_counts(LATER, f"{DELAYED.prefix}{tenant}.>")

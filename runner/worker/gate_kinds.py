@@ -9,7 +9,7 @@ from runner.model.base import FORMAT
 from runner.model.network import NetworkRule
 from runner.model.rates import Permit, Rate, Window
 from runner.model.runs import Lane
-from runner.runtime.pacing import Pace, Paces
+from runner.runtime.pacing import WORTH_LEAVING_FOR, Pace, Paces
 from runner.store.collections import Starts
 from runner.store.table import Table
 
@@ -18,6 +18,7 @@ _WRITE_SECONDS = 0.5
 """A start is stored as if it came this much later, since it does come after the write."""
 _LONGEST_QUEUE_SECONDS = 0.5
 _TO_ITS_CALL_SECONDS = 1
+_BETWEEN_TRIES_SECONDS = 0.1
 _WEIGHT_OF_A_TURN = 0.25
 
 
@@ -114,6 +115,9 @@ class VendorGate(Gate):
         return self._shares.get(call, 0) >= 1 / 2
 
     def opens_at(self, now: float, ahead: int = 0) -> float:
+        if self._pace.pause_left(now) > WORTH_LEAVING_FOR:
+            # Runs try one at a time. Those that call go on to wait, and the rest are not held up.
+            return now + _BETWEEN_TRIES_SECONDS if ahead or self._on_their_way else now
         coming = sum(time > now - _TO_ITS_CALL_SECONDS for time in self._on_their_way.values())
         pace = self._pace
         return pace.free_at(now, max(pace.queued, coming) + ahead) - _LONGEST_QUEUE_SECONDS

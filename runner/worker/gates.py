@@ -131,8 +131,10 @@ class Gates:
 
     def release(self, app: str, tenant: str | None = None) -> None:
         """After a deploy or an uninstall, the app's runs must ask again."""
-        for gate, _ in self._holding.values():
+        for gate, alarm in list(self._holding.values()):
             if gate.lane.app == app and tenant in (None, gate.lane.tenant):
+                alarm.cancel()  # it was set by the old rate
+                del self._holding[gate.name]
                 self._backlog.release_held(gate.name, gate.lane, None)
         self.release_lacking(lambda lane: lane.app == app and tenant in (None, lane.tenant))
 

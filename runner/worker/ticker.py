@@ -7,6 +7,7 @@ leaves the tick to be made again, and the store drops that copy.
 import asyncio
 import heapq
 import logging
+from collections import defaultdict
 from typing import NamedTuple
 
 from runner.errors import HookrunnerError, LimitReached
@@ -45,13 +46,20 @@ class Ticker:
         self._looks: dict[_Name, float] = {}
         self._in_order: list[tuple[float, _Name]] = []
         """A heap of the looks. It also has stale ones, which `_looks` no longer agrees with."""
+        self._names_by_app = defaultdict[str, set[str]](set)
+        """Of every schedule that it has planned, so that it notices one that has gone."""
         self._changed = asyncio.Event()
 
     def reconsider(self, installation: Installation) -> None:
         """It is new, or its version, its iparams or its pause may have changed."""
         version = self._catalog.version_for(installation)
-        for schedule in version.manifest.schedule if version else ():
-            self._plan(_Name(installation.tenant, installation.app, schedule.name), 0)
+        current = {schedule.name for schedule in version.manifest.schedule} if version else set()
+        known = self._names_by_app[installation.app]
+        known |= current
+        for schedule in known:
+            name = _Name(installation.tenant, installation.app, schedule)
+            if schedule in current or name in self._looks:
+                self._plan(name, 0)
 
     def _plan(self, name: _Name, when: float) -> None:
         if name in self._looks and self._looks[name] <= when:
@@ -111,9 +119,12 @@ class Ticker:
         if installation is None or installation.paused:
             return None
         timetables, live_since = timetables_of(self._store, installation)
-        if (timetable := timetables.get(name.schedule)) is None:
-            return None
         entry = await self._progress.read(ticks.key_of(installation, name.schedule))
+        if (timetable := timetables.get(name.schedule)) is None:
+            if entry.record is not None and self._is_understood(installation):
+                # If it comes back, it is owed nothing from the time between.
+                await self._progress.replace(entry, {**entry.record, "rule": ""})
+            return None
         progress = ticks.in_force(entry.record, timetable, installation, live_since)
         latest = self._store.clock.now() - timetable.offset
         if (at := timetable.last_between(progress["after"], latest)) is not None:
@@ -121,6 +132,10 @@ class Ticker:
         if progress != entry.record:
             await self._progress.replace(entry, progress)
         return timetable.next_after(progress["after"]) + timetable.offset
+
+    def _is_understood(self, installation: Installation) -> bool:
+        version = self._catalog.version_for(installation)
+        return version is not None and not version.unknown_keys
 
     async def _tick(
         self, installation: Installation, name: str, at: float, progress: Progress

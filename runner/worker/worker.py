@@ -152,7 +152,7 @@ class Worker:
         catalog = self._store.catalog
         if (app := catalog.app(name)) and (version := catalog.versions.get(name, app.live)):
             self._programs.warm_soon(version)
-            if version.manifest.schedule:
+            if any(each.manifest.schedule for each in catalog.versions.within(name).values()):
                 self._reconsider_schedules(name)
         for partition in self._balancer.partitions:
             partition.runs.gates.release(name)

@@ -13,6 +13,7 @@ from runner.client import Client
 from runner.errors import InvalidInput, NotFound
 from tests.devtools.backtest.trials import backtest, counts
 from tests.harness import Server, StandIn, eventually, hookrunner
+from tests.manual import blocks, text_of
 
 WAITS = """
 from runner.sdk import sleep, step, wait_for
@@ -77,6 +78,44 @@ def test_a_handler_can_sleep_until_a_time(server, name):
     """
     server.setup(name, code)
     assert server.run(name).result is True
+
+
+def test_a_replay_sees_what_came_after_the_first_runs_event(server, name):
+    server.setup(name, WAITS, WAITS_FOR)
+    run = start_waiting(server, name)
+    server.client.terminate(run.run_id)
+    server.client.send(name, "paid", {"id": 7})
+
+    for count in (2, 3):
+        server.client.replay(run.run_id, fresh=True)
+        run = server.wait(run.correlation_id, count=count).runs[-1]
+        assert run.result == {"id": 7}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [('"paid*"', "one type, and not a pattern"), ('"paid", {"id": {}}', "give id text")],
+)
+def test_a_wait_that_would_not_do_what_it_says_is_refused(app, write_app, arguments, complaint):
+    code = f"from runner.sdk import *\ndef handler(_): wait_for('a', {arguments}, timeout='5min')"
+    app.load(write_app("a", code, 'waits_for = "paid*"'))
+    assert complaint in app.run("test", {}).error.message
+
+
+def test_in_a_test_any_event_ends_a_wait_as_on_a_server(app, write_app):
+    code = """
+    from runner.sdk import emit, sleep, state, wait_for
+    def handler(payload):
+        if payload.meta.type == "test":
+            emit("ping", 1)
+            sleep("a moment", "500ms")
+            state.set("got", [wait_for(each, each, timeout="1d") for each in ("ping", "paid")])
+    """
+    app.load(write_app("a", code, 'waits_for = "p*"\n[[on]]\nsources = ["platform", "app:a"]'))
+    app.run("test", {})
+    app.advance(1)
+    app.run("paid", 2)
+    assert app.state["got"] == [1, 2]
 
 
 def test_a_type_that_is_not_listed_cannot_be_waited_for(server, name):
@@ -154,6 +193,19 @@ def test_a_delayed_event_is_listed_and_cancelled_once(server, name):
         server.client.cancel_delayed_event(name, run.result)
 
 
+def test_many_delayed_events_are_listed_page_by_page(server, name):
+    code = (
+        "from runner.sdk import emit\ndef handler(_): return [emit('a', delay=99) for _ in 'abc']"
+    )
+    server.setup(name, code)
+    run = server.run(name)
+
+    first = server.client.delayed_events(tenant=name, limit=2)
+    rest = server.client.delayed_events(tenant=name, cursor=first.next)
+
+    assert [each.event_id for each in first.items + rest.items] == run.result
+
+
 def test_keys_are_listed_by_their_prefix(server, name):
     code = """
     import time
@@ -170,31 +222,55 @@ def test_keys_are_listed_by_their_prefix(server, name):
     assert server.run(name).result == [["a/1", "a/é *"], 4]
 
 
-BACKFILL = """
-import requests
-from runner.sdk import sleep, state
-def handler(payload):
-    key = f"cursor/{payload.meta.run_id}"
-    page = state.get(key, 0)
-    for page in range(page, page + 50):
-        if not requests.get(f"{payload.iparams['url']}/{page}").json():
-            return page
-        state.set(key, page + 1, ttl="7d")
-    sleep(f"after {page}", 0)
+[(_, _, RECIPE)] = blocks(text_of("time.md", "## Long jobs", "## Throttles"))
+BACKFILL = RECIPE.replace('"https://api.example.com/contacts"', 'payload.iparams["url"]')
+BACKFILL += """
+from runner.sdk import Fail, emit
+def save(records):
+    if records == "broken":
+        raise Fail("A page is broken.")
+    if records[0] % 2500 == 0:
+        emit("progress", records[0])
 """
 VENDOR = '[iparams.url]\ntype = "url"\n[[network]]\niparam = "url"\n'
 
 
-def test_a_backfill_past_an_attempts_calls_reads_each_page_once(server, name):
-    def page(request):
-        return 200, list(range(100)) if int(request.path[1:]) < 600 else []
+class Pages:
+    """Pages of 100 records, whose cursor never changes, as a scroll's does not."""
 
-    with StandIn(page) as vendor:
+    def __init__(self, count):
+        self.count = count
+        self.given = 0
+        self.broken_at = None
+
+    def __call__(self, _):
+        if self.given == self.broken_at:
+            return 200, {"records": "broken"}
+        records = list(range(self.given * 100, self.given * 100 + 100))
+        self.given += 1
+        return 200, {"records": records, "next": "scroll" if self.given < self.count else None}
+
+
+def test_the_manuals_backfill_reads_each_page_once_and_loses_no_emit(server, name):
+    with StandIn(Pages(550)) as vendor:
         server.setup(name, BACKFILL, VENDOR, {"url": vendor.url})
         run = server.run(name)
 
-    assert (run.result, run.attempt) == (600, 1)
-    assert [each.path for each in vendor.requests] == [f"/{page}" for page in range(601)]
+    assert (run.result, run.attempt, len(vendor.requests)) == ("done", 1, 550)
+    assert len(server.client.events(tenant=name).items) == 1 + 550 // 25
+
+
+def test_a_replay_of_the_manuals_backfill_goes_on_to_its_end(server, name):
+    pages = Pages(220)
+    pages.broken_at = 110
+    with StandIn(pages) as vendor:
+        server.setup(name, BACKFILL, VENDOR, {"url": vendor.url})
+        failed = server.run(name)
+        pages.broken_at = None
+        server.client.replay(failed.run_id)
+        runs = server.wait(failed.correlation_id, count=2).runs
+
+    assert ([run.result for run in runs], pages.given) == ([None, "done"], 220)
 
 
 class Limited:
@@ -234,6 +310,18 @@ def test_runs_wait_for_a_rate_without_timing_out(server, name, allowed, most_ref
 
     assert {run.status for run in runs} == {"completed"}
     assert sum(run.attempt - 1 for run in runs) == limit.refused <= most_refused
+
+
+def test_a_long_retry_after_holds_only_the_runs_that_call_and_says_so(server, name):
+    with StandIn(lambda _: (429, {}, {"Retry-After": 600})) as vendor:
+        server.setup(name, CALLS, VENDOR + 'rate = "25/s"', {"url": vendor.url})
+        held = [server.run(name, 1, statuses=["waiting"]) for _ in range(2)]
+        assert server.run(name, 0).success
+
+    assert ({run.waiting_for.name for run in held}, len(vendor.requests)) == (
+        {"the rate of 127.0.0.1"},
+        1,
+    )
 
 
 def test_the_time_that_a_call_waits_for_its_rate_counts_against_no_timeout(server, name):

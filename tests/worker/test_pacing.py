@@ -124,3 +124,14 @@ def test_a_takeover_finds_which_run_an_event_replaced_before_any_checkpoint(worl
     world.pass_time(30)
 
     assert [run for run, _ in world.starts] == [last]
+
+
+def test_a_deploy_that_raises_a_throttle_lets_its_whole_queue_go(world):
+    subscribe(world, throttle="1/h")
+    runs = [world.send() for _ in range(20)]
+    world.pass_time(2)
+
+    world.deploy(3, on=[{"events": ["work"], "throttle": "5/s"}])
+    world.pass_time(6)
+
+    assert all(map(world.has_ended, runs))

@@ -113,3 +113,18 @@ def test_it_starts_at_install_and_an_app_with_no_subscription_gets_nothing_else(
 
     pass_hours(world, 1)
     assert (len(world.starts), len(world.ticks)) == (1, 1)
+
+
+def test_a_schedule_that_comes_back_is_owed_nothing_from_when_it_was_gone(ticking):
+    pass_hours(ticking, 1)
+    ticking.deploy(3)
+    ticking.pass_time(1)
+    ticking.kill()
+    ticking.jump(5 * HOUR)
+    ticking.deploy(4, schedule=HOURLY)
+    ticking.start()
+    ticking.pass_time(20)
+    assert len(ticking.ticks) == 1
+
+    pass_hours(ticking, 1)
+    assert len(ticking.ticks) == 2

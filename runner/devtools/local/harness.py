@@ -119,7 +119,9 @@ class App:
     ) -> LocalResult:
         """One attempt. The defaults are `events/<type>.json` and `iparams.json`."""
         sent = self._store(type, event, source, content_type)
-        return self._attempt(sent, self._iparams(iparams))
+        values = self._iparams(iparams)
+        self._wake_for(sent)
+        return self._attempt(sent, values)
 
     def _iparams(self, given: dict[str, Any] | None) -> dict[str, Any]:
         return self._loaded().iparams(self._installed if given is None else given)
@@ -178,13 +180,15 @@ class App:
         self, type: str, event: Any = UNSET, *, source: str | None = None, content_type: str = ""
     ) -> list[LocalResult]:
         """An event for waits to find, now or later. Gives the result of each run that it woke."""
-        sent = self._store(type, event, source or PLATFORM, content_type)
+        return self._wake_for(self._store(type, event, source or PLATFORM, content_type))
+
+    def _wake_for(self, sent: Event) -> list[LocalResult]:
         if not self._loaded().bundle.manifest.may_await(sent):
             return []
 
         def matches(run: LocalRun) -> bool:
             wait = run.wait
-            if wait is None or wait.event_type != type:
+            if wait is None or wait.event_type != sent.type:
                 return False
             return fingerprint_at(sent, wait.paths) == wait.values
 
@@ -208,9 +212,18 @@ class App:
         attempt: int = 1,
         waits: int = 0,
     ) -> LocalResult:
-        services = in_memory(self.http, collect(self.tools), self.rules, self._events, self._clock)
+        emitted: list[Event] = []
+
+        async def send_event(sent: Event, delay: float, _: str) -> None:
+            self._events.append((sent, delay))
+            if not delay:
+                emitted.append(self._history.add(sent, self._clock.now()))
+
+        services = in_memory(self.http, collect(self.tools), self.rules, self._clock)
         awaited = AwaitedEvents(self._history)
-        services = replace(services, state=self._state, steps=self._steps, awaited=awaited)
+        services = replace(
+            services, state=self._state, steps=self._steps, awaited=awaited, send_event=send_event
+        )
         moved_to = self._clock.now() if self._clock.ahead >= 1 else None
         supplies = supplies_of(self._loaded().bundle.manifest, self.secrets, self.connections)
         running = self._loaded().run(
@@ -224,8 +237,11 @@ class App:
             supplies=supplies,
         )
         result = self._harness.wait(running)
-        self._last = LocalRun(event, iparams, result, wait_of(result), waits)
-        self._timeline.note(self._last)
+        run = LocalRun(event, iparams, result, wait_of(result), waits)
+        self._timeline.note(run)
+        for sent in emitted:
+            self._wake_for(sent)
+        self._last = run
         return result
 
 

@@ -71,4 +71,6 @@ class Timeline:
         return list(latest.values())
 
     def wake_for(self, matches: Callable[[LocalRun], bool]) -> list[LocalResult]:
-        return [self._resume(run) for run in list(self._waiting.values()) if matches(run)]
+        # One that is woken may emit an event that ends another's wait first.
+        current = (self._waiting.get(id) for id in list(self._waiting))
+        return [self._resume(run) for run in current if run is not None and matches(run)]

@@ -24,6 +24,7 @@ MAX_DEPTH = 16
 MAX_PER_CHAIN = 5000
 LOOP_DELAY = 60
 """An event delayed this long starts a new chain, so that a handler may keep a schedule."""
+_SHOWN_KEY = 200
 _CHAINS_KEPT = 10_000
 _LOOKS_FOR_ROOM = 8
 _BETWEEN_LOOKS_SECONDS = 0.25
@@ -45,6 +46,11 @@ class Emit(Capability[Emission, str]):
     async def perform(self, context: Context, request: Emission, _: bytes) -> str:
         is_first = context.count("emits", MAX_PER_RUN) == 1
         if sent := await steps.recall(context, "emit", request.key):
+            if context.waits:  # a long job may be using one key for different events
+                shown = context.transcript.masker.text(request.key)[:_SHOWN_KEY]
+                context.note(
+                    "emit", f"the emit with the key {shown!r} was sent before", 0, reused=True
+                )
             return str(sent)
         masker = context.transcript.masker
         delay = request.delay or 0

@@ -7,12 +7,11 @@ from runner.model.waits import TIME, Wait
 from runner.runtime.context import EFFECTS, Context
 from runner.runtime.network.guest_end import GuestEnd
 from runner.runtime.network.messages import Destination, ReplyHead
-from runner.runtime.pacing import Pace, retry_after
+from runner.runtime.pacing import WORTH_LEAVING_FOR, Pace, retry_after
 from runner.sandbox.job import Interruption, Suspension
 
 MAX_HELD_UP = 900
 """The seconds that one attempt may wait for its rates, in all."""
-_WORTH_LEAVING_FOR = 3
 
 
 class PacedCall:
@@ -59,7 +58,7 @@ async def _wait(context: Context, pace: Pace, to: Destination, guest: GuestEnd) 
     free_at = pace.free_at(now, pace.queued)
     host = context.transcript.masker.text(to.host)
     is_first_effect = context.counted(EFFECTS) == 1
-    if is_first_effect and free_at - now > _WORTH_LEAVING_FOR:  # starting again repeats nothing
+    if is_first_effect and free_at - now > WORTH_LEAVING_FOR:  # starting again repeats nothing
         wait = Wait(TIME, until=free_at, name=f"the rate of {host}")
         raise Suspension(wait, f"It waits for the rate of {host}.")
     if context.held_up.seconds() + free_at - now > MAX_HELD_UP:

@@ -39,6 +39,17 @@ def _check_match(match: dict[str, Any]) -> dict[str, Any]:
     return dict(sorted(match.items()))
 
 
+def _flattened(match: Any) -> Any:
+    """An empty table stays, to be refused. Dropping it would leave a wait that takes any event."""
+    return dotted(match, keep_empty=True)
+
+
+def _check_type(type: str) -> str:
+    if "*" in type:
+        raise ValueError("give one type, and not a pattern")
+    return type
+
+
 class Sleeping(Input):
     name: str
     seconds: Span
@@ -46,11 +57,11 @@ class Sleeping(Input):
 
 class Awaiting(Input):
     name: str
-    type: str = Field(min_length=1, max_length=MAX_LABEL)
+    type: Annotated[str, Field(min_length=1, max_length=MAX_LABEL), AfterValidator(_check_type)]
     match: Annotated[
         dict[str, Any],
         Field(max_length=MAX_PATHS),
-        BeforeValidator(dotted),
+        BeforeValidator(_flattened),
         AfterValidator(_check_match),
     ]
     timeout: Span
@@ -169,7 +180,7 @@ def _wait_of(context: Context, request: Awaiting, until: float) -> Wait:
         EVENT,
         subject=request.type,
         until=until,
-        after=context.event.seq,
+        after=context.event.first_seq,
         name=_shown(context, request.name),
         paths=tuple(request.match),
         values=fingerprint(request.match.values()),
