@@ -123,6 +123,8 @@ class Grant(Record):
     """The same across refreshes."""
     issuer: str
     """A digest of who gave it and to which client. Its tokens are never sent to another."""
+    declared: dict[str, Any]
+    """The connection as app.toml had it then."""
     connected_at: Time
     scopes: list[str]
     """Those that were asked for."""
@@ -134,6 +136,10 @@ class Grant(Record):
     expires_at: float | None = None
     lost: str | None = None
     """Why it is of no more use. It then has no tokens."""
+
+    @property
+    def spec(self) -> Connection:
+        return Connection.model_validate(self.declared, extra="ignore")
 
     def has_expired(self, now: float) -> bool:
         return self.expires_at is not None and self.expires_at <= now

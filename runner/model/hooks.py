@@ -58,6 +58,8 @@ def refusal_of(app: str, hook: str, outcome: Outcome, correlation_id: str) -> Ho
     elif kind == "internal":
         message = f"The {hook} hook of {app} could not be run, so nothing has changed. {reason}"
         return Unavailable(message, correlation_id=correlation_id)
+    elif kind == "iparams":
+        heading = f"The iparams do not work with {app}, so nothing has changed:"
     elif kind == "budget":
         heading = f"The {hook} hook of {app} was stopped, so nothing has changed:"
     else:

@@ -17,6 +17,8 @@ _MOST_SPANS = 32
 
 That is slow, and the text is untrusted, so `str.replace` masks any further ones.
 """
+_ALSO_ESCAPED = (("<>&", "x"), ("<>&='", "x"), ("<>&+'\"`", "X"))
+"""What the JSON of Go, of Gson and of .NET writes by its number, and in which letter case."""
 _SHORTEST_BASE64 = 5
 _SHORTEST_URL_PATH = 12
 
@@ -33,6 +35,13 @@ def _base64_forms(data: bytes) -> Iterator[str]:
             yield inner
 
 
+def _escaped_further(secret: str, characters: str, digits: str) -> str:
+    return "".join(
+        f"\\u{ord(each):04{digits}}" if each in characters else json.dumps(each)[1:-1]
+        for each in secret
+    )
+
+
 @lru_cache(maxsize=4096)
 def _forms(secret: str) -> frozenset[str]:
     """The ways in which a secret may be written: plain, escaped, URL-quoted and in base64."""
@@ -43,6 +52,9 @@ def _forms(secret: str) -> frozenset[str]:
     for text in (secret, escaped):  # JSON is often quoted again, in a repr or in more JSON
         forms |= {repr(text)[1:-1], json.dumps(text)[1:-1]}
         forms.add(repr(text + '"')[1:-2])  # beside a double quote, repr escapes single ones
+    for characters, digits in _ALSO_ESCAPED:
+        if any(each in secret for each in characters):
+            forms.add(_escaped_further(secret, characters, digits))
     forms |= {quote(data), quote(data, safe=""), quote_plus(data)}
     forms.add(quote(data, safe="!#$&'()*+,/:;=?@[]~"))
     for text in _base64_forms(data):

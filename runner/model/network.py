@@ -50,7 +50,7 @@ def is_host_pattern(host: str) -> bool:
 
 def is_one_domain(host: str) -> bool:
     """Whether a pattern stays within one domain, as "*.example.com" does and "*.com" does not."""
-    return not host.startswith("*") or host.count(".") >= 2
+    return not host.startswith("*") or len(list(filter(None, host.split(".")))) > 2
 
 
 def _is_header_name(name: str) -> str:

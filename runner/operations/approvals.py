@@ -46,6 +46,7 @@ class Approvals(Operation):
                 raise Conflict("That version has been deleted. Deny this instead.")
             version.check_understood()
             # A deploy that could not go live raises Conflict here, while it is still pending.
+            self._deploys.check_asks_no_more(version, waiting.context["asks_for"])
             self._deploys.misfits(version.app, version.declared, waiting.context["force"])
         approval = await self._governor.approvals.decide(id, approved, actor.name, note)
         await self._audit(

@@ -165,7 +165,7 @@ class Connections(Operation):
         issued = await provider.exchange(code, pending["redirect_uri"], pending["verifier"])
         await self._accounts.grants.connect(installation, provider, issued, pending["scopes"])
         if self._catalog.installed(installation.lane) is None:
-            await self._accounts.grants.disconnect(installation, provider)
+            await self._accounts.disconnect(installation, name)
             await erase_if_removed(self._store, installation.lane)
             raise NotFound(f"{installation.app} has been uninstalled meanwhile.")
         entry = AuditEntry(
@@ -181,7 +181,8 @@ class Connections(Operation):
 
     async def disconnect(self, actor: Actor, tenant: str, app: str, name: str) -> Disconnected:
         installation = self._installations.find(actor, "install", tenant, app)
-        provider = self._provider(installation, name)
-        done = await self._accounts.grants.disconnect(installation, provider)
+        if name not in self._accounts.grants.names(installation):
+            self._provider(installation, name)  # raises NotFound unless the app declares it
+        done = await self._accounts.disconnect(installation, name)
         await self._audit(actor, "disconnect", tenant, app, connection=name, revoked=done.revoked)
         return done

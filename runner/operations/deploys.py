@@ -168,6 +168,19 @@ class Deploys(Operation):
         )
         return await self._catalog.versions.put(name, number, version)
 
+    def check_asks_no_more(self, version: Version, asked: dict[str, list[str]]) -> None:
+        """Another version may have gone live since, on whose terms tenants gave credentials."""
+        app = self._catalog.app(version.app)
+        live = self._catalog.versions.get(version.app, app.live) if app else None
+        if live is None or live.number > version.number:
+            return
+        uses = new_uses_of_credentials(live.manifest, version.manifest)
+        if unlisted := [use for use in uses if use not in asked.get("credentials", ())]:
+            raise Conflict(
+                f"Beside version {live.number}, which is now live, this would also "
+                f"{' and '.join(unlisted)}. Deny it, and have it deployed again."
+            )
+
     def misfits(
         self, name: str, declared: dict[str, iparams.Iparam] | None, force: bool
     ) -> list[Installation]:

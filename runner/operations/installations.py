@@ -217,6 +217,7 @@ class Installations(Operation):
             f"The iparams do not fit {old.app}:", declared, values, _without_nulls(given)
         )
         _check_size(values)
+        self._check_stays_unreadable(old, version, kept.keys() - given.keys())
 
         # A value that has not changed stays private, whatever this version declares about it.
         unchanged = {name for name in values if name in stored and values[name] == stored[name]}
@@ -240,6 +241,19 @@ class Installations(Operation):
                 "pinned": pinned,
             }
         )
+
+    def _check_stays_unreadable(self, old: Installation, new: Version, kept: set[str]) -> None:
+        """A value that was given on the promise that no code would see it must be given again."""
+        before = self._catalog.version_for(old)
+        hidden = iparams.unreadable_names(before.declared if before else None)
+        exposed = (kept & hidden) - iparams.unreadable_names(new.declared)
+        fields = {
+            name: f"The code of version {new.number} can read {name}. To allow that, give it again."
+            for name in sorted(exposed)
+            if new.declared is None or name in new.declared
+        }
+        if fields:
+            raise InvalidInput.listing("Nothing has changed:", list(fields.values()), fields=fields)
 
     async def _update(self, installation: Installation, **changes: Any) -> Installation:
         tenant = installation.tenant

@@ -136,7 +136,7 @@ async def prepare(parts: AttemptParts) -> Attempt:
     job = _job(parts, await parts.code.load_program(), call)
     context = _context(parts)
     job.excused_seconds = context.held_up.seconds
-    if parts.iparams.withheld or parts.code.manifest.adds_to_calls:
+    if parts.iparams.withheld or parts.iparams.once_withheld or parts.code.manifest.adds_to_calls:
         _keep_credentials(parts, context, job)
     return Attempt(parts.code, context, job, parts.make_host(context))
 

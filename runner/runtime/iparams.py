@@ -23,6 +23,8 @@ class Iparams:
     """The text in a lone file's iparams, which is masked in recordings but may be logged."""
     withheld: dict[str, Any] = field(default_factory=dict)
     """The values that only the host may use. They are not among `values`."""
+    once_withheld: list[str] = field(default_factory=list)
+    """For an update hook: the text of those that they replace."""
 
 
 def fit_iparams(

@@ -48,6 +48,11 @@ async def note_removal(store: Store, lane: Lane, time: float) -> None:
     await store.table(REMOVALS).put(f"{lane.tenant}.{lane.installation}", removal)
 
 
+async def is_noted(store: Store, lane: Lane) -> bool:
+    """Erasing a tenant removes its notes too."""
+    return await store.table(REMOVALS).get(f"{lane.tenant}.{lane.installation}") is not None
+
+
 async def erase_if_removed(store: Store, lane: Lane) -> None:
     """Safe to repeat, also once the app has been installed again."""
     await store.catalog.sync()

@@ -18,7 +18,7 @@ from runner.model.catalog import HookOrder, Installation, Version
 from runner.model.events import Event
 from runner.model.hooks import MAX_HOOK_SECONDS, hook_body, hook_event, refusal_of
 from runner.model.iparams import secret_names, unreadable_names
-from runner.model.masking import MASK, Masker
+from runner.model.masking import MASK, Masker, texts_in
 from runner.model.outcome import Fault, Outcome
 from runner.model.runs import TERMINATED, PendingRun
 from runner.model.waits import SECRET, Wait
@@ -37,7 +37,7 @@ from runner.worker.reporter import Ended, until_answered
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 32
+_AT_ONCE = 16
 _AT_ONCE_FOR_A_TENANT = 4
 _PULSE_SECONDS = 2
 
@@ -192,6 +192,7 @@ class _HookRun:
             self._iparams,
             secrets=[*self._iparams.secrets, *old.secrets],
             hidden=[*self._iparams.hidden, *old.hidden],
+            once_withheld=list(texts_in([old.withheld, [old.values.get(x) for x in unreadable]])),
         )
         mask = Masker(self._iparams.secrets).value
         shown = {name: MASK if name in private else mask(previous[name]) for name in previous}
@@ -220,7 +221,9 @@ class _HookRun:
             services=self._staging.services,
             run_id=run.id,
             installation=run.installation,
-            supplies=await parts.accounts.supplies(self._order.after, self._version),
+            supplies=await parts.accounts.supplies(
+                self._order.after, self._version, in_a_hook=True
+            ),
             make_host=partial(LiveHost, recorder=self._recorder),
             max_timeout=min(parts.settings.max_timeout, MAX_HOOK_SECONDS),
             max_memory=parts.settings.max_memory,
@@ -230,6 +233,8 @@ class _HookRun:
         installation = self._order.after
         if self._order.hook == "uninstall":
             await self._parts.accounts.remove(installation)
+            if outcome.error is not None and self._executed is None:
+                raise Conflict(outcome.error.message)  # for the audit log, since it never started
         else:
             installation = await self._save()
         if outcome.error is None:
@@ -245,8 +250,11 @@ class _HookRun:
         await store.catalog.sync()
         self._check_in_time()
         self._check_unchanged(installations.get(after.tenant, after.app))
-        if store.catalog.app(after.app) is None:
-            raise NotFound(f"The app {after.app!r} has been deleted.")
+        version = store.catalog.version_for(after)
+        if version is None or version.number != self._order.version:
+            raise _Overtaken("The app was deployed or deleted meanwhile.")
+        if self._order.hook == "install" and not await erasure.is_noted(store, after.lane):
+            raise Conflict(f"{after.tenant} was erased meanwhile.")
         await self._staging.commit_state()
         end = await store.events.end()
 

@@ -44,6 +44,7 @@ def manifest(text, start=START):
         ('[[network]]\nhost = "*.com"\n' + OWN, "a tenant can choose"),
         (BY_ITSELF + TO_THE_TENANTS + 'connection = "crm"', "a tenant can choose"),
         (CRM.replace("login.crm.example/token", "{iparams.url}/token"), "may not choose the host"),
+        (CRM.replace("login.crm.example/token", "{iparams.url}.com./"), "may not choose the host"),
         (CRM.replace("example/token", "example{iparams.url}"), "may not choose the host"),
         (CRM.replace("https://login.crm.example/token", "{iparams.url}"), "write a URL"),
         (CRM.replace("https://login.crm.example/authorize", "javascript:a()"), "write a URL"),

@@ -137,6 +137,28 @@ def test_an_install_hook_that_lacks_a_secret_says_so(server, name):
     with pytest.raises(InvalidInput, match="set the secret own"):
         server.client.install(name, name, {"mode": "one"})
 
+    server.client.set_secret(name, "own", "a secret")
+    server.client.install(name, name, {"mode": "one"})
+    server.client.remove_secret(name, "own")
+    server.client.uninstall(name, name)
+    assert "secret own" in server.client.audit(tenant=name).items[0].details["hook_not_run"]
+
+
+@pytest.mark.parametrize("act", ["deploy", "erase"])
+def test_what_happens_during_an_install_hook_counts(server, name, act):
+    def meanwhile(_):
+        if act == "deploy":
+            server.deploy(name, CODE, MANIFEST + "[iparams.new]\nrequired = true")
+        else:
+            server.client.erase_tenant(name)
+        return 200, {}
+
+    server.deploy(name, CODE, MANIFEST)
+    refusal = pytest.raises((InvalidInput, Conflict), match=r"new is required|erased meanwhile")
+    with StandIn(meanwhile) as vendor, refusal:
+        server.client.install(name, name, {"mode": "one", "url": vendor.url})
+    assert server.client.installations(tenant=name).items == []
+
 
 class OneAtATime:
     def __init__(self):

@@ -7,8 +7,11 @@ from typing import Any
 
 from runner.errors import HookrunnerError
 from runner.model.catalog import Installation, Version
+from runner.model.connections import Grant
+from runner.model.iparams import resolve
 from runner.model.manifest import Manifest
-from runner.model.placeholders import fillings_of
+from runner.model.placeholders import IPARAMS, fillings_of, names_after
+from runner.model.views import Disconnected
 from runner.model.waits import CONNECTION, SECRET, Wait
 from runner.runtime.accounts.grants import Grants, NotConnected
 from runner.runtime.accounts.provider import Provider
@@ -25,8 +28,13 @@ log = logging.getLogger(__name__)
 
 class _StoredTokens:
     def __init__(
-        self, grants: Grants, installation: Installation, providers: dict[str, Provider]
+        self,
+        grants: Grants,
+        installation: Installation,
+        providers: dict[str, Provider],
+        in_a_hook: bool = False,
     ) -> None:
+        self._in_a_hook = in_a_hook
         self._grants = grants
         self._installation = installation
         self._providers = providers
@@ -48,7 +56,15 @@ class _StoredTokens:
         except NotConnected:
             raise suspension_for(Wait(CONNECTION, name=connection)) from None
         except ProviderError as error:
-            raise Interruption("retry", f"The connection {connection}: {error}") from None
+            kind = _kind_for_a_hook(provider, error) if self._in_a_hook else "retry"
+            raise Interruption(kind, f"The connection {connection}: {error}") from None
+
+
+def _kind_for_a_hook(provider: Provider, error: ProviderError) -> str:
+    """A hook is not tried again, so the tenant must be told whose fault it is."""
+    if error.is_outage:
+        return "internal"
+    return "iparams" if names_after(IPARAMS, provider.spec.sent_placeholders) else "retry"
 
 
 class Accounts:
@@ -96,13 +112,15 @@ class Accounts:
                 return Wait(CONNECTION, name=name)
         return None
 
-    async def supplies(self, installation: Installation, version: Version) -> Supplies:
+    async def supplies(
+        self, installation: Installation, version: Version, in_a_hook: bool = False
+    ) -> Supplies:
         """May raise an Interruption."""
         manifest = version.manifest
         if not (manifest.secrets or manifest.connections):
             return NO_SUPPLIES
         providers = self.providers(installation, version)
-        tokens = _StoredTokens(self.grants, installation, providers)
+        tokens = _StoredTokens(self.grants, installation, providers, in_a_hook)
         for name, provider in providers.items():
             if provider.spec.account and not provider.spec.needs_the_tenant:
                 await tokens.access_token(name)  # its reply has the account's fields
@@ -116,14 +134,38 @@ class Accounts:
         known = GivenTokens({token: token for token in tokens.known()})
         return Supplies(self._all_secrets(installation.app), tokens.accounts(), known)
 
+    async def disconnect(self, installation: Installation, name: str) -> Disconnected:
+        """Erase the tokens, and revoke them where they came from, whatever the app says now."""
+        grant = await self.grants.erase(installation, name)
+        if grant is None or grant.lost:
+            return Disconnected(revoked=False, detail="It was not connected.")
+        try:
+            provider = self._issuer_of(installation, name, grant)
+            await provider.revoke(grant.access_token, grant.refresh_token, grant.client_auth)
+        except ProviderError as error:
+            about = {"tenant": installation.tenant, "app": installation.app}
+            log.info("The tokens of %s were not revoked. %s", name, error, extra=about)
+            advice = "Remove the app from the account at the provider."
+            return Disconnected(revoked=False, detail=f"The tokens are erased. {error} {advice}")
+        return Disconnected(revoked=True, detail="The tokens are erased and revoked.")
+
+    def _issuer_of(self, installation: Installation, name: str, grant: Grant) -> Provider:
+        version = self._catalog.version_for(installation)
+        current = self.providers(installation, version).get(name) if version else None
+        iparams = self._store.keyring.open(installation.sealed, installation.purpose)
+        resolved, _ = resolve(version.declared if version else None, iparams)
+        fillings = fillings_of(iparams | resolved, self._all_secrets(installation.app))
+        former = Provider(name, grant.spec, fillings, self._transport)
+        for provider in (current, former):
+            if provider and provider.issuer == grant.issuer and provider.spec.revoke_url:
+                return provider
+        raise ProviderError("The app names no way to revoke them.")
+
     async def disconnect_all(self, installation: Installation) -> None:
         """Before a removal, which no failure here may prevent."""
-        version = self._catalog.version_for(installation)
         try:
-            providers = self.providers(installation, version) if version else {}
-            await asyncio.gather(
-                *(self.grants.disconnect(installation, each) for each in providers.values())
-            )
+            names = self.grants.names(installation)
+            await asyncio.gather(*(self.disconnect(installation, name) for name in names))
         except HookrunnerError as error:
             about = {"tenant": installation.tenant, "app": installation.app}
             log.warning("An installation's tokens were not revoked. %s", error, extra=about)

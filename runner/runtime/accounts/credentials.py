@@ -42,7 +42,9 @@ class Credentials:
         self._has_refreshed_in_vain: set[str] = set()
         added = [name for entry in manifest.network for name in entry.placeholders]
         secrets = [self._fillings.get(name) for name in added if name.startswith(SECRETS)]
-        self._withhold([*texts_in([iparams.withheld, secrets]), *self._tokens.known()])
+        self._withhold(
+            [*texts_in([iparams.withheld, iparams.once_withheld, secrets]), *self._tokens.known()]
+        )
 
     def _withhold(self, texts: list[str]) -> None:
         # A header is sent as UTF-8, which many servers read, and so echo, as Latin-1.

@@ -71,6 +71,8 @@ async def _inflating(parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     try:
         async for data in parts:
             while data:
+                if inflater is not None and inflater.eof and data[0] != 0x1F:
+                    return  # clients ignore stray bytes at the end
                 if inflater is None or inflater.eof:  # gzip may have several members
                     has_header = data[0] == 0x1F or data[0] & 0xF == zlib.DEFLATED
                     inflater = zlib.decompressobj(_GZIP_OR_ZLIB if has_header else -zlib.MAX_WBITS)

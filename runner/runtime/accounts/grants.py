@@ -18,7 +18,6 @@ from runner.model.catalog import Installation, SealedGrants, grants_purpose
 from runner.model.connections import Grant
 from runner.model.events import value_at
 from runner.model.masking import Masker
-from runner.model.views import Disconnected
 from runner.runtime.accounts.provider import CALL_SECONDS, Issued, Provider
 from runner.runtime.accounts.replies import ProviderError
 from runner.store.connection import Store
@@ -59,6 +58,12 @@ class Grants:
             return {}
         purpose = grants_purpose(installation.tenant, installation.id)
         return dict(self._store.keyring.open(record.sealed, purpose))
+
+    def names(self, installation: Installation) -> list[str]:
+        """Of all that it has, which a deploy may have made more than its app declares."""
+        return list(
+            self._opened(installation, self._shelf.get(installation.tenant, installation.id))
+        )
 
     def stored(self, installation: Installation, name: str) -> Grant | None:
         record = self._shelf.get(installation.tenant, installation.id)
@@ -112,6 +117,7 @@ class Grants:
         return Grant(
             id=secrets.token_hex(8),
             issuer=provider.issuer,
+            declared=provider.spec.model_dump(exclude_defaults=True),
             connected_at=self._clock.utc(),
             scopes=scopes,
             client_auth="body",
@@ -211,25 +217,13 @@ class Grants:
                 return await self._write(installation, provider.name, change)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def disconnect(self, installation: Installation, provider: Provider) -> Disconnected:
-        """Erase the tokens, and then revoke them."""
-        async with self._lock(installation, provider.name):
+    async def erase(self, installation: Installation, name: str) -> Grant | None:
+        """Gives what was there, with its newest tokens."""
+        async with self._lock(installation, name):
             await self._store.catalog.sync()
-            grant = self.usable(installation, provider)
-            await self._write(installation, provider.name, lambda _: None)
-        if grant is None:
-            return Disconnected(revoked=False, detail="It was not connected.")
-        advice = "Remove the app from the account at the provider."
-        if provider.spec.revoke_url is None:
-            detail = f"The tokens are erased. The app names no way to revoke them. {advice}"
-            return Disconnected(revoked=False, detail=detail)
-        try:
-            await provider.revoke(grant.access_token, grant.refresh_token, grant.client_auth)
-        except ProviderError as error:
-            about = {"tenant": installation.tenant, "app": installation.app}
-            log.warning("The connection %s: %s", provider.name, error, extra=about)
-            return Disconnected(revoked=False, detail=f"The tokens are erased. {error} {advice}")
-        return Disconnected(revoked=True, detail="The tokens are erased and revoked.")
+            grant = self.stored(installation, name)
+            await self._write(installation, name, lambda _: None)
+        return grant
 
     async def close(self) -> None:
         """Let each refresh that is under way store its token."""

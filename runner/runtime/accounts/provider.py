@@ -129,7 +129,8 @@ class Provider:
         if reply.is_success and reply.token("access_token"):
             return Issued(reply, client_auth)
         reason = reply.reason(self._masker(sent))
-        raise ProviderError(f"The provider gave no token ({reason}).", reply.says_grant_is_gone)
+        message = f"The provider gave no token ({reason})."
+        raise ProviderError(message, reply.says_grant_is_gone, reply.is_an_outage)
 
     async def revoke(self, access_token: str, refresh_token: str, client_auth: ClientAuth) -> None:
         """The refresh token, which takes the grant with it, and then the access token."""
@@ -189,9 +190,11 @@ class Provider:
                 finally:
                     server.release()
         except Refusal as refusal:
-            raise ProviderError(f"The provider cannot be reached. {refusal.message}") from None
+            message = f"The provider cannot be reached. {refusal.message}"
+            raise ProviderError(message, is_outage=refusal.kind != "security") from None
         except TimeoutError:
-            raise ProviderError(f"The provider did not answer in {CALL_SECONDS}s.") from None
+            message = f"The provider did not answer in {CALL_SECONDS}s."
+            raise ProviderError(message, is_outage=True) from None
 
 
 async def _once(body: bytes) -> AsyncIterator[bytes]:

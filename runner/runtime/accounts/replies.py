@@ -25,10 +25,11 @@ _CLIENT_IS_UNKNOWN = {"invalid_client", "unauthorized_client", "invalid_request"
 class ProviderError(Exception):
     """The provider gave no token, or did not revoke one. The message holds no secret."""
 
-    def __init__(self, message: str, grant_is_gone: bool = False) -> None:
+    def __init__(self, message: str, grant_is_gone: bool = False, is_outage: bool = False) -> None:
         super().__init__(message)
         self.message = message
         self.grant_is_gone = grant_is_gone
+        self.is_outage = is_outage
 
 
 @dataclass(frozen=True, repr=False)

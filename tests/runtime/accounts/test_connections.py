@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from runner.client import Client, Conflict, Forbidden, NotFound
+from runner.client import Client, Conflict, Forbidden, InvalidInput, NotFound, Unavailable
 from tests.harness import Server, StandIn, eventually
 from tests.runtime.accounts.provider import (
     CALLS_THE_API,
@@ -165,6 +165,30 @@ def test_the_tokens_are_revoked(server, name, connected, act):
         server.client.delete_app(name, force=True)
 
     assert sorted(connected.revoked) == sorted(connected.issued)
+
+
+@pytest.mark.parametrize(("old", "new"), [("crm", "renamed"), ("/token", "/token/")])
+def test_tokens_are_revoked_also_after_a_deploy_has_left_them_behind(
+    server, name, connected, old, new
+):
+    server.deploy(name, CALLS_THE_API, manifest_for(connected.url).replace(old, new))
+    assert server.client.disconnect(name, name, "crm").revoked
+    assert sorted(connected.revoked) == sorted(connected.issued)
+
+
+def test_a_hook_does_not_blame_the_app_for_the_tenants_client_or_an_outage(server, name, provider):
+    more = '[hooks]\ninstall = "handler:handler"\n[iparams.key]\ntype = "secret"\nreadable = false'
+    manifest = manifest_for(provider.url, more=more, by_tenant=False)
+    manifest = manifest.replace('secrets = ["client_secret"]', "")
+    server.deploy(name, CALLS_THE_API, manifest.replace('"client_secret"', '"{iparams.key}"'))
+
+    with pytest.raises(InvalidInput, match="The iparams do not work"):
+        server.client.install(name, name, {"key": "a wrong one"})
+    provider.is_down = True
+    with pytest.raises(Unavailable, match="status 503"):
+        server.client.install(name, name, {"key": CLIENT_SECRET})
+    provider.is_down = False
+    assert server.client.install(name, name, {"key": CLIENT_SECRET}).health == "ok"
 
 
 def test_tokens_never_go_to_a_new_token_url(server, name, connected):

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
-from runner.client import Client, Forbidden, NotFound
+from runner.client import Client, Conflict, Forbidden, InvalidInput, NotFound
 from runner.runtime.network.dialer import Dialer
 from runner.sandbox.job import Refusal
 from tests.devtools.backtest.trials import backtest, counts
@@ -149,6 +149,39 @@ def test_a_developer_cannot_roll_back_to_where_a_hidden_iparam_was_readable(serv
             developer.rollback(name)
         wider = developer.deploy(app_files(name, code, HIDDEN.replace("false", "true")))
     assert (wider.status, list(wider.asks_for)) == ("awaiting_approval", ["credentials"])
+
+
+def test_an_approval_that_a_later_one_has_made_wider_is_refused(server, name):
+    token = server.client.create_token("developer", name=name).token
+    code = "def handler(payload): pass"
+    host = '[[network]]\nhost = "a.example"'
+    with Client(server.url, token) as developer:
+        manifests = (HIDDEN + host, HIDDEN.replace("false", "true") + host)
+        hiding, reading = (developer.deploy(app_files(name, code, each)) for each in manifests)
+    server.client.approve(hiding.approval_id)
+    with pytest.raises(Conflict, match="no longer hide key"):
+        server.client.approve(reading.approval_id)
+
+
+def test_a_pin_to_a_version_that_can_read_a_hidden_iparam_takes_it_again(server, name):
+    server.deploy(name, FETCHES, HIDDEN.replace("false", "true"))
+    server.setup(name, FETCHES, HIDDEN, {"key": KEY})
+    with pytest.raises(InvalidInput, match="give it again"):
+        server.client.install(name, name, version=1)
+    assert server.client.install(name, name, {"key": KEY}, version=1).version == 1
+
+
+def test_an_update_hook_sees_neither_the_old_key_nor_the_new(server, name):
+    def keys(_):  # as .NET writes JSON
+        return 200, json.dumps([KEY, "MARKED-new"]).replace("+", "\\u002B").encode()
+
+    with StandIn(keys) as vendor:
+        code = f"import httpx\ndef handler(_): return repr(httpx.get({vendor.url!r}).json())[::-1]"
+        manifest = HIDDEN + '[hooks]\nupdate = "handler:handler"\n[[network]]\nhost = "127.0.0.1"'
+        server.setup(name, code, manifest, {"key": KEY})
+        server.client.install(name, name, {"key": "MARKED-new"})
+
+    assert server.client.runs(tenant=name).items[0].result[::-1] == "['***', '***']"
 
 
 LEAKS = """

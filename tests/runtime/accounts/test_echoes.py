@@ -57,6 +57,7 @@ async def read(body, encoding):
     [
         ("gzip", gzip.compress),
         ("gzip", lambda data: gzip.compress(data[:-5]) + gzip.compress(data[-5:])),
+        ("gzip", lambda data: gzip.compress(data) + b"\n"),
         ("deflate", zlib.compress),
         ("deflate", lambda data: zlib.compress(data, wbits=-15)),
     ],
