@@ -26,7 +26,7 @@ def seconds(
         value = float(value)
     except (KeyError, TypeError, ValueError):
         raise TypeError(
-            f'{name} takes seconds, a timedelta or text such as "3d", not {span!r}'
+            f'{name} takes seconds or a timedelta, or text such as "3d", not {span!r}'
         ) from None
     if may_be_past and value < 0 and not isinstance(span, str):
         return 0.0

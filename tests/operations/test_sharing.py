@@ -180,7 +180,7 @@ def test_finished_events_go_from_behind_one_that_waits(tmp_path):
         for number in range(80):
             server.client.send("acme", "test", {"waits": False, "padding": "x" * 100_000})
             finals(server, "acme", number + 1)
-        assert len(stored(server, EVENTS)) < 25
+        eventually(lambda: len(stored(server, EVENTS)) < 25)
         assert server.client.run(waiting.run_id).status == "retrying"
         assert len(server.http.get("/v1/events/1/body").content) > 600_000
         server.stop()

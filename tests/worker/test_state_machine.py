@@ -320,8 +320,8 @@ PLANTED = {
         (Backlog, "wake_all_but", lambda *_: None),
         "outlived its installation",
     ),
-    "a debounced run does not wait for events that are stored and unread": (
-        (Waits, "_next_look_for_rivals", _nothing),
+    "an event finds no run to replace": (
+        (Backlog, "last_of_group", lambda *_: None),
         "broke its debounce",
     ),
     "a worker that takes over waits to be told of schedules": (

@@ -10,6 +10,23 @@ def handler(payload):
     print(payload.event)
     return payload.event
 """
+EMITS = """
+from runner.sdk import emit, sleep
+def handler(payload):
+    emit("later", delay="1d")
+    sleep("a day", "1d")
+"""
+SCHEDULE = """
+[[schedule]]
+name = "in"
+cron = "0 0 1 1 *"
+"""
+CONNECTION = """
+[connections.in]
+authorize_url = "https://login.example.com/"
+token_url = "https://login.example.com/"
+client_id = "abc"
+"""
 _numbers = itertools.count()
 
 
@@ -44,6 +61,29 @@ class Party:
     @cached_property
     def installed(self):
         return self.server.client.install(self.tenant, self.app).app
+
+    @cached_property
+    def secret(self):
+        return self.server.client.set_secret(self.app, "in", self.mark).name
+
+    def _another_app(self, name, manifest):
+        self.do("developer", "POST", "/apps", json={"files": app_files(name, CODE)})
+        self.server.deploy(name, EMITS, manifest)
+        return self.server.client.install(self.tenant, name).app
+
+    @cached_property
+    def scheduled(self):
+        return self._another_app(f"{self.mark}-scheduled", SCHEDULE)
+
+    @cached_property
+    def connectable(self):
+        return self._another_app(f"{self.mark}-connectable", SCHEDULE + CONNECTION)
+
+    @cached_property
+    def delayed_event(self):
+        started = self.server.client.run_schedule(self.tenant, self.scheduled, "in")
+        self.server.wait(started.correlation_id, statuses=["waiting"])
+        return self.server.client.delayed_events(tenant=self.tenant).items[0].event_id
 
     @cached_property
     def source(self):

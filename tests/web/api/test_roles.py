@@ -29,6 +29,8 @@ class Allow:
     """The JSON to send, or a function from a party to it, if the body names the party."""
     id: str | None = None
     """The party's attribute to put in the path, if not the usual one."""
+    app: str | None = None
+    """The same, for the app."""
     status: int | None = None
     """If it is not a success."""
 
@@ -44,6 +46,9 @@ EXPECTED = {
     "list_versions": Allow("ovd"),
     "get_version": Allow("ovd"),
     "rollback": Allow("od"),
+    "list_secrets": Allow("ovd"),
+    "set_secret": Allow("od", {"value": "new"}),
+    "remove_secret": Allow("od"),
     "start_backtest": Allow("od", lambda party: party.app and {"files": party.files, "runs": 1}),
     "list_backtests": Allow("ovd"),
     "get_backtest": Allow("ovd"),
@@ -58,6 +63,13 @@ EXPECTED = {
     "pause": Allow("ot"),
     "resume": Allow("ot"),
     "explain_installation": Allow("ovt"),
+    "authorize": Allow("ot", app="connectable"),
+    "disconnect": Allow("ot", app="connectable"),
+    "list_waits": Allow("ovdt"),
+    "list_delayed_events": Allow("ovdt"),
+    "cancel_delayed_event": Allow("ot"),
+    "list_schedules": Allow("ovdt"),
+    "run_schedule": Allow("ot", app="scheduled"),
     "list_sources": Allow("ovt"),
     "list_tenant_sources": Allow("ovt"),
     "put_source": Allow("ot", {"scheme": "github", "secrets": ["s"]}),
@@ -119,10 +131,11 @@ EXPECTED = {
 }
 OPEN_TO_TENANTS = ("list_apps", "get_app")  # a tenant may install any app
 LISTS = "apps backtests installations sources events runs tokens audit approvals budgets sandboxes"
+LISTS += " delayed waits"
 
 
 def furnished(party, *more):
-    for name in ("trace", "source", *IDS.values(), *more):
+    for name in ("trace", "source", "secret", "connectable", "delayed_event", *IDS.values(), *more):
         getattr(party, name)
     return party
 
@@ -140,10 +153,12 @@ def theirs(own_server):
 def call(name, token, party, query=None):
     """Call a route on what a party owns. Gives the status and the text."""
     (method, path, _), allow = ROUTES[name], EXPECTED[name]
+    usual_app = "installed" if "installations" in path else "app"
     values = {
         "tenant": lambda: party.tenant,
-        "app": lambda: party.installed if "installations" in path else party.app,
-        "name": lambda: party.source,
+        "app": lambda: getattr(party, allow.app or usual_app),
+        "name": lambda: party.secret if "secrets" in path else party.source,
+        "event_id": lambda: party.delayed_event,
         "number": lambda: party.trace.events[0].number,
         "correlation_id": lambda: party.trace.correlation_id,
         "id": lambda: getattr(party, allow.id or IDS[path.split("/")[2]]),

@@ -10,7 +10,7 @@ from tests.harness import app_files
 from tests.web.console.browsing import ONE_ATTEMPT, proof_in, signed_in
 
 FAILS = "def handler(payload):\n    return payload.event['total']"
-EVERYONES = {"/", "/runs", "/events", "/apps", "/approvals"}
+EVERYONES = {"/", "/runs", "/events", "/pending", "/apps", "/approvals"}
 SET_UP, CODE = {"/installations", "/sources", "/budgets"}, {"/sandboxes", "/backtests"}
 MENUS = {
     "operator": EVERYONES | SET_UP | CODE | {"/audit", "/playground"},
