@@ -99,7 +99,7 @@ def test_an_index_with_no_room_is_said_and_catches_up(tmp_path, nats):
 
 SMALL_CACHE = """
 import runner.store.backlog as backlog
-backlog._SCHEMA = backlog._SCHEMA.replace("-16000", "-100")
+backlog._SCHEMA = backlog._SCHEMA + "PRAGMA cache_size = -100;"
 """
 
 
