@@ -9,7 +9,7 @@ from runner.errors import HookrunnerError, LimitReached
 from runner.model.recordings import RecordedCall
 from runner.runtime.capabilities import tcp
 from runner.runtime.capabilities.capability import CallKind, Capability
-from runner.runtime.capabilities.http_replies import kept_body, kept_reply
+from runner.runtime.capabilities.http_replies import TIMED_OUT, kept_body, kept_reply
 from runner.runtime.capabilities.registry import CAPABILITIES, HTTP, TCP
 from runner.runtime.context import EFFECTS, Context
 from runner.runtime.network.exchange import Exchange
@@ -97,6 +97,11 @@ class LiveHost(AttemptHost):
                     reply = kept_reply(exchange, record.get("refusal"))
                     record = RecordedCall(
                         call=HTTP.name, arguments=exchange.arguments, answer=reply
+                    )
+                elif "unanswered" in record and exchange.guest.has_timed_out:
+                    # The run ended before the host saw it hang up.
+                    record = RecordedCall(
+                        call=HTTP.name, arguments=exchange.arguments, refusal=TIMED_OUT
                     )
                 self._recorder.add(record, kept_body(exchange))
 

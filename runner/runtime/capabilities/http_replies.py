@@ -12,7 +12,7 @@ from runner.sandbox.job import Refusal
 _FRAMING = {"content-length", "transfer-encoding", "connection", "keep-alive"}
 _WITHOUT_A_BODY = (204, 304)
 _UNREAD: Ending = {"kind": UNRECORDED, "message": "The run did not read the rest of this reply."}
-_TIMED_OUT: Ending = {"kind": "read_timeout", "message": "No reply came in time."}
+TIMED_OUT: Ending = {"kind": "read_timeout", "message": "No reply came in time."}
 _UNREADABLE: Ending = {
     "kind": UNRECORDED,
     "message": "This reply's body was not recorded, since it could not be inflated to be masked.",
@@ -57,7 +57,7 @@ def kept_reply(exchange: Exchange, refusal: Ending | None) -> KeptReply:
     if not has_body(exchange.method, status):
         return reply
     if not exchange.is_finished:
-        reply["cut_short"] = refusal or (_TIMED_OUT if exchange.guest.has_timed_out else _UNREAD)
+        reply["cut_short"] = refusal or (TIMED_OUT if exchange.guest.has_timed_out else _UNREAD)
     encodings = encodings_in(headers)
     try:
         reply["body"] = inflated(bytes(exchange.reply_body), encodings, MAX_RECORDING + 1)

@@ -83,6 +83,26 @@ def test_a_fault_is_played_back_as_the_same_exception(server, name, play, act):
     assert played.error.message.partition(":")[0] == run.error.message.partition(":")[0]
 
 
+def test_a_timeout_is_played_back_though_the_run_ended_with_its_socket_open(server, name, play):
+    code = """
+        import http.client, urllib.parse
+        kept = []
+        def handler(payload):
+            address = urllib.parse.urlsplit(payload.iparams["url"]).netloc
+            kept.append(http.client.HTTPConnection(address, timeout=1))
+            kept[0].request("GET", "/")
+            kept[0].getresponse()
+    """
+    with listening(lambda peer: (peer.request(), peer.request())) as vendor:
+        server.setup(name, code, ONCE + CALLS_OUT, {"url": vendor.url})
+        run = server.run(name)
+
+    played = play(fixture_of(server, run), code, CALLS_OUT)
+
+    assert run.error.message.startswith("TimeoutError")
+    assert played.error.message.startswith("TimeoutError")
+
+
 def test_a_recording_with_the_url_as_the_handler_wrote_it_plays(server, name, play, stand_in):
     written = stand_in.url.replace("//", "//me@") + "#top"
     code = "import httpx\ndef handler(payload): return httpx.get(payload.event).json()"
