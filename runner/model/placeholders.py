@@ -54,3 +54,9 @@ def filled(template: str, fillings: Mapping[str, str]) -> str | None:
 
 def with_each_as(template: str, text: str) -> str:
     return _PLACEHOLDER.sub(text, template)
+
+
+def all_filled(templates: Mapping[str, str], fillings: Mapping[str, str]) -> dict[str, str]:
+    """Without those that need an optional iparam which has no value."""
+    values = {name: filled(template, fillings) for name, template in templates.items()}
+    return {name: value for name, value in values.items() if value is not None}

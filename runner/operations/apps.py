@@ -39,8 +39,7 @@ class Apps(Operation):
 
     def _counts(self, actor: Actor) -> Counter[str]:
         """How many installations of each app the actor can see."""
-        every = self._catalog.installations.all()
-        return Counter(each.app for each in every if actor.scope.covers(each.tenant, each.app))
+        return Counter(each.app for each in self._installations_seen_by(actor))
 
     def page(self, actor: Actor, limit: int = 100, cursor: str | None = None) -> Page[AppView]:
         """The apps that the actor can see. A tenant sees every live one, as it may install any."""

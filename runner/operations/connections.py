@@ -9,7 +9,6 @@ from runner.errors import Conflict, InvalidInput, NotFound
 from runner.model.base import FORMAT
 from runner.model.catalog import Installation, authorizations_purpose
 from runner.model.documents import suggestion
-from runner.model.governance import AuditEntry
 from runner.model.masking import Masker
 from runner.model.names import digest
 from runner.model.requests import Authorize
@@ -20,7 +19,7 @@ from runner.operations.installations import Installations
 from runner.operations.parts import Operation, Parts
 from runner.runtime.accounts.provider import Provider
 from runner.runtime.accounts.replies import ProviderError
-from runner.store.collections import AUDIT, AUTHORIZATIONS, ExpiringValue
+from runner.store.collections import AUTHORIZATIONS, ExpiringValue
 from runner.store.erasure import erase_if_removed
 
 CALLBACK = "/oauth/callback"
@@ -168,16 +167,9 @@ class Connections(Operation):
             await self._accounts.disconnect(installation, name)
             await erase_if_removed(self._store, installation.lane)
             raise NotFound(f"{installation.app} has been uninstalled meanwhile.")
-        entry = AuditEntry(
-            time=self._clock.utc(),
-            actor=pending["actor"],
-            token_id=pending["token_id"],
-            action="connect",
-            tenant=installation.tenant,
-            app=installation.app,
-            details={"connection": name},
-        )
-        await self._store.feed(AUDIT).add(installation.tenant, entry)
+        asker = (pending["actor"], pending["token_id"])
+        whose = (installation.tenant, installation.app)
+        await self._audit_as(*asker, "connect", *whose, {"connection": name})
 
     async def disconnect(self, actor: Actor, tenant: str, app: str, name: str) -> Disconnected:
         installation = self._installations.find(actor, "install", tenant, app)

@@ -98,13 +98,7 @@ class Installations(Operation):
         cursor: str | None = None,
     ) -> Page[InstallationView]:
         actor.require("read a tenant's set-up", tenant=tenant)
-        found = (
-            each
-            for each in self._catalog.installations.all()
-            if tenant in (None, each.tenant)
-            and app in (None, each.app)
-            and actor.scope.covers(each.tenant, each.app)
-        )
+        found = self._installations_seen_by(actor, tenant, app)
         page = page_of(found, lambda each: f"{each.tenant} {each.app}", limit, cursor)
         return Page(items=[self._view(each) for each in page.items], next=page.next)
 

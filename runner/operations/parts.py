@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from runner.model.catalog import Installation
 from runner.model.governance import AuditEntry
 from runner.operations.access import Actor
 from runner.operations.health import Health
@@ -45,6 +46,17 @@ class Operation:
         self._governor = parts.governor
         self._accounts = parts.accounts
 
+    def _installations_seen_by(
+        self, actor: Actor, tenant: str | None = None, app: str | None = None
+    ) -> list[Installation]:
+        return [
+            each
+            for each in self._catalog.installations.all()
+            if tenant in (None, each.tenant)
+            and app in (None, each.app)
+            and actor.scope.covers(each.tenant, each.app)
+        ]
+
     def _public_url(self, base: str) -> str:
         """`base` is the URL that the caller reached us at."""
         return (self._settings.public_url or base).rstrip("/")
@@ -57,10 +69,21 @@ class Operation:
         app: str | None = None,
         **details: Any,
     ) -> None:
+        await self._audit_as(actor.name, actor.token.id, action, tenant, app, details)
+
+    async def _audit_as(
+        self,
+        name: str,
+        token_id: str,
+        action: str,
+        tenant: str | None,
+        app: str | None,
+        details: dict[str, Any],
+    ) -> None:
         entry = AuditEntry(
             time=self._clock.utc(),
-            actor=actor.name,
-            token_id=actor.token.id,
+            actor=name,
+            token_id=token_id,
             action=action,
             tenant=tenant,
             app=app,

@@ -41,10 +41,7 @@ class Schedules(Operation):
         actor.require("read", tenant=tenant, app=app)
         found = (
             (each, schedule)
-            for each in self._catalog.installations.all()
-            if tenant in (None, each.tenant)
-            and app in (None, each.app)
-            and actor.scope.covers(each.tenant, each.app)
+            for each in self._installations_seen_by(actor, tenant, app)
             for schedule in self._of(each)
         )
         page = page_of(found, _sort_key, limit, cursor)

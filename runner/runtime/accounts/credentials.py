@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote_plus, urlencode
 from runner.model.manifest import Manifest
 from runner.model.masking import Masker, texts_in
 from runner.model.network import NetworkRule, http_rules_for
-from runner.model.placeholders import SECRETS, TOKEN, filled, fillings_of
+from runner.model.placeholders import SECRETS, TOKEN, all_filled, filled, fillings_of
 from runner.runtime.accounts import echoes
 from runner.runtime.accounts.supplies import Supplies
 from runner.runtime.capabilities.http_replies import has_body
@@ -83,7 +83,7 @@ class Credentials:
 
     def added_to(self, request: Outgoing, entry: NetworkRule, token: str | None) -> Outgoing:
         fillings = self._fillings if token is None else self._fillings | {TOKEN: token}
-        headers = _all_filled(entry.headers, fillings)
+        headers = all_filled(entry.headers, fillings)
         if entry.adds_bearer_token:
             headers["Authorization"] = f"Bearer {token}"
         if entry.basic_auth is not None:
@@ -101,18 +101,12 @@ class Credentials:
         replaced = set(map(str.lower, headers))
         kept = [(name, value) for name, value in request.headers if name.lower() not in replaced]
         added = [(name, _as_header_text(value.strip())) for name, value in headers.items()]
-        to = _with_query(request.to, _all_filled(entry.query, fillings))
+        to = _with_query(request.to, all_filled(entry.query, fillings))
         return replace(request, to=to, headers=kept + added)
 
 
 def _as_header_text(text: str) -> str:
     return text.encode("utf-8", "replace").decode("latin-1")
-
-
-def _all_filled(templates: dict[str, str], fillings: dict[str, str]) -> dict[str, str]:
-    """Without those that need an optional iparam which has no value."""
-    values = {name: filled(template, fillings) for name, template in templates.items()}
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _with_query(to: Destination, added: dict[str, str]) -> Destination:

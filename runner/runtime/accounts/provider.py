@@ -10,7 +10,7 @@ from runner.guest.body import FORM
 from runner.model.connections import ClientAuth, Connection
 from runner.model.masking import Masker
 from runner.model.names import digest
-from runner.model.placeholders import filled, placeholders_in
+from runner.model.placeholders import all_filled, filled, placeholders_in
 from runner.model.text import dumps
 from runner.runtime.accounts.replies import ProviderError, Reply
 from runner.runtime.network.messages import Outgoing, Server, Transport, destination
@@ -72,8 +72,7 @@ class Provider:
         return url
 
     def _extras(self, templates: Mapping[str, str]) -> list[tuple[str, str]]:
-        values = {name: filled(template, self._fillings) for name, template in templates.items()}
-        return [(name, value) for name, value in values.items() if value is not None]
+        return list(all_filled(templates, self._fillings).items())
 
     @property
     def _scope(self) -> str:
