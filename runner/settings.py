@@ -169,6 +169,15 @@ class Settings(BaseSettings):
     price_per_http_call: Amount = Decimal(0)
     """What an HTTP call costs."""
 
+    tenant_consent: bool = False
+    """Whether a wider version waits for each tenant. It applies from an app's next deploy."""
+    hold_after_failures: int | None = Field(None, ge=1)
+    """After so many failing attempts in a row, an installation's runs wait. By default never."""
+    notice_url: SecretStr | None = None
+    """Where to post notices, as Standard Webhooks."""
+    notice_secret: SecretStr | None = None
+    """What they are signed with: whsec_ and then base64."""
+
     sandboxes_per_token: int = Field(200, ge=0)
     """The most live workbench sandboxes that one token may have."""
     sandbox_quota: Size = 256 << 20

@@ -23,6 +23,8 @@ def deploy(
     backtest: int | None = None,
     dry_run: bool = False,
     force: bool = False,
+    canary: float | None = None,
+    audience: str | None = None,
     as_json: Json = False,
 ) -> int:
     """Upload a version and make it live.
@@ -37,6 +39,10 @@ def deploy(
         With --backtest: only report.
     force
         Deploy despite new failures. Installations that lack an iparam stay on their old version.
+    canary
+        Give it to this percentage of installations. If it fails clearly more, it rolls itself back.
+    audience
+        The only tenants that may see and install the app, apart by commas.
     """
     if dry_run and backtest is None:
         raise InvalidInput(
@@ -52,7 +58,8 @@ def deploy(
             if dry_run or not may_deploy:
                 _report_not_deployed(tested, dry_run, as_json)
                 return 0 if tested.passed else 1
-        deployment = client.deploy(files, force=force)
+        tenants = None if audience is None else audience.replace(",", " ").split()
+        deployment = client.deploy(files, force=force, canary=canary, audience=tenants)
     warnings = deployment.warnings + left_out_warnings(app_root(path), files)
     deployment = deployment.model_copy(update={"warnings": warnings})
     if as_json:
@@ -76,7 +83,10 @@ def _report_not_deployed(tested: Backtest, dry_run: bool, as_json: bool) -> None
 
 def _show_deployment(deployment: Deployment) -> None:
     name = f"{deployment.app} version {deployment.version}"
-    if deployment.status == "live":
+    if deployment.canary is not None:
+        say((f"{name} is a canary for {deployment.canary.percent:g}% of installations.", "green"))
+        say(f"End it with `hookrunner promote {deployment.app}` or `rollback`.")
+    elif deployment.status == "live":
         say((f"{name} is live.", "green"))
     else:
         say((f"{name} waits for the operator's approval: {deployment.approval_id}", "yellow"))
@@ -87,6 +97,8 @@ def _show_deployment(deployment: Deployment) -> None:
     for missing in deployment.missing_secrets:
         command = f"hookrunner app secret set {deployment.app} {missing} -"
         say((f"The secret {missing} is missing, and runs wait for it: {command}", "yellow"))
+    if deployment.awaiting_consent:
+        say(f"{deployment.awaiting_consent} installation(s) get it once their tenants accept it.")
     if deployment.held:
         say(
             "These stay on their old version until their iparams are updated: "
@@ -97,7 +109,7 @@ def _show_deployment(deployment: Deployment) -> None:
 def rollback(
     app: str, /, *, to: int | None = None, force: bool = False, as_json: Json = False
 ) -> None:
-    """Go back to an earlier version.
+    """Go back to an earlier version, or end a canary.
 
     Parameters
     ----------
@@ -114,7 +126,23 @@ def rollback(
         _show_deployment(deployment)
 
 
-app = App(name="app", help="List and delete apps, list their versions, and set their secrets.")
+def promote(app: str, /, *, force: bool = False, as_json: Json = False) -> None:
+    """Make an app's canary its live version.
+
+    Parameters
+    ----------
+    force
+        Installations that lack an iparam stay on their version.
+    """
+    with Client() as client:
+        deployment = client.promote(app, force=force)
+    if as_json:
+        show_json(deployment)
+    else:
+        _show_deployment(deployment)
+
+
+app = App(name="app", help="List, suspend and delete apps; set their secrets and audiences.")
 app.command(secret)
 
 
@@ -129,7 +157,9 @@ def list_apps(*, as_json: Json = False) -> None:
             {
                 "APP": lambda app: app.name,
                 "LIVE": lambda app: app.version,
+                "CANARY": lambda app: app.canary and app.canary.version,
                 "INSTALLATIONS": lambda app: app.installations,
+                "HEALTH": lambda app: "suspended" if app.suspended else app.health,
                 "OWNER": lambda app: app.owner,
                 "DESCRIPTION": lambda app: app.manifest.description if app.manifest else None,
             },
@@ -172,3 +202,65 @@ def delete(app: str, /, *, force: bool = False, as_json: Json = False) -> None:
     with Client() as client:
         client.delete_app(app, force=force)
     report({"app": app, "deleted": True}, as_json, f"Deleted {app}.")
+
+
+@app.command
+def audience(
+    app: str, /, *tenants: str, everyone: bool = False, nobody: bool = False, as_json: Json = False
+) -> None:
+    """Show or set who may see and install an app. A tenant that has it already keeps it.
+
+    Parameters
+    ----------
+    tenants
+        The whole audience, in place of the present one.
+    everyone
+        Open it to all tenants.
+    nobody
+        Close it to all tenants.
+    """
+    if bool(tenants) + everyone + nobody > 1:
+        raise InvalidInput("Give tenants, --everyone or --nobody, and only one of these.")
+    names = [name.strip() for each in tenants for name in each.split(",") if name.strip()]
+    with Client() as client:
+        if tenants or everyone or nobody:
+            view = client.set_audience(app, None if everyone else names)
+        else:
+            view = client.app(app)
+    shown = "everyone" if view.audience is None else ", ".join(view.audience) or "nobody"
+    report(view, as_json, f"{app} is for {shown}.")
+
+
+@app.command
+def canary(app: str, /, *, as_json: Json = False) -> None:
+    """Compare an app's canary with its live version."""
+    with Client() as client:
+        compared = client.compare_canary(app)
+    lines = [
+        f"{role}, version {side.version}: {side.installations} installation(s), "
+        f"{side.failing_attempts} of {side.attempts} attempt(s) failed"
+        for role, side in (("Canary", compared.canary), ("Live", compared.live))
+    ]
+    report(compared, as_json, "\n".join(lines))
+
+
+@app.command
+def suspend(app: str, /, *, reason: str = "", as_json: Json = False) -> None:
+    """Hold an app's runs in every tenant.
+
+    Parameters
+    ----------
+    reason
+        What its tenants are told.
+    """
+    with Client() as client:
+        report(
+            client.suspend_app(app, reason=reason), as_json, f"{app} is suspended. Its events wait."
+        )
+
+
+@app.command
+def unsuspend(app: str, /, *, as_json: Json = False) -> None:
+    """Lift a whole app's suspension. Those of single installations stay."""
+    with Client() as client:
+        report(client.unsuspend_app(app), as_json, f"{app} is not suspended.")

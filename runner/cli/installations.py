@@ -1,5 +1,6 @@
 """Commands about installations."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +17,7 @@ from runner.cli.output import report, say, show_table
 from runner.client import Client
 from runner.devtools.local.files import read_iparams
 from runner.errors import InvalidInput
+from runner.model.times import stamp
 from runner.model.views import InstallationView
 
 
@@ -126,7 +128,7 @@ def pause(app: str, /, *, tenant: Tenant, as_json: Json = False) -> None:
 
 
 def resume(app: str, /, *, tenant: Tenant, as_json: Json = False) -> None:
-    """Let a paused installation's runs go on."""
+    """Let the runs of an installation go on that is paused, or on hold."""
     with Client() as client:
         report(client.resume(tenant, app), as_json, f"{app} is running again for {tenant}.")
 
@@ -136,19 +138,41 @@ def _version_label(installation: InstallationView) -> str:
     return f"{installation.version}{suffix}"
 
 
+def _state(installation: InstallationView) -> str:
+    if installation.suspended:
+        return "suspended"
+    if installation.paused:
+        return "paused"
+    return "on hold" if installation.on_hold else "active"
+
+
+def _needs(installation: InstallationView) -> Iterator[str]:
+    if installation.suspended:
+        yield f"is suspended. {installation.suspended.reason}"
+    if installation.health != "ok" and installation.health_since:
+        since = stamp(installation.health_since.timestamp())
+        yield f"has had trouble since {since}. {installation.health_cause}"
+    for permission in installation.pending_permissions:
+        yield f"waits for `accept`, since version {installation.pending_version} asks: {permission}"
+
+
 def installations(*, tenant: OnlyTenant = None, app: OnlyApp = None, as_json: Json = False) -> None:
-    """List installations."""
+    """List installations, and say what each needs."""
     with Client() as client:
-        show_table(
-            fetch_pages(client.installations, tenant=tenant, app=app),
-            as_json,
-            "No installations. Make one with `hookrunner install APP --tenant T`.",
-            {
-                "TENANT": lambda installation: installation.tenant,
-                "APP": lambda installation: installation.app,
-                "VERSION": _version_label,
-                "STATE": lambda installation: "paused" if installation.paused else "active",
-                "HEALTH": lambda installation: installation.health,
-                "IPARAMS": lambda installation: installation.iparams,
-            },
-        )
+        page = fetch_pages(client.installations, tenant=tenant, app=app)
+    show_table(
+        page,
+        as_json,
+        "No installations. Make one with `hookrunner install APP --tenant T`.",
+        {
+            "TENANT": lambda installation: installation.tenant,
+            "APP": lambda installation: installation.app,
+            "VERSION": _version_label,
+            "STATE": _state,
+            "HEALTH": lambda installation: installation.health,
+            "IPARAMS": lambda installation: installation.iparams,
+        },
+    )
+    for each in () if as_json else page.items:
+        for need in _needs(each):
+            say(f"{each.app} for {each.tenant} {need}")

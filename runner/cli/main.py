@@ -29,7 +29,8 @@ _COMMANDS = {
     "Deploy and install": {
         "deploy": ("apps:deploy", "Upload a version and make it live."),
         "rollback": ("apps:rollback", "Go back to an earlier version."),
-        "app": ("apps:app", "List and delete apps, list their versions, and set their secrets."),
+        "promote": ("apps:promote", "Make a canary the live version."),
+        "app": ("apps:app", "List, suspend and delete apps; set their secrets and audiences."),
         "install": ("installations:install", "Create or update an installation."),
         "uninstall": ("installations:uninstall", "Remove an installation and its state."),
         "installations": ("installations:installations", "List installations."),
@@ -53,7 +54,21 @@ _COMMANDS = {
         "delayed": ("pending:delayed", "List delayed events, and cancel one."),
         "schedule": ("pending:schedule", "List schedules' next times, and run one now."),
     },
+    "Run a marketplace": {
+        "accept": ("marketplace:accept", "Accept a version's wider permissions."),
+        "suspend": (
+            "marketplace:suspend",
+            "Pause an installation so that its tenant cannot resume it.",
+        ),
+        "unsuspend": ("marketplace:unsuspend", "Lift that."),
+        "notices": (
+            "marketplace:notices",
+            "List what has begun to fail, recovered, or needs someone.",
+        ),
+        "usage": ("marketplace:usage", "Show usage by tenant, app and hour."),
+    },
     "Govern": {
+        "whoami": ("marketplace:whoami", "Show the token's role, and a developer's test tenant."),
         "token": ("access:token", "Create, list and revoke tokens."),
         "audit": ("access:audit", "Show the audit log."),
         "key": ("access:key", "Rotate the key that secrets are encrypted with."),

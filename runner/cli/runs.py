@@ -116,6 +116,7 @@ def replay(
     *,
     tenant: OnlyTenant = None,
     app: OnlyApp = None,
+    version: int | None = None,
     status: str | None = None,
     since: When = None,
     until: When = None,
@@ -129,6 +130,8 @@ def replay(
 
     Parameters
     ----------
+    version
+        With --app: only runs that ended on this version, such as a canary's.
     status
         failed (the default), terminated or completed.
     again
@@ -143,6 +146,7 @@ def replay(
     filters: dict[str, Any] = {
         "tenant": tenant,
         "app": app,
+        "version": version,
         "status": status,
         "since": moment(since),
         "until": moment(until),

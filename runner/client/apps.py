@@ -35,7 +35,14 @@ def _fields(upload: Upload) -> dict[str, Any]:
 
 class AppEndpoints:
     @endpoint
-    def deploy(self, app: App, *, force: bool = False) -> Call[views.Deployment]:
+    def deploy(
+        self,
+        app: App,
+        *,
+        force: bool = False,
+        canary: float | None = None,
+        audience: list[str] | None = None,
+    ) -> Call[views.Deployment]:
         upload = _upload(app)
         left_out = (
             [] if isinstance(app, Mapping) else left_out_warnings(app_root(Path(app)), upload)
@@ -44,7 +51,9 @@ class AppEndpoints:
         def with_warnings(deployment: views.Deployment) -> views.Deployment:
             return deployment.model_copy(update={"warnings": deployment.warnings + left_out})
 
-        request = call(views.Deployment, "POST", "/apps").sending(**_fields(upload), force=force)
+        request = call(views.Deployment, "POST", "/apps").sending(
+            **_fields(upload), force=force, canary=canary, audience=audience
+        )
         return request.then(with_warnings)
 
     @endpoint

@@ -11,6 +11,7 @@ from runner.client.address import http_options
 from runner.client.apps import AppEndpoints
 from runner.client.calls import Awaiting, Blocking, Call, checked_body, raw
 from runner.client.governance import GovernanceEndpoints
+from runner.client.marketplace import MarketplaceEndpoints
 from runner.client.pending import PendingEndpoints
 from runner.client.remote_sandbox import AsyncRemoteSandbox, RemoteSandbox
 from runner.client.runs import RunEndpoints
@@ -65,6 +66,7 @@ class _LineBuffer:
 class _Endpoints(
     AppEndpoints,
     TenantEndpoints,
+    MarketplaceEndpoints,
     RunEndpoints,
     PendingEndpoints,
     AccessEndpoints,

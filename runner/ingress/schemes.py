@@ -89,20 +89,24 @@ def _standard_key(secret: str) -> bytes:
         raise InvalidInput("A Standard Webhooks secret is whsec_ and then base64.") from None
 
 
-def _check_standard_secret(secret: str) -> None:
+def check_standard_secret(secret: str) -> None:
     if len(_standard_key(secret)) < _MIN_STANDARD_KEY_BYTES:
         raise InvalidInput(
             "A Standard Webhooks secret is whsec_ and then base64 of 8 bytes or more."
         )
 
 
+def standard_signature(secret: str, id: str, timestamp: bytes, body: bytes) -> bytes:
+    signed = _sign(_standard_key(secret), _utf8(id), b".", timestamp, b".", body)
+    return b"v1," + base64.b64encode(signed)
+
+
 def _standard(delivery: Delivery, body: bytes, secret: str, options: SourceOptions) -> bool:
     id = delivery.header("webhook-id", "svix-id")
     timestamp = delivery.header("webhook-timestamp", "svix-timestamp")
     signatures = delivery.header("webhook-signature", "svix-signature")
-    key = _standard_key(secret)
-    signed = _sign(key, _utf8(id), b".", _fresh_timestamp(timestamp, options), b".", body)
-    return _any_equal(b"v1," + base64.b64encode(signed), signatures.split())
+    expected = standard_signature(secret, id, _fresh_timestamp(timestamp, options), body)
+    return _any_equal(expected, signatures.split())
 
 
 def _standard_items(delivery: Delivery) -> list[Item]:
@@ -291,7 +295,7 @@ SCHEMES: dict[str, Scheme] = {
         _standard,
         items=_standard_items,
         greeting=_standard_challenge,
-        check_secret=_check_standard_secret,
+        check_secret=check_standard_secret,
     ),
     "stripe": Scheme(_stripe, type_from="type", id_from="id"),
     "github": Scheme(

@@ -11,6 +11,7 @@ from runner.model.hooks import HookName
 from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
 from runner.model.manifest_forms import THE_WHOLE, read_stored, stored_form
+from runner.model.names import trial_tenant_of
 from runner.model.runs import Lane
 from runner.model.times import Time
 
@@ -39,6 +40,37 @@ def authorizations_purpose(tenant: str, installation: str) -> str:
     return f"authorizations/{tenant}/{installation}"
 
 
+class Canary(Record):
+    """A version that some installations run beside the live one."""
+
+    version: int
+    percent: float
+    since: Time
+    cut: int
+    """An installation takes part if its lot is under this."""
+    ignored: list[str] = []
+    """The tenants that were failing already, and so are no evidence."""
+
+
+class EndedCanary(Record):
+    version: int
+    outcome: str
+    """`promoted`, `rolled_back` or `replaced`."""
+    ended_at: Time
+    reason: str | None = None
+    """Why it rolled itself back, if it did."""
+
+
+class Consent(Record):
+    """Since when an app's wider versions wait for each tenant."""
+
+    since: float
+    version: int
+    """What those that were installed before then count as having accepted."""
+    once_live: list[int]
+    """The versions that have been live since, the latest first."""
+
+
 class App(Stored):
     name: str
     owner: str | None
@@ -48,6 +80,20 @@ class App(Stored):
     latest: int = 0
     deleted: bool = False
     """A deleted app keeps its name, so that its old runs never pass to another developer."""
+    audience: list[str] | None = None
+    """The tenants that may see and install it. None is everyone."""
+    consent: Consent | None = None
+    canary: Canary | None = None
+    last_canary: EndedCanary | None = None
+
+    def is_tested_in(self, tenant: str) -> bool:
+        return self.owner is not None and tenant == trial_tenant_of(self.owner)
+
+    @property
+    def changed_at(self) -> float | None:
+        """When a deploy or a canary last gave any installation another version."""
+        times = (self.canary and self.canary.since, self.last_canary and self.last_canary.ended_at)
+        return max([self.live_since or 0, *(time.timestamp() for time in times if time)]) or None
 
 
 class Version(Stored):
@@ -61,6 +107,8 @@ class Version(Stored):
     created_at: Time
     created_by: str
     approved: bool = True
+    only_staged: bool = False
+    """It has been a canary, and never live."""
     unknown_keys: list[str] = Field([], exclude=True)
     """The parts of the stored manifest that this release cannot read, by their dotted paths."""
     stored_manifest: dict[str, Any] | None = Field(None, exclude=True)
@@ -126,6 +174,11 @@ class Installation(Stored):
     paused: bool = False
     resumed_at: float | None = None
     """When its last pause ended."""
+    accepted: list[int] = []
+    """The versions whose permissions the tenant has agreed to, the latest last."""
+    accepted_at: float = 0
+    unfit_for: int | None = None
+    """A canary that its iparams do not fit."""
     created_at: Time
     updated_at: Time
 
@@ -141,6 +194,25 @@ class Installation(Stored):
         if event.seq > self.after:
             return True
         return self.after_time is not None and event.stored_at > self.after_time
+
+
+class Suspension(Stored):
+    """The operator's pause, of one tenant's app or of a whole app. It outlives an uninstall."""
+
+    reason: str
+    since: Time
+    lifted_at: float | None = None
+
+
+class Standing(Stored):
+    """How an installation's attempts have been going. One that has never failed has none."""
+
+    failing: bool
+    since: Time
+    cause: str | None = None
+    began_on_a_canary: bool = False
+    on_hold: bool = False
+    """Its runs wait, but for a probe now and then."""
 
 
 class HookOrder(Record):
@@ -215,6 +287,8 @@ class Token(Stored):
     created_at: Time
     expires_at: Time | None = None
     revoked: bool = False
+    test_tenant: str | None = None
+    """Where a developer may try their own apps. Only `GET /v1/me` gives it."""
 
 
 class TenantOptions(Stored):

@@ -1,5 +1,6 @@
 """An OAuth 2 connection: as app.toml declares it, and as a tenant has granted it."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import SplitResult, urlsplit
 
@@ -136,6 +137,7 @@ class Grant(Record):
     expires_at: float | None = None
     lost: str | None = None
     """Why it is of no more use. It then has no tokens."""
+    lost_at: Time | None = None
 
     @property
     def spec(self) -> Connection:
@@ -150,5 +152,6 @@ class Grant(Record):
             return False
         return self.has_expired(now + min((self.expires_at - self.obtained_at) / 4, _LONGEST_LEAD))
 
-    def as_lost(self, reason: str) -> Self:
-        return self.model_copy(update={"lost": reason, "access_token": "", "refresh_token": ""})
+    def as_lost(self, reason: str, now: datetime) -> Self:
+        erased = {"access_token": "", "refresh_token": ""}
+        return self.model_copy(update={"lost": reason, "lost_at": now, **erased})

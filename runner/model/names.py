@@ -4,6 +4,7 @@ import hashlib
 import re
 import secrets
 import time
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -54,6 +55,13 @@ def check_name(text: str, what: str) -> str:
             "'_' and '-', starting with a letter or a digit."
         )
     return text
+
+
+@lru_cache(maxsize=1024)
+def trial_tenant_of(developer: str) -> str:
+    """The name of a developer's test tenant."""
+    readable = re.sub(r"[^a-z0-9]+", "-", developer.lower())[:24].strip("-")
+    return f"test-{readable}-{digest('test tenant', developer)[:12]}"
 
 
 def new_id(prefix: str) -> str:

@@ -1,12 +1,22 @@
 """What a version asks for beyond another: the measure of whether it needs a review."""
 
 import re
+from collections.abc import Sequence
 
 from runner.model.connections import Connection, parts_of
-from runner.model.iparams import unreadable_names
+from runner.model.iparams import is_url, unreadable_names
 from runner.model.manifest import Manifest, Subscription, matches_any
 from runner.model.network import NetworkRule
 from runner.model.placeholders import IPARAMS, names_after
+from runner.model.schedules import Schedule
+
+_IN_WORDS = {
+    "events": "See the events {}",
+    "hosts": "Send data to {}",
+    "tools": "Use the platform's tool {}",
+    "credentials": "{}",
+}
+"""What a tenant has a say in. Packages are the operator's business."""
 
 
 def new_requests(old: Manifest | None, new: Manifest) -> dict[str, list[str]]:
@@ -39,6 +49,54 @@ def new_requests(old: Manifest | None, new: Manifest) -> dict[str, list[str]]:
         if not _may_see(before, new, pattern)
     ]
     return {kind: items for kind, items in asked.items() if items}
+
+
+def in_plain_words(new: Manifest, accepted: Manifest | None = None) -> list[str]:
+    """What a version may see and reach, beyond any that a tenant has accepted."""
+    # With a schedule and no [[on]], an app takes no events.
+    nothing = Manifest.model_construct(name=new.name, schedule=[Schedule.model_construct(name="")])
+    asked = new_requests(accepted or nothing, new)
+    sentences = [
+        words.format(item) for kind, words in _IN_WORDS.items() for item in asked.get(kind, ())
+    ]
+    defaults = _default_hosts(accepted or nothing)
+    sentences += [
+        f"Send data to {host}, unless the iparam {name} is set"
+        for name, host in _default_hosts(new)
+        if (name, host) not in defaults
+    ]
+    had = accepted.connections if accepted else {}
+    sentences += [
+        f"Use an account at {parts_of(connection.token_url).hostname}, as {name}"
+        for name, connection in new.connections.items()
+        if name not in had
+    ]
+    sentences = [
+        re.sub(r"^See the events \*( |$)", r"See all events\1", each) for each in sentences
+    ]
+    return [f"{each[0].upper()}{each[1:]}." for each in dict.fromkeys(sentences)]
+
+
+def _default_hosts(manifest: Manifest) -> list[tuple[str, str]]:
+    """Each iparam that says where data goes, with the host that the developer has put there."""
+    defaults = ((rule.iparam, _default_host(manifest, rule)) for rule in manifest.network)
+    return [
+        (name, str(parts_of(str(default)).hostname if is_url(str(default)) else default))
+        for name, default in defaults
+        if name and default
+    ]
+
+
+def unreviewed(new: Manifest, reviewed: Sequence[Manifest]) -> list[str]:
+    """The hosts, tools and packages that `new` asks for, and no reviewed version has."""
+    hosts = [rule for each in reviewed for rule in hosts_of(each)]
+    tools = {name for each in reviewed for name in each.tools}
+    packages = {name for each in reviewed for name in each.dependencies}
+    return [
+        *(rule.describe() for rule in hosts_of(new) if not any(had.covers(rule) for had in hosts)),
+        *(name for name in new.tools if name not in tools),
+        *(name for name in new.dependencies if name not in packages),
+    ]
 
 
 def _may_see(before: Manifest, new: Manifest, pattern: str) -> bool:

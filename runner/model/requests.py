@@ -42,6 +42,29 @@ class AppFiles(Input):
 
 class Deploy(AppFiles):
     force: bool = False
+    canary: float | None = Field(None, gt=0, lt=100, strict=True)
+    """The percentage of installations that get it, in place of all."""
+    audience: list[TenantName] | None = Field(None, max_length=5000)
+    """Sets the app's audience before this version is live. Null leaves it as it is."""
+
+
+class Promote(Input):
+    force: bool = False
+
+
+class PutAudience(Input):
+    tenants: list[TenantName] | None = Field(max_length=5000)
+    """Null is everyone."""
+
+
+class Suspend(Input):
+    reason: str = Field("", max_length=2000)
+    """The tenant sees it."""
+
+
+class Accept(Input):
+    version: Number | None = None
+    """The version that the tenant was shown. If another is live by now, nothing is accepted."""
 
 
 class Rollback(Input):
@@ -108,6 +131,8 @@ class ReplayMany(Input):
     run_ids: list[Label] | None = Field(None, max_length=1000)
     tenant: TenantName | None = None
     app: Name | None = None
+    version: Number | None = None
+    """The one that a run ended on, such as a canary's."""
     status: Literal["failed", "terminated", "completed"] = "failed"
     cause: str | None = Field(None, max_length=1000)
     since: Time | None = None

@@ -34,15 +34,18 @@ def order_key_of(name: str) -> str:
 
 
 def in_force(
-    stored: Progress | None, timetable: Timetable, installation: Installation, live_since: float
+    stored: Progress | None,
+    timetable: Timetable,
+    installation: Installation,
+    live_since: float,
+    running_since: float,
 ) -> Progress:
     """The progress under today's timetable. Nothing is owed from before that, or from a pause."""
     progress = stored or Progress(format=FORMAT, rule="", after=0, previous_at=None, run_id=None)
     after = progress["after"]
     if progress["rule"] != timetable.rule:
         after = max(after, installation.updated_at.timestamp(), live_since)
-    if installation.resumed_at is not None:
-        after = max(after, installation.resumed_at - timetable.offset)
+    after = max(after, running_since - timetable.offset)
     return {**progress, "rule": timetable.rule, "after": after}
 
 

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from runner.model.base import Record
-from runner.model.catalog import SourceOptions, Token
+from runner.model.catalog import EndedCanary, SourceOptions, Token
 from runner.model.manifest_forms import ReleasedManifest
 from runner.model.runs import Logs, Result
 from runner.model.times import Time
@@ -26,6 +26,32 @@ class Accepted(Record):
     duplicate: bool
 
 
+class SuspensionView(Record):
+    reason: str
+    since: Time
+    whole_app: bool
+
+
+class CanaryView(Record):
+    version: int
+    percent: float
+    since: Time
+
+
+class Side(Record):
+    """One version's attempts since a canary began."""
+
+    version: int
+    installations: int
+    attempts: int
+    failing_attempts: int
+
+
+class Comparison(Record):
+    canary: Side
+    live: Side
+
+
 class AppView(Record):
     name: str
     owner: str | None
@@ -37,6 +63,18 @@ class AppView(Record):
     whole_manifest: dict[str, Any] | None = None
     """All the manifest's keys. `manifest` omits those that the first release's client refuses."""
     lone_file: bool
+    permissions: list[str] = []
+    """What the live version may see and reach, in plain words."""
+    suspended: SuspensionView | None = None
+    health: str = "ok"
+    """`degraded` if any of the installations that the caller sees is failing; `failing` if half."""
+    health_since: Time | None = None
+    health_cause: str | None = None
+    failing_installations: int = 0
+    audience: list[str] | None = None
+    """None is everyone. A tenant is not shown this, or the canaries."""
+    canary: CanaryView | None = None
+    last_canary: EndedCanary | None = None
 
 
 class VersionView(Record):
@@ -66,6 +104,10 @@ class Deployment(Record):
     """What is likely to make its runs fail, though it did not stop the deploy."""
     missing_secrets: list[str] = []
     """Its runs wait until these are set."""
+    canary: CanaryView | None = None
+    """If it is live for only some installations."""
+    awaiting_consent: int = 0
+    """How many installations stay on their version until their tenants accept this one."""
 
 
 class SecretView(Record):
@@ -118,8 +160,18 @@ class InstallationView(Record):
     created_at: Time
     updated_at: Time
     health: str = "ok"
-    """`ok` or `needs_connection`."""
+    """`ok`, `failing` or `needs_connection`."""
+    health_since: Time | None = None
+    health_cause: str | None = None
+    on_hold: bool = False
+    """It has failed so often that its runs wait, until a probe passes or it is resumed."""
+    suspended: SuspensionView | None = None
     connections: dict[str, ConnectionView] = {}
+    permissions: list[str] = []
+    """What its version may see and reach, in plain words."""
+    pending_permissions: list[str] = []
+    """What `pending_version` asks for beyond what the tenant has accepted."""
+    pending_version: int | None = None
 
 
 class SourceView(Record):

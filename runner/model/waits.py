@@ -15,8 +15,9 @@ DECISION = "decision"
 EVENT = "event"
 SECRET = "secret"
 CONNECTION = "connection"
-FOR_SETUP = (SECRET, CONNECTION)
-"""The kinds that last until someone supplies what the installation lacks."""
+HOLD = "hold"
+FOR_SETUP = (SECRET, CONNECTION, HOLD)
+"""The kinds that last until something about the installation is mended."""
 DEBOUNCE = "debounce"
 """Only shown: such a run is queued, and has not begun."""
 
@@ -48,9 +49,9 @@ class WaitingFor(Record):
     """What a run waits for, as people are shown it."""
 
     kind: str
-    """`time`, `event`, `debounce`, `secret` or `connection`."""
+    """`time`, `event`, `debounce`, `secret`, `connection` or `hold`."""
     name: str = ""
-    """The name that the handler gave the wait, or that of the secret or the connection."""
+    """The name of the wait, the secret or the connection. For a hold, its cause."""
     until: Time | None = None
     """When it is over in any case."""
     event_type: str | None = None
@@ -59,6 +60,8 @@ class WaitingFor(Record):
     def __str__(self) -> str:
         if self.kind == SECRET:
             return f"the app's developer to set the secret {self.name}"
+        if self.kind == HOLD:
+            return f"the end of a hold ({self.name})"
         if self.until is None:
             return f"the tenant to connect {self.name}"
         until = stamp(self.until.timestamp())

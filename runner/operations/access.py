@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from runner.clock import Clock
 from runner.errors import Forbidden, Unauthorized
 from runner.model.catalog import ALL, Token
+from runner.model.names import trial_tenant_of
 from runner.store.catalog import Catalog
 from runner.store.index.search import Scope
 
@@ -21,8 +22,11 @@ _ROLES: dict[str, tuple[str, ...]] = {
     "use sandboxes": ("developer",),
     "install": ("tenant",),
     "send": ("tenant",),
+    "replay": ("tenant",),
     "operate": (),
 }
+_IN_A_TEST_TENANT = ("read a tenant's set-up", "install", "send", "replay")
+"""What a developer may do too, in their own test tenant."""
 
 
 def token_key(secret: str) -> str:
@@ -45,17 +49,28 @@ class Actor:
     def role(self) -> str:
         return self.token.role
 
+    def is_testing(self, tenant: str | None) -> bool:
+        return tenant is not None and tenant == self.scope.test_tenant
+
+    def _has_role_for(self, action: str, tenant: str | None) -> bool:
+        if self.role == "operator" or self.role in _ROLES[action]:
+            return True
+        return action in _IN_A_TEST_TENANT and self.is_testing(tenant)
+
     def may(self, action: str, *, tenant: str | None = None, app: str | None = None) -> bool:
-        if self.role != "operator" and self.role not in _ROLES[action]:
+        if not self._has_role_for(action, tenant):
             return False
         if tenant is not None and self.scope.tenant not in (None, tenant):
             return False
         return app is None or self.scope.apps is None or app in self.scope.apps
 
     def require(self, action: str, *, tenant: str | None = None, app: str | None = None) -> None:
-        if not self.may(action):
+        if not self._has_role_for(action, tenant):
             roles = " or ".join(("operator", *_ROLES[action]))
-            raise Forbidden(f"A {self.role}'s token cannot do this. It takes the role {roles}.")
+            message = f"A {self.role}'s token cannot do this. It takes the role {roles}."
+            if self.scope.test_tenant and action in _IN_A_TEST_TENANT:
+                message += f" A developer can in their own test tenant, {self.scope.test_tenant}."
+            raise Forbidden(message)
         if not self.may(action, tenant=tenant, app=app):
             held_to = "app" if self.scope.tenant is None else "tenant"
             raise Forbidden(f"This token is not for that {held_to}.")
@@ -82,7 +97,7 @@ async def authenticate(catalog: Catalog, clock: Clock, secret: str | None) -> Ac
         raise Unauthorized("This token has been revoked. Ask for a new one.")
     if token.expires_at is not None and token.expires_at <= clock.utc():
         raise Unauthorized("This token has expired. Ask for a new one.")
-    apps = None
-    if token.role == "developer":
-        apps = tuple(app.name for app in catalog.apps.all() if app.owner == token.name)
-    return Actor(token, Scope(token.tenant, apps))
+    if token.role != "developer":
+        return Actor(token, Scope(token.tenant))
+    apps = tuple(app.name for app in catalog.apps.all() if app.owner == token.name)
+    return Actor(token, Scope(None, apps, trial_tenant_of(token.name)))

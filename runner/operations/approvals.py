@@ -7,6 +7,7 @@ from runner.operations.access import Actor
 from runner.operations.deploys import Deploys
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
+from runner.operations.rollouts import Rollouts
 
 
 def _creation_order(approval: Approval) -> str:
@@ -16,9 +17,10 @@ def _creation_order(approval: Approval) -> str:
 class Approvals(Operation):
     """The deploys and actions that wait for the operator's decision."""
 
-    def __init__(self, parts: Parts, deploys: Deploys) -> None:
+    def __init__(self, parts: Parts, deploys: Deploys, rollouts: Rollouts) -> None:
         super().__init__(parts)
         self._deploys = deploys
+        self._rollouts = rollouts
 
     async def page(
         self, actor: Actor, status: str | None = None, limit: int = 100, cursor: str | None = None
@@ -47,7 +49,8 @@ class Approvals(Operation):
             version.check_understood()
             # A deploy that could not go live raises Conflict here, while it is still pending.
             self._deploys.check_asks_no_more(version, waiting.context["asks_for"])
-            self._deploys.misfits(version.app, version.declared, waiting.context["force"])
+            options = (waiting.context["force"], waiting.context.get("canary"))
+            self._rollouts.check(version.app, version.declared, *options)
         approval = await self._governor.approvals.decide(id, approved, actor.name, note)
         await self._audit(
             actor,
@@ -62,9 +65,11 @@ class Approvals(Operation):
             version = version.model_copy(update={"approved": True})
             await self._catalog.versions.put(version.app, version.number, version)
             app = self._catalog.app(version.app)
-            # A late approval must not replace a later version that is already live.
-            if app is not None and (app.live or 0) < version.number:
-                await self._deploys.make_live(version, approval.context["force"])
+            # A late approval must not replace a later version that is already live, or a canary.
+            newest = app and (app.canary.version if app.canary else app.live)
+            if app is not None and (newest or 0) < version.number:
+                context = approval.context
+                await self._rollouts.release(version, context["force"], context.get("canary"))
         if approval.run_id is not None and approval.tenant is not None:
             try:
                 await self._store.partitions.wake(approval.tenant, approval.run_id)

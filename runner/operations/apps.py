@@ -1,15 +1,20 @@
 """Lists apps and their versions, and deletes them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from typing import Any
 
 from runner.errors import Conflict, NotFound
 from runner.model.base import Page
 from runner.model.bundles import Bundle
-from runner.model.catalog import ALL, App, Version
+from runner.model.catalog import ALL, App, Installation, Version
+from runner.model.permissions import in_plain_words
+from runner.model.requests import PutAudience
 from runner.model.views import AppView, VersionView
 from runner.operations.access import Actor
+from runner.operations.installation_views import suspension_view
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation
+from runner.store.catalog import Catalog
 
 _MAX_TENANTS_NAMED = 20
 
@@ -21,48 +26,93 @@ def _requirement(wheel: str) -> str:
     return "==".join(name_and_version)
 
 
+def is_offered(catalog: Catalog, app: App, tenant: str) -> bool:
+    """A tenant that has an app keeps it, even if it leaves the audience."""
+    if app.audience is None or tenant in app.audience or app.is_tested_in(tenant):
+        return True
+    return catalog.installations.get(tenant, app.name) is not None
+
+
 class Apps(Operation):
     """The deployed apps and their versions, as each actor may see them."""
 
-    def _view(self, app: App, counts: Counter[str]) -> AppView:
+    def _view(self, actor: Actor, app: App, installations: list[Installation]) -> AppView:
         version = self._catalog.versions.get(app.name, app.live)
+        for_its_makers = {}
+        if actor.may("read code"):
+            for_its_makers = app.model_dump(include={"audience", "canary", "last_canary"})
         return AppView(
             name=app.name,
             owner=app.owner,
             version=app.live,
             latest=app.latest,
-            installations=counts[app.name],
+            installations=len(installations),
             manifest=version.manifest if version else None,
             whole_manifest=version.whole_manifest if version else None,
             lone_file=version.lone_file if version else False,
+            permissions=in_plain_words(version.manifest) if version else [],
+            suspended=suspension_view(self._catalog, None, app.name),
+            **self._health([each for each in installations if not app.is_tested_in(each.tenant)]),
+            **for_its_makers,
         )
 
-    def _counts(self, actor: Actor) -> Counter[str]:
-        """How many installations of each app the actor can see."""
-        return Counter(each.app for each in self._installations_seen_by(actor))
+    def _health(self, installations: list[Installation]) -> dict[str, Any]:
+        found = (self._catalog.standings.get(each.tenant, each.id) for each in installations)
+        standings = [each for each in found if each is not None]
+        failing = [each for each in standings if each.failing]
+        if not failing:
+            return {"health_since": max((each.since for each in standings), default=None)}
+        [(cause, _)] = Counter(each.cause for each in failing).most_common(1)
+        return {
+            "health": "failing" if 2 * len(failing) >= len(installations) else "degraded",
+            "health_since": min(each.since for each in failing),
+            "health_cause": cause,
+            "failing_installations": len(failing),
+        }
+
+    def _installations(self, actor: Actor) -> dict[str, list[Installation]]:
+        """Those that the actor can see, by app."""
+        found = defaultdict(list)
+        for each in self._installations_seen_by(actor):
+            found[each.app].append(each)
+        return found
+
+    def _exists_for(self, actor: Actor, app: App) -> bool:
+        if actor.scope.tenant is None:
+            return not app.deleted
+        return app.live is not None and is_offered(self._catalog, app, actor.scope.tenant)
 
     def page(self, actor: Actor, limit: int = 100, cursor: str | None = None) -> Page[AppView]:
-        """The apps that the actor can see. A tenant sees every live one, as it may install any."""
+        """The apps that the actor can see. A tenant sees those that it may install."""
         apps = [
             app
             for app in self._catalog.apps.all()
-            if not app.deleted and actor.may("read", app=app.name)
+            if actor.may("read", app=app.name) and self._exists_for(actor, app)
         ]
-        if not actor.may("read code"):
-            apps = [app for app in apps if app.live]
         page = page_of(apps, lambda app: app.name, limit, cursor)
-        counts = self._counts(actor)
-        return Page(items=[self._view(app, counts) for app in page.items], next=page.next)
+        installations = self._installations(actor)
+        views = [self._view(actor, app, installations[app.name]) for app in page.items]
+        return Page(items=views, next=page.next)
 
     def find(self, actor: Actor, action: str, name: str) -> App:
         actor.require(action, app=name)
         app = self._catalog.app(name)
-        if app is None or not (app.live or actor.may("read code")):
+        if app is None or not self._exists_for(actor, app):
             raise NotFound(f"There is no app {name[:80]!r}. Deploy it first.")
         return app
 
     def get(self, actor: Actor, name: str) -> AppView:
-        return self._view(self.find(actor, "read", name), self._counts(actor))
+        return self._view(actor, self.find(actor, "read", name), self._installations(actor)[name])
+
+    async def set_audience(self, actor: Actor, name: str, request: PutAudience) -> AppView:
+        app = self.find(actor, "deploy", name)
+        tenants = None if request.tenants is None else sorted(set(request.tenants))
+        changes = {"audience": tenants}
+        await self._catalog.apps.update(
+            ALL, name, lambda old: (old or app).model_copy(update=changes)
+        )
+        await self._audit(actor, "set_audience", app=name, tenants=tenants)
+        return self.get(actor, name)
 
     def _version_view(
         self, app: App, version: Version, bundle: Bundle | None = None
@@ -109,7 +159,9 @@ class Apps(Operation):
         # No uninstall hook runs, since the operator may be removing an app that cannot be trusted.
         for each in installed:
             await self._accounts.disconnect_all(each)
-        deleted = app.model_copy(update={"deleted": True, "live": None})
+        deleted = app.model_copy(
+            update={"deleted": True, "live": None, "canary": None, "consent": None}
+        )
         await self._catalog.apps.put(ALL, name, deleted)
         for each in installed:
             await self._accounts.remove(each)

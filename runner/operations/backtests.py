@@ -87,7 +87,7 @@ class Backtests(Operation):
             await store.events.fetch_body(event),
             installation,
             store.keyring.open(installation.sealed, installation.purpose),
-            self._installations.private_names(installation),
+            self._installations.views.private_names(installation),
             store.layout.hash_seed,
             self._accounts.for_a_fixture(installation),
         )

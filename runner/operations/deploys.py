@@ -1,9 +1,10 @@
-"""Checks an upload, makes it a version, and changes which version is live."""
+"""Checks an upload, and makes it a version. `rollouts.py` gives that to installations."""
 
-from runner.errors import Conflict, Forbidden, InvalidInput, NotFound, PolicyDenied, Unavailable
-from runner.model import iparams
+from typing import Any
+
+from runner.errors import Conflict, Forbidden, InvalidInput, PolicyDenied
 from runner.model.bundles import Bundle, Upload
-from runner.model.catalog import ALL, App, Installation, Version
+from runner.model.catalog import ALL, App, Version
 from runner.model.documents import suggestion
 from runner.model.manifest import Manifest
 from runner.model.permissions import hosts_of, new_requests, new_uses_of_credentials
@@ -13,25 +14,22 @@ from runner.model.units import show_duration, show_size
 from runner.model.views import Deployment
 from runner.operations.access import Actor
 from runner.operations.apps import Apps
-from runner.operations.installations import Installations
 from runner.operations.parts import Operation, Parts
+from runner.operations.rollouts import Rollouts
 from runner.runtime.building import check_import
 from runner.runtime.governance.approvals import approval_id
 from runner.runtime.governance.governor import Asker
 from runner.runtime.packages import check_requirements
 from runner.runtime.programs import Built
 
-_MAX_MISFITS_LISTED = 50
-_WARM_SECONDS = 120
-
 
 class Deploys(Operation):
     """Takes an upload through its checks, the rules and any approval, to a live version."""
 
-    def __init__(self, parts: Parts, apps: Apps, installations: Installations) -> None:
+    def __init__(self, parts: Parts, apps: Apps, rollouts: Rollouts) -> None:
         super().__init__(parts)
         self._apps = apps
-        self._installations = installations
+        self._rollouts = rollouts
 
     async def build(self, actor: Actor, files: Upload) -> Built:
         """Check an upload in every way that needs no installation."""
@@ -83,22 +81,32 @@ class Deploys(Operation):
         warnings = await self._warnings(built)
         manifest = built.bundle.manifest
         name = manifest.name
-        self.misfits(name, built.bundle.declared, request.force)
+        self._rollouts.check(name, built.bundle.declared, request.force, request.canary)
         app = self._catalog.app(name)
         live = self._catalog.versions.get(name, app.live) if app else None
         # A live version that this process cannot read may allow less than it seems to.
         allowed_so_far = live.manifest if live and not live.unknown_keys else None
         asks = new_requests(allowed_so_far, manifest)
         decision = self._decide(actor, manifest, asks)
-        version = await self._add_version(actor, built, approved=decision.allowed)
-        await self._audit(actor, "deploy", app=name, version=version.number, force=request.force)
+        staged: dict[str, Any] = {} if request.canary is None else {"canary": request.canary}
+        version = await self._add_version(actor, built, decision.allowed, request.audience)
+        await self._audit(
+            actor, "deploy", app=name, version=version.number, force=request.force, **staged
+        )
+        if request.audience is not None:
+            await self._audit(actor, "set_audience", app=name, tenants=request.audience)
         if decision.allowed:
-            deployment = await self.make_live(version, request.force)
-            return deployment.model_copy(update={"warnings": warnings})
+            deployment = await self._rollouts.release(version, request.force, request.canary)
+            return deployment.model_copy(update={"warnings": warnings + deployment.warnings})
         approval = await self._governor.approvals.request(
             approval_id("deploy", version.bundle),
             "deploy",
-            {"asks_for": asks, "force": request.force, "replaces": app.live if app else None},
+            {
+                "asks_for": asks,
+                "force": request.force,
+                "replaces": app.live if app else None,
+                **staged,
+            },
             decision,
             app=name,
             version=version.number,
@@ -143,7 +151,9 @@ class Deploys(Operation):
             return Decision(allowed=False, requires_approval=True, reason=reason)
         return decision
 
-    async def _add_version(self, actor: Actor, built: Built, approved: bool) -> Version:
+    async def _add_version(
+        self, actor: Actor, built: Built, approved: bool, audience: list[str] | None
+    ) -> Version:
         name = built.bundle.manifest.name
         blob = await self._parts.programs.save(built)
 
@@ -151,6 +161,8 @@ class Deploys(Operation):
             _check_owner(actor, old)
             owner = actor.name if actor.role == "developer" else None
             app = old or App(name=name, owner=owner)
+            if audience is not None:
+                app = app.model_copy(update={"audience": sorted(set(audience))})
             return app.model_copy(update={"latest": app.latest + 1, "deleted": False})
 
         app = await self._catalog.apps.update(ALL, name, next_number)
@@ -181,61 +193,22 @@ class Deploys(Operation):
                 f"{' and '.join(unlisted)}. Deny it, and have it deployed again."
             )
 
-    def misfits(
-        self, name: str, declared: dict[str, iparams.Iparam] | None, force: bool
-    ) -> list[Installation]:
-        """The installations that follow the live version, and whose iparams would not fit.
-
-        Raises Conflict if there are any, unless `force` is set.
-        """
-        if not declared:
-            return []
-        misfits = []
-        lines = []
-        for each in self._catalog.installations.all():
-            if each.app == name and each.pinned is None:
-                stored = self._store.keyring.open(each.sealed, each.purpose)
-                _, faults = iparams.resolve(declared, stored)
-                if faults:
-                    misfits.append(each)
-                    lines.append(f"{each.tenant}: {' '.join(faults)}")
-        if misfits and not force:
-            heading = (
-                f"{len(misfits)} installation(s) lack iparams that this version needs. Give each a "
-                "default, or use --force, which leaves them on their old version:"
-            )
-            message = "\n  ".join([heading, *lines[:_MAX_MISFITS_LISTED]])
-            raise Conflict(message, tenants=[each.tenant for each in misfits])
-        return misfits
-
-    async def make_live(self, version: Version, force: bool) -> Deployment:
-        version.check_understood()
-        name = version.app
-        misfits = self.misfits(name, version.declared, force)
-        app = self._catalog.app(name)
-        if app is None:
-            raise NotFound(f"The app {name!r} has been deleted.")
-        for each in misfits:
-            await self._installations.hold(each, app.live)
-        # A worker prepares the version now, so that the first run finds its snapshot warm.
-        try:
-            order = {"app": name, "version": version.number}
-            await self._store.calls.call("warm", order, _WARM_SECONDS)
-        except Unavailable:
-            pass
-        live = {"live": version.number, "live_since": self._clock.now()}
-        await self._catalog.apps.update(ALL, name, lambda old: (old or app).model_copy(update=live))
-        await self._installations.release_held(version)
-        held = sorted(each.tenant for each in misfits)
-        missing = self._accounts.missing_secrets(version.manifest)
-        return Deployment(
-            app=name, version=version.number, status="live", held=held, missing_secrets=missing
-        )
-
     async def rollback(self, actor: Actor, name: str, request: Rollback) -> Deployment:
         app = self._apps.find(actor, "deploy", name)
+        if app.canary is not None and request.version in (None, app.live):
+            deployment = await self._rollouts.end_canary(app, reason=None)
+            await self._audit(actor, "rollback", app=name, canary=app.canary.version)
+            return deployment
+        last = app.last_canary
+        is_past_a_canary = last is not None and last.ended_at.timestamp() > (app.live_since or 0)
+        if last and is_past_a_canary and last.outcome == "rolled_back" and not request.version:
+            raise Conflict(
+                f"The canary, version {last.version}, is rolled back already, and version "
+                f"{app.live} is live. To go further back, name a version with --to."
+            )
         every = self._catalog.versions.within(name).values()
-        earlier = [each.number for each in every if each.approved and each.number < (app.live or 0)]
+        once_live = [each.number for each in every if each.approved and not each.only_staged]
+        earlier = [number for number in once_live if number < (app.live or 0)]
         if request.version is None and not earlier:
             raise Conflict(f"{name} has no earlier version to go back to.")
         version = self._apps.find_version(name, request.version or max(earlier))
@@ -247,7 +220,7 @@ class Deploys(Operation):
         asks = {"credentials": uses} if uses else {}
         if not self._decide(actor, version.manifest, asks).allowed and actor.role != "operator":
             raise Forbidden("The rules require approval for this. Deploy the old code again.")
-        deployment = await self.make_live(version, request.force)
+        deployment = await self._rollouts.release(version, request.force)
         await self._audit(actor, "rollback", app=name, version=version.number)
         return deployment
 

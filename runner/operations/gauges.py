@@ -5,7 +5,9 @@ import logging
 
 from runner.errors import HookrunnerError
 from runner.model.events import event_seq_of
+from runner.model.names import is_tenant
 from runner.model.runs import UNFINISHED
+from runner.operations.herald import Herald
 from runner.operations.parts import Operation, Parts
 from runner.store.index.search import Row, Scope
 from runner.telemetry.metrics import Metrics
@@ -22,8 +24,9 @@ _QUOTA_WARNING = 0.5
 class Gauges(Operation):
     """Measures how much work is waiting, and for how long."""
 
-    def __init__(self, parts: Parts, metrics: Metrics) -> None:
+    def __init__(self, parts: Parts, metrics: Metrics, herald: Herald) -> None:
         super().__init__(parts)
+        self._herald = herald
         self._metrics = metrics
         self._measured_at = 0.0
         self._warned_of: set[str] = set()
@@ -73,6 +76,9 @@ class Gauges(Operation):
                 extra={"tenant": tenant},
             )
         self._warned_of = filling
+        await self._herald.note_quotas(
+            {tenant: shares[tenant] for tenant in filling if is_tenant(tenant)}
+        )
 
     async def _oldest_waiting_age(self, rows: list[Row], first_unread: int | None) -> float:
         """The age in seconds of the oldest event that is unread, or queued and not paused."""
@@ -92,4 +98,4 @@ class Gauges(Operation):
 
     def _paused(self, row: Row) -> bool:
         installation = self._catalog.installations.get(row["tenant"], row["app"])
-        return installation is not None and installation.paused
+        return installation is not None and self._catalog.is_stopped(installation)

@@ -10,6 +10,7 @@ from runner.errors import NotFound
 from runner.model.base import Page
 from runner.model.events import LIFECYCLE_SOURCE, Event, event_seq_of
 from runner.model.runs import FINAL, Logs, Result
+from runner.model.source_lines import logs_without_source, result_without_source
 from runner.model.text import loads
 from runner.model.views import EventView, Trace
 from runner.operations.access import Actor
@@ -31,6 +32,14 @@ _NOTES = {
     "hook": "This hook has no result. It is still running, or its worker stopped.",
     "repeat": "This is a duplicate of an event that retention has removed, so nothing runs.",
 }
+
+
+def result_for(actor: Actor, result: Result) -> Result:
+    return result if actor.may("read code") else result_without_source(result)
+
+
+def logs_for(actor: Actor, logs: Logs) -> Logs:
+    return logs if actor.may("read code") else logs_without_source(logs)
 
 
 class History(Operation):
@@ -67,9 +76,9 @@ class History(Operation):
             waiting_for=loads(run["waiting_for"]) if run["waiting_for"] else None,
         )
 
-    async def _results(self, runs: list[Row]) -> list[Result]:
+    async def _results(self, actor: Actor, runs: list[Row]) -> list[Result]:
         found = await asyncio.gather(*map(self._latest, runs))
-        return [result for result in found if result is not None]
+        return [result_for(actor, result) for result in found if result is not None]
 
     async def runs(
         self, actor: Actor, limit: int = 50, cursor: str | None = None, **filters: Any
@@ -79,7 +88,7 @@ class History(Operation):
         await self._search.index.catch_up()
         rows = await self._search.runs(actor.scope, limit, before=cursor or None, **filters)
         next_cursor = rows[-1]["id"] if len(rows) == limit else None
-        return Page(items=await self._results(rows), next=next_cursor)
+        return Page(items=await self._results(actor, rows), next=next_cursor)
 
     async def find_run(self, actor: Actor, run_id: str) -> Row:
         await self._search.index.catch_up()
@@ -92,7 +101,7 @@ class History(Operation):
         result = await self._latest(run)
         if result is None:
             raise NotFound(f"The run {run_id!r} is past retention.")
-        return result
+        return result_for(actor, result)
 
     async def _event_views(
         self, actor: Actor, rows: list[Row]
@@ -197,9 +206,9 @@ class History(Operation):
         return Trace(
             correlation_id=rows[0]["correlation_id"],
             events=list(await asyncio.gather(*map(self._with_origin, views))),
-            runs=await self._results(shown),
-            attempts=[each.result for each in attempts],
-            logs=await self.logs_of(attempts),
+            runs=await self._results(actor, shown),
+            attempts=[result_for(actor, each.result) for each in attempts],
+            logs=await self.logs_of(actor, attempts),
             truncated=len(rows) > MAX_TRACE_EVENTS or len(runs) > MAX_TRACE_RUNS or has_long_run,
         )
 
@@ -211,6 +220,6 @@ class History(Operation):
                 return view.model_copy(update={"emitted_by": event.lineage["run"]})
         return view
 
-    async def logs_of(self, attempts: list[StoredAttempt]) -> list[Logs]:
+    async def logs_of(self, actor: Actor, attempts: list[StoredAttempt]) -> list[Logs]:
         found = await asyncio.gather(*map(self._store.results.logs_of, attempts))
-        return [logs for logs in found if logs is not None]
+        return [logs_for(actor, logs) for logs in found if logs is not None]

@@ -3,24 +3,24 @@
 import logging
 import secrets
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
 
-from runner.errors import Conflict, HookrunnerError, InvalidInput, NotFound, TooLarge
-from runner.model import iparams
+from runner.errors import Conflict, Forbidden, HookrunnerError, InvalidInput, NotFound
 from runner.model.base import Page
-from runner.model.catalog import HookOrder, Installation, Version
-from runner.model.masking import MASK
+from runner.model.catalog import App, HookOrder, Installation, Version
 from runner.model.names import check_tenant
-from runner.model.requests import Install
+from runner.model.permissions import unreviewed
+from runner.model.requests import Accept, Install
 from runner.model.sandboxes import Explanation
-from runner.model.text import dumps
-from runner.model.units import show_size
-from runner.model.views import ConnectionView, InstallationView
+from runner.model.views import InstallationView
 from runner.operations.access import Actor
+from runner.operations.apps import Apps, is_offered
 from runner.operations.hooks import HookCalls
+from runner.operations.installation_views import InstallationViews, suspension_view
+from runner.operations.iparam_changes import IparamChanges
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
-from runner.runtime.accounts.provider import Provider
 
 log = logging.getLogger(__name__)
 
@@ -35,59 +35,14 @@ class _HookIsDue(Exception):
 
 
 class Installations(Operation):
-    """Keeps each tenant's installations, and decides which of their iparams are shown."""
+    """Keeps each tenant's installations, and decides which version each may have."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, apps: Apps) -> None:
         super().__init__(parts)
+        self._apps = apps
         self._hooks = HookCalls(parts)
-
-    def private_names(self, installation: Installation) -> set[str]:
-        """The iparams whose values are never shown."""
-        version = self._catalog.version_for(installation)
-        declared_secret = iparams.secret_names(version.declared if version else None)
-        return {*installation.secret, *installation.hidden, *declared_secret}
-
-    def _view(self, installation: Installation) -> InstallationView:
-        version = self._catalog.version_for(installation)
-        private = self.private_names(installation)
-        stored = self._store.keyring.open(installation.sealed, installation.purpose)
-        providers = self._accounts.providers(installation, version) if version else {}
-        connections = {
-            name: self._connection_view(installation, provider)
-            for name, provider in providers.items()
-        }
-        needs_connection = any(each.status == "needs_connection" for each in connections.values())
-        return InstallationView(
-            **installation.model_dump(
-                include={"tenant", "app", "paused", "created_at", "updated_at"}
-            ),
-            version=version.number if version else None,
-            pinned=installation.pinned is not None,
-            iparams={name: MASK if name in private else value for name, value in stored.items()},
-            health="needs_connection" if needs_connection else "ok",
-            connections=connections,
-        )
-
-    def _connection_view(self, installation: Installation, provider: Provider) -> ConnectionView:
-        spec = provider.spec
-        label = spec.label or provider.name
-        grants = self._accounts.grants
-        if not spec.needs_the_tenant:
-            return ConnectionView(label=label, status="automatic", scopes=spec.scopes)
-        if (grant := grants.usable(installation, provider)) is None:
-            old = grants.stored(installation, provider.name)
-            reason = old and (old.lost or "The app now uses another provider or client.")
-            return ConnectionView(
-                label=label, status="needs_connection", reason=reason, scopes=spec.scopes
-            )
-        return ConnectionView(
-            label=label,
-            status="connected",
-            connected_at=grant.connected_at,
-            scopes=grant.scopes,
-            new_scopes=[scope for scope in spec.scopes if scope not in grant.scopes],
-            account=grant.account,
-        )
+        self.views = InstallationViews(parts)
+        self.iparams = IparamChanges(parts, self.views)
 
     def page(
         self,
@@ -100,22 +55,22 @@ class Installations(Operation):
         actor.require("read a tenant's set-up", tenant=tenant)
         found = self._installations_seen_by(actor, tenant, app)
         page = page_of(found, lambda each: f"{each.tenant} {each.app}", limit, cursor)
-        return Page(items=[self._view(each) for each in page.items], next=page.next)
+        return Page(items=[self.views.view(each) for each in page.items], next=page.next)
 
     def find(self, actor: Actor, action: str, tenant: str, app: str) -> Installation:
-        actor.require(action, tenant=tenant)
+        actor.require(action, tenant=tenant, app=app)
         return _existing(self._catalog.installations.get(tenant, app), tenant, app)
 
     def get(self, actor: Actor, tenant: str, app: str) -> InstallationView:
-        return self._view(self.find(actor, "read a tenant's set-up", tenant, app))
+        return self.views.view(self.find(actor, "read a tenant's set-up", tenant, app))
 
     async def put(
         self, actor: Actor, base: str, tenant: str, app: str, request: Install
     ) -> InstallationView:
-        actor.require("install", tenant=tenant)
-        check_tenant(tenant)
-        self._version(app, None)  # raises NotFound unless the app has a live version
+        actor.require("install", tenant=tenant, app=app)
+        found = self._installable(check_tenant(tenant), app)
         end = await self._store.events.end()
+        chosen = request.version if isinstance(request.version, int) else found.live
 
         def change(old: Installation | None) -> Installation:
             time = self._clock.utc()
@@ -126,12 +81,16 @@ class Installations(Operation):
                 after=end.seq,
                 after_time=end.time,
                 sealed="",
+                pinned=None if found.live else found.latest,
+                accepted=[chosen] if chosen else [],
+                accepted_at=time.timestamp(),
                 created_at=time,
                 updated_at=time,
             )
             new = self._changed(old or fresh, request).model_copy(update={"updated_at": time})
-            version = self._version(app, new.pinned)
+            version = self._running(new)
             if hook := self._hooks.due(old, new, version):
+                self._check_not_suspended(tenant, app, f"Its {hook} hook cannot run.")
                 raise _HookIsDue(self._hooks.order(hook, old, new, version, base))
             return new
 
@@ -141,7 +100,7 @@ class Installations(Operation):
         await self._audit(
             actor, "install", tenant, app, iparams=audited, pinned=installation.pinned
         )
-        return self._view(installation)
+        return self.views.view(installation)
 
     async def _apply(
         self, tenant: str, app: str, change: Callable[[Installation | None], Installation]
@@ -156,98 +115,121 @@ class Installations(Operation):
                 return installation
         raise Conflict(f"Other changes of {app} for {tenant} keep coming first. Try again.")
 
-    def _version(self, name: str, number: int | None) -> Version:
-        """The approved version with this number, or the live one if `number` is None."""
+    def _installable(self, tenant: str, name: str) -> App:
+        """Outside its audience an app does not exist, whoever asks on the tenant's behalf."""
         app = self._catalog.app(name)
-        if app is None:
-            raise NotFound(f"There is no app {name[:80]!r}. Deploy it first.")
-        version = self._catalog.versions.get(name, number or app.live)
-        if version is None or not version.approved:
-            raise NotFound(f"{name} has no approved version {number or 'yet'}.")
+        is_usable = app is not None and (app.live is not None or app.is_tested_in(tenant))
+        if app is None or not (is_usable and is_offered(self._catalog, app, tenant)):
+            raise NotFound(
+                f"There is no app {name[:80]!r} for {tenant}. Deploy it first, have it approved, "
+                "or add the tenant to its audience."
+            )
+        return app
+
+    def _running(self, installation: Installation) -> Version:
+        if (version := self._catalog.version_for(installation)) is None:
+            raise NotFound(f"The app {installation.app!r} has been deleted.")
         return version
 
+    def _version(self, app: App, tenant: str, number: int | None) -> Version:
+        """An approved one. A test tenant may have any that asks for nothing unreviewed."""
+        version = self._catalog.versions.get(app.name, number)
+        if version is None or not (version.approved or app.is_tested_in(tenant)):
+            raise NotFound(f"{app.name} has no approved version {number or 'yet'}.")
+        if not version.approved:
+            every = self._catalog.versions.within(app.name).values()
+            reviewed = [each.manifest for each in every if each.approved]
+            if asked := unreviewed(version.manifest, reviewed):
+                raise Forbidden(
+                    f"Version {number} asks for {', '.join(asked)}. Have the operator approve it, "
+                    "or try a version without."
+                )
+        return version
+
+    def version_to_fit(
+        self, actor: Actor, tenant: str | None, name: str, asked: int | Literal["live"] | None
+    ) -> Version:
+        """The version whose iparams a form must ask for, with `asked` as in an Install."""
+        app = self._apps.find(actor, "read", name)
+        old = self._catalog.installations.get(tenant, name) if tenant else None
+        number = app.live or app.latest
+        if isinstance(asked, int):
+            number = asked
+        elif old is not None and old.pinned and asked is None and not self._may_move(app, old):
+            number = old.pinned
+        elif old is not None:
+            number = self._catalog.releases.followed(app, old) or number
+        return self._version(app, tenant or actor.scope.test_tenant or "", number)
+
+    def _may_move(self, app: App, installation: Installation) -> bool:
+        """Whether only its iparams keep it from the live version."""
+        unaccepted = self._catalog.releases.unaccepted(app, installation, app.live)
+        return installation.held and not unaccepted
+
+    def _accepting(self, app: App, installation: Installation, version: int) -> dict[str, Any]:
+        accepted = self._catalog.releases.accepting(app, installation, version)
+        return {"accepted": accepted, "accepted_at": self._clock.now()}
+
     def _changed(self, old: Installation, request: Install) -> Installation:
-        pinned = old.pinned
+        app = self._installable(old.tenant, old.app)
+        releases = self._catalog.releases
+        changes: dict[str, Any] = {}
         if request.version is not None:
-            pinned = None if request.version == "live" else request.version
-        held = old.held and request.version is None
-        if held:  # a held installation follows the live version again once its iparams fit it
-            try:
-                return self._fitted(old, request, None).model_copy(update={"held": False})
-            except InvalidInput:
-                pass
-        return self._fitted(old, request, pinned).model_copy(update={"held": held})
-
-    def _fitted(self, old: Installation, request: Install, pinned: int | None) -> Installation:
-        """The installation with the request's iparams, checked against the version it will use."""
-        version = self._version(old.app, pinned)
-        version.check_understood()
-        declared = version.declared
-        stored = self._store.keyring.open(old.sealed, old.purpose) if old.sealed else {}
-        # A private iparam is never shown. It is either hidden, as a lone file's are, or a secret.
-        was_private = self.private_names(old) & stored.keys()
-        was_hidden = set(old.hidden)
-        was_secret = was_private - was_hidden
-
-        given = (request.iparams or {}) | iparams.from_texts(declared, request.set)
-        # A private value is shown as the mask, so the mask sent back means "leave it as it is".
-        masked = {name for name in was_private if given.get(name) == MASK}
-        given = {name: value for name, value in given.items() if name not in masked}
-
-        if request.iparams is None:
-            kept = stored
-        else:
-            # The request replaces all the iparams, but its sender cannot read the private ones.
-            if declared is None:
-                kept_names = masked | was_secret
-            else:
-                kept_names = masked | (was_private & declared.keys())
-            kept = {name: stored[name] for name in was_private if name in kept_names}
-        values = kept | given
-        if declared is not None:
-            values = _without_nulls(values)
-
-        iparams.checked(
-            f"The iparams do not fit {old.app}:", declared, values, _without_nulls(given)
-        )
-        _check_size(values)
-        self._check_stays_unreadable(old, version, kept.keys() - given.keys())
-
-        # A value that has not changed stays private, whatever this version declares about it.
-        unchanged = {name for name in values if name in stored and values[name] == stored[name]}
-        still_secret = was_secret & unchanged
-        still_hidden = was_hidden & unchanged
-        if declared is None:
-            # A lone file does not say which of its iparams are secrets, so none is shown.
-            secret = still_secret
-            hidden = set(values) - secret
-        else:
-            declared_secret = iparams.secret_names(declared) & values.keys()
-            secret = still_secret | declared_secret
-            hidden = still_hidden - secret
-
-        sealed = self._store.keyring.seal(values, old.purpose)
-        return old.model_copy(
-            update={
-                "sealed": sealed,
-                "secret": sorted(secret),
-                "hidden": sorted(hidden),
-                "pinned": pinned,
+            changes = {
+                "pinned": None if request.version == "live" else request.version,
+                "held": False,
             }
-        )
+        elif self._may_move(app, old):
+            with suppress(InvalidInput):
+                new = self.iparams.fitted(old, request, self._version(app, old.tenant, app.live))
+                return self._beside_canary(
+                    app, new.model_copy(update={"pinned": None, "held": False})
+                )
+        pinned = changes.get("pinned", old.pinned)
+        # Choosing a version is accepting it.
+        if isinstance(request.version, int) and releases.unaccepted(app, old, request.version):
+            changes |= self._accepting(app, old, request.version)
+        version = self._version(app, old.tenant, pinned or releases.followed(app, old))
+        new = self.iparams.fitted(old, request, version)
+        return self._beside_canary(app, new.model_copy(update=changes))
 
-    def _check_stays_unreadable(self, old: Installation, new: Version, kept: set[str]) -> None:
-        """A value that was given on the promise that no code would see it must be given again."""
-        before = self._catalog.version_for(old)
-        hidden = iparams.unreadable_names(before.declared if before else None)
-        exposed = (kept & hidden) - iparams.unreadable_names(new.declared)
-        fields = {
-            name: f"The code of version {new.number} can read {name}. To allow that, give it again."
-            for name in sorted(exposed)
-            if new.declared is None or name in new.declared
-        }
-        if fields:
-            raise InvalidInput.listing("Nothing has changed:", list(fields.values()), fields=fields)
+    def _beside_canary(self, app: App, installation: Installation) -> Installation:
+        """Iparams need only fit the live version. Those that do not fit a canary stay out of it."""
+        canary = app.canary and self._catalog.versions.get(app.name, app.canary.version)
+        if canary is None:
+            return installation
+        is_unfit = bool(self.iparams.faults(installation, canary.declared))
+        return installation.model_copy(update={"unfit_for": canary.number if is_unfit else None})
+
+    async def accept(
+        self, actor: Actor, tenant: str, app: str, request: Accept
+    ) -> InstallationView:
+        """Accept the live version's permissions. Doing it again changes nothing."""
+        installation = self.find(actor, "install", tenant, app)
+        found = self._installable(tenant, app)
+        live = self._version(found, tenant, found.live)
+        if request.version not in (None, live.number):
+            raise Conflict(f"Version {live.number} is live by now. Read what it asks for first.")
+        permissions = self._catalog.releases.unaccepted(found, installation, live.number)
+        is_following = installation.pinned is None or installation.held
+        if permissions and is_following:
+            # It moves at once if its iparams fit, and else when they are given.
+            is_unfit = bool(self.iparams.faults(installation, live.declared))
+            installation = await self._update(
+                installation,
+                **self._accepting(found, installation, live.number),
+                pinned=self._running(installation).number if is_unfit else None,
+                held=is_unfit,
+            )
+            await self._audit(
+                actor, "accept", tenant, app, version=live.number, permissions=permissions
+            )
+        return self.views.view(installation)
+
+    def _check_not_suspended(self, tenant: str, app: str, consequence: str) -> None:
+        if suspension := suspension_view(self._catalog, tenant, app):
+            reason = f" The reason: {suspension.reason}" if suspension.reason else ""
+            raise Forbidden(f"The operator has suspended {app}. {consequence}{reason}")
 
     async def _update(self, installation: Installation, **changes: Any) -> Installation:
         tenant = installation.tenant
@@ -259,28 +241,43 @@ class Installations(Operation):
 
         return await self._catalog.installations.update(tenant, app, change)
 
-    async def hold(self, installation: Installation, version: int | None) -> None:
-        """Pins the installation to `version`, until its iparams fit the live one."""
+    async def hold(self, installation: Installation, app: App) -> None:
+        """Pins it to the version that it follows, until its iparams fit the live one."""
+        version = self._catalog.releases.followed(app, installation)
         await self._update(installation, pinned=version, held=True)
 
-    async def release_held(self, live: Version) -> None:
+    async def keep_out_of_canary(self, installation: Installation, version: int) -> None:
+        await self._update(installation, unfit_for=version)
+
+    async def release_held(self, app: App, live: Version) -> None:
         """Unpins each held installation whose iparams fit the new live version."""
         for each in self._catalog.installations.all():
-            if each.app == live.app and each.held:
-                stored = self._store.keyring.open(each.sealed, each.purpose)
-                _, faults = iparams.resolve(live.declared, stored)
-                if not faults:
-                    await self._update(each, pinned=None, held=False)
+            may_move = each.app == app.name and self._may_move(app, each)
+            if may_move and not self.iparams.faults(each, live.declared):
+                await self._update(each, pinned=None, held=False)
 
     async def set_paused(
         self, actor: Actor, tenant: str, app: str, paused: bool
     ) -> InstallationView:
         installation = self.find(actor, "install", tenant, app)
+        if not paused:
+            self._check_not_suspended(tenant, app, "Only `unsuspend` lifts that.")
+            await self._end_hold(installation)
         resumes = installation.paused and not paused
         resumed = {"resumed_at": self._clock.now()} if resumes else {}
         installation = await self._update(installation, paused=paused, **resumed)
         await self._audit(actor, "pause" if paused else "resume", tenant, app)
-        return self._view(installation)
+        return self.views.view(installation)
+
+    async def _end_hold(self, installation: Installation) -> None:
+        standings = self._catalog.standings
+        standing = standings.get(installation.tenant, installation.id)
+        if standing is not None and standing.on_hold:
+            await standings.update(
+                installation.tenant,
+                installation.id,
+                lambda old: (old or standing).model_copy(update={"on_hold": False}),
+            )
 
     async def uninstall(self, actor: Actor, base: str, tenant: str, app: str) -> None:
         installation = self.find(actor, "install", tenant, app)
@@ -301,54 +298,18 @@ class Installations(Operation):
             if installed is None or installed[1].manifest.hooks.uninstall is None:
                 return
             current, version = installed
+            self._check_not_suspended(current.tenant, current.app, "Its code may not run.")
             if await self._hooks.run(
                 self._hooks.order("uninstall", current, current, version, base)
             ):
                 return
 
     def explain(self, actor: Actor, tenant: str, app: str) -> Explanation:
-        """What the installation's runs are allowed, and where each part of that comes from."""
         installation = self.find(actor, "read a tenant's set-up", tenant, app)
-        version = self._version(app, installation.pinned)
-        version.check_understood()
-        settings = self._settings
-        manifest = version.manifest
-        app_toml = f"app.toml of version {version.number}"
-        private_networks = [str(network) for network in settings.allow_private_networks]
-        parts: dict[str, tuple[Any, str]] = {
-            "network_mode": ("allowlist" if manifest.network else "none", app_toml),
-            "allowed_hosts": ([rule.describe() for rule in manifest.network], app_toml),
-            "tools": (manifest.tools, app_toml),
-            "packages": (manifest.dependencies, app_toml),
-            "private_networks": (private_networks, "operator's settings"),
-            "budgets": (self._governor.attached(tenant, app), "attached budgets"),
-        }
-        for name in ("timeout", "memory", "concurrency"):
-            asked = getattr(manifest.limits, name)
-            ceiling = getattr(settings, f"max_{name}")
-            default = type(manifest.limits).model_fields[name].default
-            if asked > ceiling:
-                parts[name] = (ceiling, "operator's ceiling")
-            elif asked == default:
-                parts[name] = (asked, "default")
-            else:
-                parts[name] = (asked, app_toml)
-        return Explanation(
-            policy={name: value for name, (value, _) in parts.items()},
-            origins={name: origin for name, (_, origin) in parts.items()},
-        )
+        return self.views.explain(installation, self._running(installation))
 
 
 def _existing(installation: Installation | None, tenant: str, app: str) -> Installation:
     if installation is None:
         raise NotFound(f"{app[:80]!r} is not installed for {tenant[:140]!r}.")
     return installation
-
-
-def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _check_size(values: dict[str, Any]) -> None:
-    if len(dumps(values)) > iparams.MAX_IPARAMS_BYTES:
-        raise TooLarge(f"The iparams are over the limit of {show_size(iparams.MAX_IPARAMS_BYTES)}.")

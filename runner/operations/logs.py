@@ -7,9 +7,9 @@ from typing import Any
 
 from runner.model.base import Page
 from runner.model.names import check_name, check_tenant
-from runner.model.runs import Logs
+from runner.model.runs import Logs, Result
 from runner.operations.access import Actor
-from runner.operations.history import History
+from runner.operations.history import History, logs_for, result_for
 from runner.operations.paging import number_in, page_of_feed
 from runner.operations.parts import Operation, Parts
 from runner.store.collections import LOGS, RESULTS
@@ -17,6 +17,14 @@ from runner.store.collections import LOGS, RESULTS
 _POLL_SECONDS = 0.1
 _POSITION = re.compile(r"[0-9]{1,17}-[0-9]{1,17}")
 """How far a follower has read: its place in the logs, then its place in the results."""
+
+
+def _shown(actor: Actor, kind: str, record: Any) -> Any:
+    if actor.may("read code"):
+        return record
+    if kind == "log":
+        return logs_for(actor, Logs.model_validate(record))
+    return result_for(actor, Result.model_validate(record))
 
 
 class HandlerLogs(Operation):
@@ -45,7 +53,7 @@ class HandlerLogs(Operation):
         if run_id:
             run = await self._history.find_run(actor, run_id)
             attempts = await self._history.attempts_of(run)
-            logs = await self._history.logs_of(attempts)
+            logs = await self._history.logs_of(actor, attempts)
             return Page(items=logs[::-1])
         patterns = [pattern]
         if actor.scope.apps is not None and not app:
@@ -54,7 +62,8 @@ class HandlerLogs(Operation):
         for each in patterns:
             found += await self._store.feed(LOGS).newest(each, limit, number_in(cursor))
         found.sort(key=lambda item: item[0], reverse=True)
-        return page_of_feed(Logs, found[:limit], limit)
+        page = page_of_feed(Logs, found[:limit], limit)
+        return Page(items=[logs_for(actor, logs) for logs in page.items], next=page.next)
 
     async def follow(
         self,
@@ -82,7 +91,8 @@ class HandlerLogs(Operation):
                         seen[kind] = seq
                         its_tenant, its_app, *_ = key.split(".")
                         if actor.scope.covers(its_tenant, its_app):
-                            batch.append((kind, f"{seen['log']}-{seen['result']}", record))
+                            place = f"{seen['log']}-{seen['result']}"
+                            batch.append((kind, place, _shown(actor, kind, record)))
                 yield batch
                 if seen == before:
                     await asyncio.sleep(_POLL_SECONDS)

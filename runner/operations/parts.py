@@ -14,6 +14,7 @@ from runner.settings import Settings
 from runner.store.collections import AUDIT
 from runner.store.connection import Store
 from runner.store.index.search import Search
+from runner.store.ledger import Ledger
 from runner.store.retention import Retention
 
 
@@ -24,6 +25,7 @@ class Parts:
     store: Store
     search: Search
     retention: Retention
+    ledger: Ledger
     health: Health
     programs: Programs
     governor: Governor

@@ -8,6 +8,7 @@ from runner.operations.apps import Apps
 from runner.operations.audit import Audit
 from runner.operations.backtests import Backtests
 from runner.operations.budgets import Budgets
+from runner.operations.canaries import Canaries
 from runner.operations.connections import Connections
 from runner.operations.delayed import DelayedEvents
 from runner.operations.deploys import Deploys
@@ -16,16 +17,20 @@ from runner.operations.history import History
 from runner.operations.installations import Installations
 from runner.operations.keys import Keys
 from runner.operations.logs import HandlerLogs
+from runner.operations.notices import Notices
 from runner.operations.overviews import Overviews
 from runner.operations.parts import Parts
+from runner.operations.rollouts import Rollouts
 from runner.operations.rules import Rules
 from runner.operations.runs import Runs
 from runner.operations.sandboxes import Sandboxes
 from runner.operations.schedules import Schedules
 from runner.operations.sending import Sending
 from runner.operations.sources import Sources
+from runner.operations.suspensions import Suspensions
 from runner.operations.tenants import Tenants
 from runner.operations.tokens import Tokens
+from runner.operations.usage import UsageReports
 
 
 class Operations:
@@ -38,11 +43,16 @@ class Operations:
         self.health = parts.health
         self.intake = Intake(parts.store, parts.search.index, parts.retention, parts.settings)
         self.sending = Sending(self.intake)
-        self.installations = Installations(parts)
         self.apps = Apps(parts)
+        self.installations = Installations(parts, self.apps)
         self.secrets = AppSecrets(parts, self.apps)
         self.connections = Connections(parts, self.installations)
-        self.deploys = Deploys(parts, self.apps, self.installations)
+        self.rollouts = Rollouts(parts, self.apps, self.installations)
+        self.deploys = Deploys(parts, self.apps, self.rollouts)
+        self.canaries = Canaries(parts, self.apps, self.rollouts)
+        self.suspensions = Suspensions(parts, self.apps, self.installations)
+        self.usage = UsageReports(parts)
+        self.notices = Notices(parts)
         self.sources = Sources(parts)
         self.tokens = Tokens(parts)
         self.audit = Audit(parts)
@@ -55,7 +65,7 @@ class Operations:
         self.delayed = DelayedEvents(parts)
         self.rules = Rules(parts)
         self.budgets = Budgets(parts)
-        self.approvals = Approvals(parts, self.deploys)
+        self.approvals = Approvals(parts, self.deploys, self.rollouts)
         self.backtests = Backtests(parts, self.deploys, self.installations, self.history)
         self.tenants = Tenants(parts)
         self.sandboxes = Sandboxes(parts)

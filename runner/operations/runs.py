@@ -2,7 +2,15 @@
 
 from dataclasses import replace
 
-from runner.errors import Conflict, InvalidInput, LimitReached, NotFound, StoreFull, TooLarge
+from runner.errors import (
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    LimitReached,
+    NotFound,
+    StoreFull,
+    TooLarge,
+)
 from runner.ingress.intake import Intake
 from runner.model.events import LIFECYCLE_SOURCE
 from runner.model.names import new_id
@@ -14,6 +22,13 @@ from runner.operations.history import History
 from runner.operations.parts import Operation, Parts
 from runner.store.collections import STEPS
 from runner.store.index.search import Row
+
+_PATIENCE_SECONDS = 30
+
+
+def _require_replay(actor: Actor) -> None:
+    """That the actor may replay anywhere at all."""
+    actor.require("replay", tenant=actor.scope.test_tenant)
 
 
 class Runs(Operation):
@@ -34,17 +49,21 @@ class Runs(Operation):
         return await self._history.run(actor, run_id)
 
     async def replay(self, actor: Actor, run_id: str, request: Replay) -> Replayed:
-        actor.require("operate")
+        _require_replay(actor)
         run = await self._history.find_run(actor, run_id)
-        replayed = await self._replay(run, request)
+        replayed = await self._replay(actor, run, request)
         details = {"run_id": run_id, "fresh": request.fresh, "edited": request.event is not None}
         await self._audit(actor, "replay", run["tenant"], run["app"], **details)
         return replayed
 
-    async def _replay(self, run: Row, request: Replay) -> Replayed:
+    async def _replay(self, actor: Actor, run: Row, request: Replay) -> Replayed:
         """Stores a copy of the run's event for its installation alone, at the end of the queue."""
         tenant = run["tenant"]
         app = run["app"]
+        actor.require("replay", tenant=tenant, app=app)
+        # An edited event would pass for one that the platform, or a sender, had vouched for.
+        if actor.role == "tenant" and (run["status"] != "failed" or request.event is not None):
+            raise Forbidden("A tenant can replay only a run that has failed, with the same event.")
         if run["status"] not in FINAL:
             raise Conflict(
                 f"This run is {run['status']}. Wait for it to end, or terminate it first."
@@ -81,7 +100,24 @@ class Runs(Operation):
             await steps.put(f"{tenant}.{new_scope}.{name}", entry.record)
 
     async def replay_many(self, actor: Actor, request: ReplayMany) -> Replays:
-        actor.require("operate")
+        _require_replay(actor)
+        if request.version is not None and request.app is None:
+            raise InvalidInput("app: give it with `version`.")
+        if actor.role != "operator":
+            tenant = request.tenant or actor.scope.tenant or actor.scope.test_tenant
+            actor.require("replay", tenant=tenant, app=request.app)
+            if actor.role == "tenant" and request.status != "failed":
+                raise Forbidden("A tenant can replay only runs that have failed.")
+            request = request.model_copy(update={"tenant": tenant})
+        if request.dry_run:
+            return await self._replay_matching(actor, request)
+        # In turn, so that each sees what the one before has replayed.
+        async with self._store.locks.held(
+            f"the replays of {request.tenant or 'all tenants'}", _PATIENCE_SECONDS
+        ):
+            return await self._replay_matching(actor, request)
+
+    async def _replay_matching(self, actor: Actor, request: ReplayMany) -> Replays:
         await self._search.index.catch_up()
         rows, skipped = await self._matching(actor, request)
         matched = [run["id"] for run in rows]
@@ -90,8 +126,8 @@ class Runs(Operation):
         replayed = []
         for run in rows:
             try:
-                replayed.append(await self._replay(run, Replay(fresh=request.fresh)))
-            except (Conflict, NotFound, TooLarge, LimitReached, StoreFull) as error:
+                replayed.append(await self._replay(actor, run, Replay(fresh=request.fresh)))
+            except (Conflict, Forbidden, NotFound, TooLarge, LimitReached, StoreFull) as error:
                 skipped[run["id"]] = error.message
         if replayed:
             chosen = request.model_dump(
@@ -118,7 +154,7 @@ class Runs(Operation):
         rows = await self._search.runs(
             actor.scope,
             request.limit,
-            **request.model_dump(include={"tenant", "app", "status", "cause"}),
+            **request.model_dump(include={"tenant", "app", "version", "status", "cause"}),
             since=request.since.timestamp() if request.since else None,
             until=request.until.timestamp() if request.until else None,
             not_replayed=not request.again,

@@ -54,7 +54,9 @@ class Schedules(Operation):
         timetables, live_since = timetables_of(self._store, installation)
         if (timetable := timetables.get(schedule.name)) is None:
             return None
-        progress = ticks.in_force(stored, timetable, installation, live_since)
+        running_since = self._catalog.running_since(installation)
+        is_stopped = self._catalog.is_stopped(installation)
+        progress = ticks.in_force(stored, timetable, installation, live_since, running_since)
         after = max(progress["after"], self._clock.now() - timetable.offset)
         times = list(islice(timetable.times_after(after), NEXT_TIMES))
         if (late := timetable.last_between(progress["after"], after)) is not None:
@@ -65,8 +67,8 @@ class Schedules(Operation):
             name=schedule.name,
             when=schedule.describe(),
             timezone=timetable.zone,
-            paused=installation.paused,
-            next=[] if installation.paused else [datetime.fromtimestamp(at, UTC) for at in times],
+            paused=is_stopped,
+            next=[] if is_stopped else [datetime.fromtimestamp(at, UTC) for at in times],
             offset_seconds=timetable.offset,
             last_run_id=progress["run_id"],
         )

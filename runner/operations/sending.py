@@ -21,7 +21,7 @@ class Sending:
         event = Event(
             tenant=check_tenant(tenant),
             type=type,
-            source=PLATFORM if actor.role == "operator" else TENANT_SOURCE,
+            source=TENANT_SOURCE if actor.role == "tenant" else PLATFORM,
             id=headers.get("idempotency-key", ""),
             correlation_id=headers.get("x-correlation-id", ""),
             body=body,

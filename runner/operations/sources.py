@@ -37,7 +37,7 @@ class Sources(Operation):
         found = (
             source
             for source in self._catalog.sources.all()
-            if tenant in (None, source.tenant) and actor.scope.covers(source.tenant, None)
+            if tenant in (None, source.tenant) and actor.scope.tenant in (None, source.tenant)
         )
         page = page_of(found, lambda each: f"{each.tenant} {each.name}", limit, cursor)
         return Page(items=[self._view(each, base) for each in page.items], next=page.next)

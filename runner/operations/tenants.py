@@ -46,6 +46,8 @@ class Tenants(Operation):
         actor.require("operate")
         installed = list(self._catalog.installations.within(check_tenant(name)).values())
         await asyncio.gather(*map(self._accounts.disconnect_all, installed))
+        await self._search.index.catch_up()
+        await self._parts.ledger.store_new()  # or some of its usage would be stored afterwards
         await erase_tenant(self._store, name)
         await self._search.index.catch_up()
         await self._audit(actor, "erase_tenant", name=name)

@@ -19,7 +19,9 @@ from runner.devtools.workbench.bench import Bench
 from runner.errors import HookrunnerError, SetupError, Unavailable
 from runner.operations.gauges import Gauges
 from runner.operations.health import Health
+from runner.operations.herald import Herald
 from runner.operations.housekeeping import Housekeeping
+from runner.operations.notices import NoticeWebhook
 from runner.operations.parts import Parts
 from runner.operations.registry import Operations
 from runner.runtime.accounts.accounts import Accounts
@@ -40,6 +42,7 @@ from runner.store.collections import STATE, STEPS
 from runner.store.connection import connect
 from runner.store.index.follower import Index
 from runner.store.index.search import Search
+from runner.store.ledger import Ledger
 from runner.store.nats import binary
 from runner.store.nats.embedded import EmbeddedNats
 from runner.store.retention import Retention
@@ -220,6 +223,7 @@ class Service:
             self._store,
             search,
             retention,
+            Ledger(self._store, search),
             self._health,
             self._programs,
             self._governor,
@@ -228,7 +232,8 @@ class Service:
             frozenset(self._tools),
         )
         operations = Operations(parts)
-        self._gauges = Gauges(parts, self._metrics)
+        herald = Herald(parts, operations.installations.views)
+        self._gauges = Gauges(parts, self._metrics, herald)
         self._stack.push_async_callback(operations.backtests.close)
         self.connection["token"] = await operations.tokens.ensure_operator(previous_token)
         if settings.policy_file is not None:
@@ -238,7 +243,14 @@ class Service:
         housekeeping = Housekeeping(parts, self._metrics)
         await housekeeping.start()
         self._keep_running(housekeeping.run())
+        if settings.notice_url is not None:
+            webhook = NoticeWebhook(parts)
+            await webhook.start()
+            self._keep_running(webhook.keep_posting())
         self._keep_running(self._gauges.run())
+        self._keep_running(herald.keep_telling())
+        self._keep_running(operations.canaries.keep_watching())
+        self._keep_running(operations.usage.keep_storing())
         return operations
 
     def _services(self) -> Services:

@@ -8,15 +8,17 @@ from typing import Any, Generic, TypeVar
 
 from runner.errors import Unavailable
 from runner.model.base import Stored
-from runner.model.catalog import ALL, App, Installation, Version
+from runner.model.catalog import ALL, App, Installation, Suspension, Version
+from runner.model.notices import NONE
 from runner.model.places import Place
+from runner.model.releases import Releases
 from runner.model.runs import Lane
 from runner.store import collections
 from runner.store.collections import Collection
 from runner.store.nats.replies import Message
 from runner.store.nats.streams import CATALOG, subject_prefix
 from runner.store.nats.wire import Wire
-from runner.store.notices import Notices
+from runner.store.signals import Signals
 from runner.store.stream_table import StreamTable
 from runner.store.table import until_it_wins
 from runner.tasks import ignore_failure
@@ -114,8 +116,8 @@ class Catalog:
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
-        self._notices = Notices(wire, "catalog")
-        self._notices_heard = 0
+        self._signals = Signals(wire, "catalog")
+        self._signals_heard = 0
         self._last = Place()
         self._places: dict[str, Place] = {}
         """Of each record in the copy, by its subject."""
@@ -128,12 +130,17 @@ class Catalog:
         self.installations = self._shelf(collections.INSTALLATIONS)
         self.grants = self._shelf(collections.GRANTS)
         self.secrets = self._shelf(collections.APP_SECRETS)
+        self.standings = self._shelf(collections.STANDINGS)
+        self.suspensions = self._shelf(collections.SUSPENSIONS)
         self.sources = self._shelf(collections.SOURCES, may_skip=True)
         self.tokens = self._shelf(collections.TOKENS, may_skip=True)
         self.tenants = self._shelf(collections.TENANT_OPTIONS)
         self.attachments = self._shelf(collections.ATTACHMENTS)
         self.rules = self._shelf(collections.RULES)
         self.keys = self._shelf(collections.KEY_MARKS)
+        self.releases = Releases(self.versions.get)
+        self.apps.watch(self.releases.forget)
+        self.versions.watch(self.releases.forget)
 
     def _shelf(self, collection: Collection[R], may_skip: bool = False) -> Shelf[R]:
         shelf = Shelf(StreamTable(self._wire, collection), self.announce, may_skip)
@@ -148,7 +155,27 @@ class Catalog:
         app = self.apps.get(ALL, installation.app)
         if app is None or app.deleted:
             return None
-        return self.versions.get(app.name, installation.pinned or app.live)
+        return self.versions.get(app.name, self.releases.running(app, installation))
+
+    def suspension_of(self, tenant: str | None, app: str) -> tuple[Suspension, bool] | None:
+        """The one in force, and whether it is of the whole app."""
+        for group in (NONE, tenant or NONE):
+            suspension = self.suspensions.get(group, app)
+            if suspension is not None and suspension.lifted_at is None:
+                return suspension, group == NONE
+        return None
+
+    def is_stopped(self, installation: Installation) -> bool:
+        """Paused or suspended."""
+        suspension = self.suspension_of(installation.tenant, installation.app)
+        return installation.paused or suspension is not None
+
+    def running_since(self, installation: Installation) -> float:
+        """When its last pause or suspension ended."""
+        found = (
+            self.suspensions.get(group, installation.app) for group in (NONE, installation.tenant)
+        )
+        return max([installation.resumed_at or 0, *(each.lifted_at or 0 for each in found if each)])
 
     def installed(self, lane: Lane) -> tuple[Installation, Version] | None:
         """None once that very installation is removed, even if the app is installed again."""
@@ -165,22 +192,22 @@ class Catalog:
     async def sync_for_delivery(self) -> None:
         """As `sync`, for a caller that holds an event which came over our own connection.
 
-        A lone server sends a writer's notice ahead of any later event, so with no notice and no
+        A lone server sends a writer's signal ahead of any later event, so with no signal and no
         break in the connection there is nothing to ask. A cluster promises no such order.
         """
         if self._wire.clustered or self._news_at_last_sync != self._news():
             await self.sync()
 
     def _news(self) -> tuple[int, int]:
-        """Changes whenever the stream may have: at a notice, or at a break in the connection."""
-        return self._notices_heard, self._wire.reconnects
+        """Changes whenever the stream may have: at a signal, or at a break in the connection."""
+        return self._signals_heard, self._wire.reconnects
 
     async def follow(self) -> None:
-        async def on_notice(_: str) -> None:
-            self._notices_heard += 1
+        async def on_signal(_: str) -> None:
+            self._signals_heard += 1
             self._sync_soon()
 
-        await self._notices.listen(on_notice)
+        await self._signals.listen(on_signal)
         await self.sync()
 
     def _sync_soon(self) -> "asyncio.Task[None]":
@@ -233,5 +260,5 @@ class Catalog:
 
     async def announce(self) -> None:
         """After a write: have every process sync, and wait for this one."""
-        await self._notices.tell()
+        await self._signals.tell()
         await self.sync()

@@ -17,9 +17,11 @@ from runner.model import catalog
 from runner.model.fixtures import Backtest
 from runner.model.governance import Approval, StoredBudget
 from runner.model.health import Pulse
+from runner.model.notices import Notice, Told
 from runner.model.sandboxes import StoredSandbox
 from runner.model.text import loads
 from runner.model.ticks import Progress
+from runner.model.usage import Counted, Week
 from runner.store.formats import migrated
 from runner.store.nats import streams
 
@@ -222,6 +224,15 @@ GRANTS = _declare(
     with_tenant=Keys("{tenant}.*"), with_installation=Keys("{tenant}.{installation}"),
     sealed_for=lambda key, _: catalog.grants_purpose(*key.split(".")),
 )
+STANDINGS = _declare(
+    "standings", streams.CATALOG, "standing.*.*", catalog.Standing.model_validate,
+    with_tenant=Keys("{tenant}.*"), with_installation=Keys("{tenant}.{installation}"),
+    sealed_for=None,
+)
+SUSPENSIONS = _declare(
+    "suspensions", streams.CATALOG, "suspension.*.*", catalog.Suspension.model_validate,
+    with_tenant=Keys("{tenant}.*"), with_installation=KEPT, sealed_for=None,
+)
 APP_SECRETS = _declare(
     "app secrets", streams.CATALOG, "secret.*.*", catalog.AppSecret.model_validate,
     with_tenant=KEPT, with_installation=KEPT,
@@ -335,6 +346,24 @@ REFUSALS = _declare(
 AUDIT = _declare(
     "audit", streams.AUDIT, "*", _as_is,
     with_tenant=Keys("{tenant}"), with_installation=KEPT, sealed_for=None,
+)
+
+# What the platform is told, and what it bills by. A cursor says how far a stream has been read.
+TOLD: Collection[Told] = _declare(
+    "what was told", streams.RECORDS, "told.*.*", _as_is,
+    with_tenant=Keys("{tenant}.*"), with_installation=KEPT, sealed_for=None,
+)
+NOTICES = _declare(
+    "notices", streams.NOTICES, "*.*.*", Notice.model_validate,
+    with_tenant=Keys("{tenant}.>"), with_installation=KEPT, sealed_for=None,
+)
+USAGE: Collection[Week] = _declare(
+    "usage", streams.RECORDS, "usage.*.*.*", _as_is,
+    with_tenant=Keys("{tenant}.*.*"), with_installation=KEPT, sealed_for=None,
+)
+CURSORS: Collection[Counted] = _declare(
+    "cursors", streams.RECORDS, "cursor.*", _as_is,
+    with_tenant=KEPT, with_installation=KEPT, sealed_for=None,
 )
 
 # The operator's decisions and budgets.

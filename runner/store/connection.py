@@ -25,11 +25,11 @@ from runner.store.nats.binary import faults_of
 from runner.store.nats.consumers import Consumers
 from runner.store.nats.dialling import dial
 from runner.store.nats.wire import Wire
-from runner.store.notices import Notices
 from runner.store.partitions import Partitions
 from runner.store.pulses import Pulses
 from runner.store.results import Results
 from runner.store.room import Room
+from runner.store.signals import Signals
 from runner.store.stream_table import StreamTable
 from runner.store.table import Table
 
@@ -90,8 +90,8 @@ class Store:
     def journal(self, partition: int) -> Journal:
         return Journal(self.wire, partition)
 
-    def notices(self, topic: str) -> Notices:
-        return Notices(self.wire, topic)
+    def signals(self, topic: str) -> Signals:
+        return Signals(self.wire, topic)
 
     async def check_key(self) -> None:
         """Notice at the start that this process lacks the key that the others use."""

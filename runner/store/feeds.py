@@ -3,8 +3,10 @@
 from collections import deque
 from typing import Any
 
+from runner.model.places import Place
 from runner.model.text import dumps
 from runner.store.collections import Collection
+from runner.store.losses import has_lost
 from runner.store.nats import streams
 from runner.store.nats.wire import Wire
 
@@ -21,8 +23,19 @@ class Feed:
         self._stream = collection.stream
         self._prefix = collection.prefix
 
-    async def add(self, key: str, item: object) -> None:
-        await self._wire.append(self._prefix + key, dumps(item))
+    async def add(self, key: str, item: object, once_by: str | None = None) -> None:
+        """The stream drops a second item with the same `once_by`."""
+        headers = {"Nats-Msg-Id": once_by} if once_by else None
+        await self._wire.append(self._prefix + key, dumps(item), headers)
+
+    async def next_after(self, place: Place) -> tuple[Place, Any] | None:
+        """A power loss may have given that place's number, or a lower one, to a later item."""
+        subject = self._prefix + self._collection.keys
+        if place.time is not None and await has_lost(self._wire, self._stream, place):
+            message = await self._wire.first_since(self._stream, subject, place.time)
+        else:
+            message = await self._wire.first(self._stream, subject, place.seq + 1)
+        return (message.place, self._collection.fields(message.data)) if message else None
 
     async def last_seq(self) -> int:
         return await self._wire.last_seq(self._stream)

@@ -39,6 +39,11 @@ class Notes(TypedDict, total=False):
     """The place of its recording."""
     logs_bytes: int
     recording_bytes: int
+    http_calls: int
+    canary: int
+    """The app's canary at the time, if this attempt is evidence on it or on the live version."""
+    failing: bool
+    """Whether that evidence is bad."""
     connected: list[str]
     """The connections that the attempt had."""
     wait: dict[str, Any]

@@ -23,4 +23,4 @@ def timetables_of(store: Store, installation: Installation) -> tuple[dict[str, T
     timetables = {
         each.name: each.timetable(iparams, installation.id, installed) for each in schedules
     }
-    return timetables, app.live_since or version.created_at.timestamp()
+    return timetables, app.changed_at or version.created_at.timestamp()

@@ -33,7 +33,7 @@ def concurrency_of(lane: Lane, catalog: Catalog, ceiling: int) -> int:
     if installed is None:
         return ceiling  # its runs only have to be ended
     installation, version = installed
-    if installation.paused or version.unknown_keys:
+    if catalog.is_stopped(installation) or version.unknown_keys:
         return 0
     return min(version.manifest.limits.concurrency, ceiling)
 

@@ -50,7 +50,7 @@ class Balancer:
         self._sightings: dict[int, _Sighting] = {}
         self._changed = asyncio.Event()
         self._peers = Peers(
-            worker_id, parts.store.notices("workers"), self._clock, self._changed.set
+            worker_id, parts.store.signals("workers"), self._clock, self._changed.set
         )
         self._stopping = False
 

@@ -20,6 +20,7 @@ from runner.store.backlog import Backlog
 from runner.store.collections import Starts
 from runner.store.table import Table
 from runner.worker.gate_kinds import Gate, Throttle, VendorGate
+from runner.worker.probes import Probes
 
 _RELEASED_AT_ONCE = 200
 _AFTER_A_RELEASE_SECONDS = 0.05
@@ -74,6 +75,7 @@ class Gates:
         self._vendors: dict[str, VendorGate] = {}
         self._holding: dict[str, tuple[Gate, Alarm]] = {}
         self._lacking: set[Lane] = set()
+        self.probes = Probes(backlog, clock)
         self._sweep_at = _SWEEP_FROM
 
     async def enter(
@@ -147,6 +149,7 @@ class Gates:
         for lane in list(filter(is_affected, self._lacking)):
             self._lacking.remove(lane)
             self._backlog.release_held(lane.installation, lane, None)
+        self.probes.release(is_affected)
 
     def _sweep(self) -> None:
         if len(self._throttles) + len(self._vendors) < self._sweep_at:
@@ -163,3 +166,4 @@ class Gates:
             alarm.cancel()
         self._holding.clear()
         self._lacking.clear()
+        self.probes.close()

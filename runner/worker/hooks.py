@@ -261,7 +261,8 @@ class _HookRun:
         def change(current: Installation | None) -> Installation:
             self._check_unchanged(current)
             base = current or after.model_copy(update={"after": end.seq, "after_time": end.time})
-            changes = after.model_dump(include={"secret", "hidden", "pinned", "held"})
+            before = dict(self._order.before or after)
+            changes = {name: value for name, value in after if value != before[name]}
             changes["sealed"] = store.keyring.reseal(after.sealed, after.purpose)
             return base.model_copy(update=changes | {"updated_at": store.clock.utc()})
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from runner.errors import HookrunnerError, NotFound, Unavailable
-from runner.model.catalog import ALL, Version
+from runner.model.catalog import ALL, Installation, Version
 from runner.model.events import Event
-from runner.model.outcome import Outcome
+from runner.model.outcome import Outcome, cause_of
 from runner.model.runs import SKIPPED, SUPERSEDED, TERMINATED, PendingRun
-from runner.model.waits import FOR_SETUP
+from runner.model.waits import FOR_SETUP, HOLD, Wait
 from runner.runtime.accounts.accounts import Accounts
 from runner.runtime.accounts.supplies import suspension_for
 from runner.runtime.attempt import ENDINGS, Attempt, AttemptParts, outcome_of, prepare
@@ -31,6 +31,7 @@ from runner.telemetry.spans import Span, messaging, span, wanted_trace_id
 from runner.worker.dispatcher import with_body
 from runner.worker.gates import Passage
 from runner.worker.guard import RunGuard, removed
+from runner.worker.health import HealthWatch, is_failure
 from runner.worker.reporter import Ended, Reporter
 from runner.worker.runs import PartitionRuns
 from runner.worker.scheduler import Scheduler
@@ -56,6 +57,7 @@ class TurnParts:
     scheduler: Scheduler
     waits: Waits
     reporter: Reporter
+    health: HealthWatch
 
 
 async def take_turn(parts: TurnParts, slot: Slot, runs: PartitionRuns) -> None:
@@ -67,7 +69,7 @@ async def take_turn(parts: TurnParts, slot: Slot, runs: PartitionRuns) -> None:
             runs.put_back(run, next_look)
         elif not slot.terminating and _lacks_the_same(parts, run):
             runs.gates.hold_for_setup(run)
-        else:
+        elif not _is_on_hold(parts, slot) or runs.gates.probes.admit(run):
             slot.refresh(runs.current(run))
             event = await runs.event_of(run) or _in_place_of_lost(run, parts.store.clock.now())
             await _pass_gates(parts, slot, runs, event)
@@ -77,6 +79,20 @@ async def take_turn(parts: TurnParts, slot: Slot, runs: PartitionRuns) -> None:
     except Exception:
         log.exception("An attempt of %s could not be made.", run.id)
         runs.put_back(run, parts.store.clock.now() + _AFTER_A_FAULT_SECONDS)
+    finally:
+        runs.gates.probes.note_end(run)
+
+
+def _only_ends(slot: Slot) -> bool:
+    """Whether the turn starts no handler, and so need pass no gate."""
+    return slot.terminating or slot.run.yields_to is not None or slot.run.status == "running"
+
+
+def _is_on_hold(parts: TurnParts, slot: Slot) -> bool:
+    lane = slot.run.lane
+    if not parts.health.is_on_hold(lane) or _only_ends(slot):
+        return False
+    return parts.store.catalog.installed(lane) is not None
 
 
 def _lacks_the_same(parts: TurnParts, run: PendingRun) -> bool:
@@ -91,7 +107,7 @@ async def _pass_gates(parts: TurnParts, slot: Slot, runs: PartitionRuns, event: 
     """The run has its turn, unless a throttle or a rate holds it."""
     run = slot.run
     installed = parts.store.catalog.installed(run.lane)
-    only_ends = slot.terminating or run.yields_to or run.status == "running" or not event.seq
+    only_ends = _only_ends(slot) or not event.seq
     passage = None
     is_paced = installed is not None and installed[1].manifest.is_paced and not only_ends
     if installed is not None and is_paced and not parts.accounts.lacking(*installed):
@@ -131,7 +147,9 @@ class _Turn:
         self._guard = RunGuard(parts.store, runs, slot.run)
         self._started = parts.store.clock.now()
         self._queued_for = _seconds_in_line(slot.run, event, self._started)
+        self._is_probe = _is_on_hold(parts, slot)
         self._version: Version | None = None
+        self._canary: int | None = None
         self._recorder: Recorder | None = None
         self._executed: Attempt | None = None
         self._holding: AsyncExitStack | None = None
@@ -174,6 +192,7 @@ class _Turn:
         if run.yields_to is not None:
             raise _yielding(run, self._event)
         installation, version = installed
+        self._canary = _canary_over(store, installation)
         code = self._parts.programs.code_of(version)
         if run.status == "running":
             raise Interruption("internal", "The worker stopped during this attempt.")
@@ -235,6 +254,10 @@ class _Turn:
         if outcome.error is not None and outcome.wait is None:
             consuming.fail(outcome.error.kind, outcome.error.message)
         await self._guard.erase_late_writes()
+        has_failed = is_failure(outcome, has_started=executed is not None)
+        is_evidence = has_failed or outcome.error is None
+        if is_evidence:
+            self._note_health(outcome)
         ended = Ended(
             run=self._slot.run,
             event=self._event,
@@ -244,8 +267,31 @@ class _Turn:
             outcome=outcome,
             started=self._started,
             queued_for=self._queued_for,
+            canary=self._canary if is_evidence else None,
         )
         await self._parts.reporter.report(ended, self._runs)
+
+    def _note_health(self, outcome: Outcome) -> None:
+        """A probe that fails is made into a wait, so that it uses no attempt."""
+        lane = self._slot.run.lane
+        error = outcome.error
+        if error is None:
+            self._parts.health.note_success(lane)
+            return
+        on_a_canary = self._version is not None and self._version.number == self._canary
+        self._parts.health.note_failure(lane, error.kind, error.message, on_a_canary)
+        if self._is_probe:
+            outcome.wait = Wait(HOLD, name=cause_of(error.kind, error.message))
+            outcome.error = suspension_for(outcome.wait).fault
+
+
+def _canary_over(store: Store, installation: Installation) -> int | None:
+    """The app's canary, if this installation is on either side of its comparison."""
+    app = store.catalog.app(installation.app)
+    if app is None or app.canary is None:
+        return None
+    version = app.canary.version
+    return version if store.catalog.releases.may_try(app, installation, version) else None
 
 
 def recorder_for(store: Store, tenant: str, version: Version, iparams: Iparams) -> Recorder | None:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from runner.clock import Clock
 from runner.errors import Unavailable
-from runner.store.notices import Notices
+from runner.store.signals import Signals
 
 _DOUBT_SECONDS = 1.5
 _SILENCE_SECONDS = 4.0
@@ -18,26 +18,26 @@ class Peers:
     """The other workers. `on_change` is called when one joins, leaves or frees a partition."""
 
     def __init__(
-        self, worker_id: str, notices: Notices, clock: Clock, on_change: Callable[[], None]
+        self, worker_id: str, signals: Signals, clock: Clock, on_change: Callable[[], None]
     ) -> None:
         self._worker_id = worker_id
-        self._notices = notices
+        self._signals = signals
         self._clock = clock
         self._on_change = on_change
         self._last_heard: dict[str, float] = {}
 
     async def join(self) -> None:
-        await self._notices.listen(self._hear)
-        await self._notices.tell(f"joins {self._worker_id}")
-        await self._notices.flush()
+        await self._signals.listen(self._hear)
+        await self._signals.tell(f"joins {self._worker_id}")
+        await self._signals.flush()
         await asyncio.sleep(_ANSWER_SECONDS)
 
     async def say(self, news: Literal["beats", "frees", "leaves"]) -> None:
         with suppress(Unavailable):
-            await self._notices.tell(f"{news} {self._worker_id}")
+            await self._signals.tell(f"{news} {self._worker_id}")
 
-    async def _hear(self, notice: str) -> None:
-        news, _, peer = notice.partition(" ")
+    async def _hear(self, signal: str) -> None:
+        news, _, peer = signal.partition(" ")
         if peer == self._worker_id:
             return
         if news != "beats" or peer not in self._last_heard:

@@ -51,6 +51,8 @@ class Ended:
     outcome: Outcome
     started: float
     queued_for: float = 0
+    canary: int | None = None
+    """The one that this turn is evidence on."""
 
 
 def result_of(ended: Ended, now: float) -> Result:
@@ -104,6 +106,9 @@ class Reporter:
             publishing.set(_PUBLISH)
             result = result_of(ended, self._store.clock.now())
             notes = Notes(wait_ms=round(ended.queued_for * 1000, 1))
+            if ended.canary is not None:
+                notes["canary"] = ended.canary
+                notes["failing"] = not result.success
             if (wait := ended.outcome.wait) is not None:
                 notes["wait"] = wait._asdict()
                 notes["waits"] = ended.run.waits + 1
@@ -139,6 +144,8 @@ class Reporter:
         context = attempt.context
         seed = notes["seed"] = attempt.job.seed
         notes["calls"] = context.counted(host.CALLS)
+        if http_calls := context.counted(http.CALLS):
+            notes["http_calls"] = http_calls
         if attempt.job.connections:
             notes["connected"] = list(attempt.job.connections)
         if (outcome.logs or outcome.dropped) and "logs" not in notes:
@@ -156,7 +163,7 @@ class Reporter:
             error = outcome.error.model_dump() if outcome.error else None
             recording = ended.recorder.finish(context.transcript.masker, error)
             await self._store.results.publish_recording(run, recording, notes)
-        if context.budgets and (cost := self._cost(outcome, context.counted(http.CALLS))):
+        if context.budgets and (cost := self._cost(outcome, http_calls)):
             await self._budgets.charge(context.budgets, cost, key=seed)
 
     def _cost(self, outcome: Outcome, http_calls: int) -> Decimal:

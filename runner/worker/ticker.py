@@ -116,7 +116,7 @@ class Ticker:
         await self._runs.hold_lease()
         await self._catalog.sync_for_delivery()
         installation = self._catalog.installations.get(name.tenant, name.app)
-        if installation is None or installation.paused:
+        if installation is None or self._catalog.is_stopped(installation):
             return None
         timetables, live_since = timetables_of(self._store, installation)
         entry = await self._progress.read(ticks.key_of(installation, name.schedule))
@@ -125,7 +125,8 @@ class Ticker:
                 # If it comes back, it is owed nothing from the time between.
                 await self._progress.replace(entry, {**entry.record, "rule": ""})
             return None
-        progress = ticks.in_force(entry.record, timetable, installation, live_since)
+        running_since = self._catalog.running_since(installation)
+        progress = ticks.in_force(entry.record, timetable, installation, live_since, running_since)
         latest = self._store.clock.now() - timetable.offset
         if (at := timetable.last_between(progress["after"], latest)) is not None:
             progress = await self._tick(installation, name.schedule, at, progress)

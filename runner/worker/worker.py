@@ -6,12 +6,15 @@ from typing import Any
 
 from runner import machine
 from runner.errors import HookrunnerError
+from runner.model.catalog import ALL
+from runner.model.notices import NONE
 from runner.model.runs import Lane
 from runner.runtime.accounts.accounts import Accounts
 from runner.runtime.context import Services
 from runner.runtime.programs import Programs
 from runner.settings import Settings, cores
 from runner.store.backlog import Backlog
+from runner.store.catalog import Shelf, Watcher
 from runner.store.connection import Store
 from runner.tasks import Tasks, cancel
 from runner.telemetry.export import Export
@@ -19,6 +22,7 @@ from runner.telemetry.metrics import Metrics
 from runner.worker.admission import Admission, concurrency_of
 from runner.worker.balancer import Balancer
 from runner.worker.event_cache import EventCache
+from runner.worker.health import HealthWatch
 from runner.worker.hooks import Hooks
 from runner.worker.lifecycle import TurnParts, take_turn
 from runner.worker.memory import MemoryBudget
@@ -78,6 +82,7 @@ class Worker:
             scheduler=scheduler,
             waits=Waits(store, services.governor.approvals, services.awaited),
             reporter=Reporter(store, services.governor.budgets, settings, metrics, export),
+            health=HealthWatch(store, settings.hold_after_failures, self._is_ours),
         )
         self._balancer = Balancer(worker_id, self._parts, settings.drain_timeout)
         self._hooks = Hooks(self._turn_parts)
@@ -91,11 +96,8 @@ class Worker:
 
     async def start(self) -> None:
         catalog = self._store.catalog
-        catalog.installations.watch(self._on_installation)
-        catalog.apps.watch(self._on_app)
-        catalog.secrets.watch(self._on_secret)
-        catalog.grants.watch(self._on_grants)
-        catalog.versions.watch(self._warn_if_not_understood)
+        for shelf, watcher in self._watchers():
+            shelf.watch(watcher)
         for version in catalog.versions.all():
             self._warn_if_not_understood(version.app, str(version.number))
         await self._store.calls.offer("warm", self._warm)
@@ -109,15 +111,28 @@ class Worker:
         self._balancer.stop_starting()
         await cancel(self._tasks)
         await asyncio.gather(self._hooks.stop(), self._balancer.leave_all())
-        catalog = self._store.catalog
-        catalog.installations.unwatch(self._on_installation)
-        catalog.apps.unwatch(self._on_app)
-        catalog.secrets.unwatch(self._on_secret)
-        catalog.grants.unwatch(self._on_grants)
-        catalog.versions.unwatch(self._warn_if_not_understood)
+        await self._turn_parts.health.close()
+        for shelf, watcher in self._watchers():
+            shelf.unwatch(watcher)
         parts = self._parts
         for part in (parts.scheduler, parts.timers, parts.event_cache, parts.backlog):
             part.close()
+
+    def _watchers(self) -> list[tuple[Shelf[Any], Watcher]]:
+        catalog = self._store.catalog
+        return [
+            (catalog.installations, self._on_installation),
+            (catalog.apps, self._on_app),
+            (catalog.versions, self._warn_if_not_understood),
+            (catalog.secrets, self._on_secret),
+            (catalog.grants, self._on_grants),
+            (catalog.standings, self._on_standing),
+            (catalog.suspensions, self._on_suspension),
+        ]
+
+    def _is_ours(self, lane: Lane) -> bool:
+        is_installed = self._store.catalog.installed(lane) is not None
+        return is_installed and self._balancer.partition_of(lane.tenant) is not None
 
     def _concurrency_of(self, lane: Lane) -> int:
         partition = self._balancer.partition_of(lane.tenant)
@@ -152,6 +167,8 @@ class Worker:
         catalog = self._store.catalog
         if (app := catalog.app(name)) and (version := catalog.versions.get(name, app.live)):
             self._programs.warm_soon(version)
+            if canary := app.canary and catalog.versions.get(name, app.canary.version):
+                self._programs.warm_soon(canary)
             if any(each.manifest.schedule for each in catalog.versions.within(name).values()):
                 self._reconsider_schedules(name)
         for partition in self._balancer.partitions:
@@ -165,6 +182,18 @@ class Worker:
     def _on_grants(self, tenant: str, installation: str) -> None:
         if partition := self._balancer.partition_of(tenant):
             partition.runs.gates.release_lacking(lambda lane: lane.installation == installation)
+
+    def _on_standing(self, tenant: str, installation: str) -> None:
+        standing = self._store.catalog.standings.get(tenant, installation)
+        partition = self._balancer.partition_of(tenant)
+        if partition is not None and not (standing and standing.on_hold):
+            partition.runs.gates.probes.release(lambda lane: lane.installation == installation)
+
+    def _on_suspension(self, tenant: str, app: str) -> None:
+        if tenant == NONE:
+            self._on_app(ALL, app)
+        else:
+            self._on_installation(tenant, app)
 
     def _reconsider_schedules(self, app: str) -> None:
         for installation in self._store.catalog.installations.all():

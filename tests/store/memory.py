@@ -137,7 +137,7 @@ class MemoryWire(Wire):
 
     def mend(self):
         self._writes_until_cut = None
-        self.reconnects += 1  # it has missed the notices that were sent meanwhile
+        self.reconnects += 1  # it has missed the signals that were sent meanwhile
         self._whole.set()
 
     async def close(self):

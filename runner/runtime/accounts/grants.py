@@ -179,7 +179,7 @@ class Grants:
                 log.warning("The connection %s: %s", provider.name, error, extra=about)
                 if old is None or not (error.grant_is_gone and provider.spec.needs_the_tenant):
                     raise
-                new = old.as_lost(error.message)
+                new = old.as_lost(error.message, self._clock.utc())
             await self._write_through_outage(installation, provider, old, new)
         if new.lost:
             raise NotConnected

@@ -49,6 +49,7 @@ _AFTERWARDS = (
     streams.RECORDINGS,
     streams.AUDIT,
     streams.FEEDS,
+    streams.NOTICES,
 )
 _REPLACING = (
     streams.TRIMS,
@@ -96,8 +97,9 @@ async def _existing(wire: Wire) -> set[str] | None:
 async def copy_out(settings: Settings, url: str, archive: zipfile.ZipFile) -> Contents:
     began_at = datetime.now(UTC)
     async with _connected(settings, url) as (wire, existing):
-        # The first release had no SEEN.
-        if streams.RESTORING in existing or not existing >= {*COPIED} - {streams.SEEN}:
+        # The first release had no SEEN and no NOTICES.
+        needed = {*COPIED} - {streams.SEEN, streams.NOTICES}
+        if streams.RESTORING in existing or not existing >= needed:
             raise SetupError("This NATS server does not hold a whole store. Check `nats_url`.")
         async with _holding_retention(wire, is_heeded=streams.PULSES in existing):
             copies = [await _copy(wire, name, archive) for name in _WHILE_RETENTION_WAITS]

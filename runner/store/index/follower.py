@@ -10,6 +10,7 @@ from pathlib import Path
 
 from runner.errors import HookrunnerError, Unavailable
 from runner.model.places import Place
+from runner.model.usage import Counted
 from runner.store import events, results
 from runner.store.connection import Store
 from runner.store.index.tables import SCHEMA_VERSION, Tables
@@ -206,6 +207,10 @@ class Index:
     def note_backlog(self, waiting: list[tuple[str, str, int]], keep_seconds: float) -> None:
         with self.guarded(), self._db:
             self.tables.add_backlog(waiting, self._store.clock.now(), keep_seconds)
+
+    def forget_used(self, counted: Counted) -> None:
+        with self.guarded(), self._db:
+            self.tables.forget_used(counted)
 
     def close(self) -> None:
         self._db.close()

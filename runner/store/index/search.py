@@ -11,6 +11,7 @@ from runner.errors import Unavailable
 from runner.model.events import event_seq_of, run_id_of, run_id_prefix
 from runner.model.runs import FINAL, UNFINISHED
 from runner.model.text import printable
+from runner.model.usage import Counted, Used
 from runner.store.index.follower import Index
 from runner.store.nats.streams import BODIES, EVENT_OVERHEAD, EVENTS
 
@@ -44,6 +45,8 @@ class Scope:
 
     tenant: str | None = None
     apps: tuple[str, ...] | None = None
+    test_tenant: str | None = None
+    """A developer's, all of whose events they see."""
 
     def covers(self, tenant: str | None, app: str | None) -> bool:
         return self.tenant in (None, tenant) and (self.apps is None or app in self.apps)
@@ -74,9 +77,8 @@ class _Where:
     def events_in(self, scope: Scope) -> "_Where":
         if scope.apps is not None:  # a developer sees the events that their apps were given
             inner = _Where().among("app", scope.apps)
-            self.add(
-                f"EXISTS (SELECT 1 FROM runs WHERE {_RUNS_OF_EVENT}{inner.sql})", *inner.values
-            )
+            given = f"EXISTS (SELECT 1 FROM runs WHERE {_RUNS_OF_EVENT}{inner.sql})"
+            self.add(f"({given} OR +events.tenant IS ?)", *inner.values, scope.test_tenant or "")
         return self.add("events.tenant = ?", scope.tenant)
 
 
@@ -125,6 +127,7 @@ class Search:
         app: str | None = None,
         status: str | None = None,
         cause: str | None = None,
+        version: int | None = None,
         since: float | None = None,
         until: float | None = None,
         before: str | None = None,
@@ -135,7 +138,7 @@ class Search:
     ) -> list[Row]:
         """Newest first. The times are those of the events."""
         where = _Where().runs_in(scope).add("tenant = ?", tenant).add("app = ?", app)
-        where.add("status = ?", status).add("cause = ?", cause)
+        where.add("status = ?", status).add("cause = ?", cause).add("version = ?", version)
         where.add("id < ?", before).add("id = ?", run_id)
         for clause, time in (("id > ?", since), ("id < ?", until)):
             if time is not None:
@@ -200,6 +203,16 @@ class Search:
             "GROUP BY app, cause ORDER BY count DESC LIMIT 20"
         )
         return await self._rows(sql, where.values)
+
+    async def used_after(self, counted: Counted | None, limit: int = -1) -> list[Used]:
+        """What each result adds, for those that the ledger may not have yet."""
+        place = [counted["seq"], counted["time"]] if counted else [0, 0]
+        sql = "SELECT * FROM used WHERE seq > ? OR time > ? ORDER BY seq LIMIT ?"
+        return [Used(*row) for row in await self._rows(sql, [*place, limit])]
+
+    async def trials(self, app: str, canary: int) -> list[Row]:
+        """Each tenant's attempts on each version, for as long as this canary has run."""
+        return await self._rows("SELECT * FROM trials WHERE app = ? AND canary = ?", [app, canary])
 
     async def unfinished(self, scope: Scope, by: str) -> list[Row]:
         where = _Where().among("status", UNFINISHED).runs_in(scope)

@@ -1,6 +1,5 @@
 """The index's tables, and how each stream's messages become their rows."""
 
-import re
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -8,14 +7,17 @@ from dataclasses import astuple, dataclass
 from typing import Any
 
 from runner.model.events import event_seq_of, run_id_prefix
-from runner.model.runs import FINAL, PendingRun, stage_of
+from runner.model.outcome import cause_of
+from runner.model.runs import FINAL, TERMINATED, PendingRun, stage_of
 from runner.model.text import dumps, loads, printable
+from runner.model.usage import Counted, Used
+from runner.model.waits import SUSPENDED
 from runner.store import collections, events, journal, results, seen
 from runner.store.index.holdings import Holdings
 from runner.store.nats.replies import Message
 from runner.store.nats.streams import EVENT_OVERHEAD, LOGS, RECORDINGS, RESULTS
 
-SCHEMA_VERSION = 3
+SCHEMA_VERSION = 4
 _SCHEMA = """
 CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE events (
@@ -32,7 +34,7 @@ CREATE INDEX events_blob ON events (blob) WHERE blob IS NOT NULL;
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, tenant TEXT, app TEXT, status TEXT, attempt INTEGER, rank INTEGER,
     results TEXT NOT NULL DEFAULT '', cause TEXT, waiting_for BLOB,
-    waited_until REAL) WITHOUT ROWID;
+    waited_until REAL, version INTEGER) WITHOUT ROWID;
 CREATE INDEX runs_waiting ON runs (id) WHERE waiting_for IS NOT NULL;
 CREATE INDEX runs_waited ON runs (tenant, id, waited_until) WHERE waited_until IS NOT NULL;
 CREATE INDEX runs_tenant ON runs (tenant, id);
@@ -44,6 +46,12 @@ CREATE TABLE minutes (
     duration REAL, wait REAL, slowest REAL, backlog INTEGER,
     PRIMARY KEY (scope, minute)) WITHOUT ROWID;
 CREATE TABLE usage (tenant TEXT PRIMARY KEY, bytes INTEGER) WITHOUT ROWID;
+CREATE TABLE used (
+    seq INTEGER PRIMARY KEY, time REAL, tenant TEXT, app TEXT,
+    runs INTEGER, attempts INTEGER, cpu_microseconds INTEGER, http_calls INTEGER);
+CREATE TABLE trials (
+    app TEXT, canary INTEGER, version INTEGER, tenant TEXT, attempts INTEGER, failing INTEGER,
+    PRIMARY KEY (app, canary, version, tenant)) WITHOUT ROWID;
 CREATE TABLE holdings (
     stream TEXT, tenant TEXT, first INTEGER, last INTEGER, bytes INTEGER, last_event INTEGER,
     PRIMARY KEY (stream, tenant, first)) WITHOUT ROWID;
@@ -51,7 +59,7 @@ CREATE TABLE holdings (
 # Results and checkpoints arrive in either order, so a run's status only ever moves up in rank,
 # which is its stage. A run that has waited has `waited_until`: endless, and then when it ended.
 _UPSERT_RUN = """
-INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, iif(?4 = 'waiting', 9e999, NULL))
+INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, iif(?4 = 'waiting', 9e999, NULL), ?11)
 ON CONFLICT DO UPDATE SET
     waiting_for = iif(excluded.rank >= rank, excluded.waiting_for, waiting_for),
     waited_until = iif(
@@ -61,6 +69,7 @@ ON CONFLICT DO UPDATE SET
     status = iif(excluded.rank >= rank, excluded.status, status),
     attempt = iif(excluded.rank >= rank, excluded.attempt, attempt),
     cause = coalesce(excluded.cause, cause),
+    version = coalesce(excluded.version, version),
     rank = max(rank, excluded.rank)
 """
 _ADD_MINUTE = """
@@ -69,6 +78,10 @@ INSERT INTO minutes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
     attempts = attempts + excluded.attempts, duration = duration + excluded.duration,
     wait = wait + excluded.wait, slowest = max(slowest, excluded.slowest),
     backlog = max(backlog, excluded.backlog)
+"""
+_ADD_TRIAL = """
+INSERT INTO trials VALUES (?, ?, ?, ?, 1, ?) ON CONFLICT DO UPDATE SET
+    attempts = attempts + 1, failing = failing + excluded.failing
 """
 _ADD_USAGE = (
     "INSERT INTO usage VALUES (?, ?) ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes"
@@ -102,16 +115,22 @@ class _Minute:
         self.slowest = max(self.slowest, duration)
 
 
-def _cause_of(error: dict[str, str]) -> str:
-    """Failures that differ only in their numbers and IDs have one cause."""
-    line = error["message"].partition("\n")[0][:200]
-    return printable(f"{error['kind']}: " + re.sub(r"\b[\w-]*\d[\w-]{3,}\b|\b\d{4,}\b", "…", line))
+def _used_by(message: Message, record: dict[str, Any], notes: results.Notes) -> Used:
+    """An attempt counts when it ends, and a run with its first. A wait adds only what it spent."""
+    status = record["status"]
+    was_called_off = status == TERMINATED and "seed" not in notes
+    attempts = int(status not in SUSPENDED and not was_called_off)
+    runs = attempts if record["attempt"] == 1 else 0
+    cpu_microseconds = round((record["cpu_ms"] or 0) * 1000)
+    amounts = (runs, attempts, cpu_microseconds, notes.get("http_calls", 0))
+    return Used(message.seq, message.time, record["tenant"], record["app"], *amounts)
 
 
 def _row_of(run: PendingRun) -> tuple[Any, ...]:
     waiting_for = run.waiting_for()
     state = (run.status, run.shown_attempt, run.stage)
-    return run.id, run.tenant, run.app, *state, "", None, waiting_for and dumps(waiting_for), None
+    waiting = waiting_for and dumps(waiting_for)
+    return run.id, run.tenant, run.app, *state, "", None, waiting, None, None
 
 
 class Tables:
@@ -155,6 +174,7 @@ class Tables:
 
     def add_results(self, page: list[Message]) -> None:
         rows = []
+        used = []
         minutes: dict[tuple[str, int], _Minute] = defaultdict(_Minute)
         for message in page:
             if results.NOTES not in message.headers:
@@ -164,18 +184,23 @@ class Tables:
             status = record["status"]
             attempt = record["attempt"]
             stage = stage_of(status, attempt, results.waits_in(status, notes))
-            cause = _cause_of(record["error"]) if status == "failed" else None
+            error = record["error"]
+            cause = cause_of(error["kind"], error["message"]) if status == "failed" else None
             run = (record["run_id"], record["tenant"], record["app"])
             waiting_for = dumps(record["waiting_for"]) if "waiting_for" in record else None
             ended = message.time if status in FINAL else None
-            rows.append(
-                (*run, status, attempt, stage, f" {message.seq}", cause, waiting_for, ended)
-            )
+            state = (status, attempt, stage, f" {message.seq}", cause, waiting_for, ended)
+            rows.append((*run, *state, record["version"]))
+            used.append(_used_by(message, record, notes))
+            if "canary" in notes:
+                trial = (record["app"], notes["canary"], record["version"], record["tenant"])
+                self.db.execute(_ADD_TRIAL, (*trial, notes["failing"]))
             self._add_holdings(message, record, notes)
             for scope in _scopes(record["tenant"], record["app"]):
                 minute = minutes[scope, int(message.time // 60)]
                 minute.add(status, record["duration_ms"] or 0, notes.get("wait_ms", 0))
         self.db.executemany(_UPSERT_RUN, rows)
+        self.db.executemany("REPLACE INTO used VALUES (?, ?, ?, ?, ?, ?, ?, ?)", used)
         self.db.executemany(_ADD_MINUTE, [(*key, *astuple(sums)) for key, sums in minutes.items()])
         self.holdings.write()
 
@@ -219,7 +244,10 @@ class Tables:
             if trim.get("erased"):
                 self.db.execute("DELETE FROM minutes WHERE scope = ?", [f"tenant:{trim['tenant']}"])
                 self.db.execute("DELETE FROM usage WHERE bytes <= 0")
-                self.db.execute("DELETE FROM holdings WHERE tenant = ?", [trim["tenant"]])
+                for table in ("holdings", "trials"):
+                    self.db.execute(f"DELETE FROM {table} WHERE tenant = ?", [trim["tenant"]])
+                sql = "DELETE FROM used WHERE tenant = ? AND time <= ?"
+                self.db.execute(sql, [trim["tenant"], message.time])
 
     def _forget_one(self, seq: int, time: float) -> None:
         found = self.db.execute("SELECT time, tenant, size FROM events WHERE seq = ?", [seq])
@@ -248,6 +276,11 @@ class Tables:
         self._add_usage(dict(sizes))
         self.db.execute(f"DELETE FROM events WHERE seq < ? {whose}", [before, *values])
         self.db.execute(f"DELETE FROM runs WHERE id < ? {whose}", [run_id_prefix(before), *values])
+
+    def forget_used(self, counted: Counted) -> None:
+        """Once it is in the ledger."""
+        sql = "DELETE FROM used WHERE seq <= ? AND time <= ?"
+        self.db.execute(sql, [counted["seq"], counted["time"]])
 
     def add_backlog(
         self, waiting: list[tuple[str, str, int]], now: float, keep_seconds: float

@@ -17,7 +17,7 @@ from runner.errors import SetupError
 from runner.guest.kernel import die_with_parent
 from runner.settings import Settings
 from runner.store.keyring import write_private
-from runner.store.nats.streams import LOGS, RESULTS
+from runner.store.nats.streams import LOGS, NOTICES, RESULTS
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _FAILED_STARTS = 30
 _BETWEEN_RESTARTS_SECONDS = 5
 _READS = [
     subject
-    for stream in (RESULTS, LOGS)
+    for stream in (RESULTS, LOGS, NOTICES)
     for subject in (
         f"$JS.API.STREAM.INFO.{stream}",
         f"$JS.API.CONSUMER.*.{stream}",
@@ -44,7 +44,7 @@ PERMISSIONS: dict[str, dict[str, list[str]] | None] = {
     "publisher": {"publish": ["hooks.events.>"], "subscribe": ["_INBOX.>"]},
     "reader": {
         "publish": ["$JS.API.STREAM.NAMES", *_READS],
-        "subscribe": ["hooks.results.>", "hooks.logs.>", "_INBOX.>"],
+        "subscribe": ["hooks.results.>", "hooks.logs.>", "hooks.notices.>", "_INBOX.>"],
     },
 }
 """The service's own user, and the two that a platform gets."""

@@ -27,6 +27,7 @@ AUDIT = "HOOKRUNNER_AUDIT"
 FEEDS = "HOOKRUNNER_FEEDS"
 TRIMS = "HOOKRUNNER_TRIMS"
 SEEN = "HOOKRUNNER_SEEN"
+NOTICES = "HOOKRUNNER_NOTICES"
 PULSES = "HOOKRUNNER_PULSES"
 RESTORING = "HOOKRUNNER_RESTORING"
 """Holds nothing. It is there from the start of a restore until its end."""
@@ -37,6 +38,7 @@ RESULT_WINDOW = 120
 EVENT_OVERHEAD = 2048
 """What an event counts for in a tenant's quota, beside its body."""
 FEED_LENGTH = 1000
+NOTICE_SECONDS = 30 * 86400
 _SHARES = {EVENTS: 0.4, BODIES: 0.2, RESULTS: 0.15, LOGS: 0.1, RECORDINGS: 0.1, LATER: 0.05}
 _ADJUSTABLE = ("max_bytes", "max_age", "duplicate_window", "max_msgs_per_subject")
 NANOSECONDS = 10**9
@@ -66,7 +68,7 @@ def _hash(tenant: str) -> int:
 
 def subject_prefix(stream: str) -> str:
     """What each subject in a stream starts with. Events are filed under subjects of their own."""
-    public = {EVENTS: "", RESULTS: "hooks.results.", LOGS: "hooks.logs."}
+    public = {EVENTS: "", RESULTS: "hooks.results.", LOGS: "hooks.logs.", NOTICES: "hooks.notices."}
     return public.get(stream, stream.lower().replace("_", ".") + ".")
 
 
@@ -109,6 +111,11 @@ def _configs(settings: Settings, layout: Layout) -> dict[str, dict[str, Any]]:
         SEEN: {"max_msgs_per_subject": 1, "max_age": DUPLICATE_WINDOW * NANOSECONDS},
         PULSES: table,
         FILES: {"allow_msg_ttl": True},
+        NOTICES: {
+            "max_bytes": settings.store_size // 100,
+            "max_age": NOTICE_SECONDS * NANOSECONDS,
+            "duplicate_window": DUPLICATE_WINDOW * NANOSECONDS,
+        },
         AUDIT: {"max_bytes": settings.store_size // 20},
         FEEDS: {
             "max_msgs_per_subject": FEED_LENGTH,

@@ -12,7 +12,7 @@ routes = router("access")
 
 @routes.get("/me")
 async def get_own_token(who: Who) -> Token:
-    return who.token
+    return who.token.model_copy(update={"test_tenant": who.scope.test_tenant})
 
 
 @routes.post("/tokens", status_code=201)

@@ -9,9 +9,21 @@ from runner import __version__
 from runner.ingress.bodies import BodyReader
 from runner.operations.registry import Operations
 from runner.telemetry.metrics import CONTENT_TYPE, Metrics
-from runner.web.api import access, apps, governance, ingress, pending, runs, sandboxes, tenants
+from runner.web.api import (
+    access,
+    apps,
+    governance,
+    ingress,
+    marketplace,
+    pending,
+    runs,
+    sandboxes,
+    tenants,
+)
 from runner.web.api.problems import handle_errors
 from runner.web.api.routing import PROBLEMS, content
+
+_WITH_ROUTES = (ingress, apps, tenants, marketplace, runs, pending, access, governance, sandboxes)
 
 
 def build_app(
@@ -37,7 +49,7 @@ def build_app(
     handle_errors(app)
     if operations is not None:
         app.include_router(ingress.hooks)
-        for module in (ingress, apps, tenants, runs, pending, access, governance, sandboxes):
+        for module in _WITH_ROUTES:
             app.include_router(module.routes)
 
     @app.get("/healthz", tags=["probes"])

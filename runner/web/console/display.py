@@ -20,8 +20,20 @@ _TONES = {
         "fixed",
         "dispatched",
         "connected",
+        "recovered",
     ),
-    "bad": ("failed", "denied", "exceeded", "newly_failing", "error", "critical"),
+    "bad": (
+        "failed",
+        "failing",
+        "suspended",
+        "on_hold",
+        "canary_rolled_back",
+        "denied",
+        "exceeded",
+        "newly_failing",
+        "error",
+        "critical",
+    ),
     "warn": (
         "retrying",
         *SUSPENDED,
@@ -29,12 +41,15 @@ _TONES = {
         "paused",
         "needs_connection",
         "missing",
+        "needs_consent",
+        "near_quota",
+        "degraded",
         "warning",
         "result_changed",
         "calls_changed",
         "cannot_tell",
     ),
-    "busy": ("queued", "running", "waiting", "initializing", "ready"),
+    "busy": ("canary", "queued", "running", "waiting", "initializing", "ready"),
 }
 
 

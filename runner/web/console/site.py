@@ -16,19 +16,21 @@ from runner.web.console.pages import (
     budgets,
     events,
     installations,
+    notices,
     overview,
     pending,
     playground,
     runs,
     sandboxes,
     sources,
+    usage,
 )
 
 MENU = {
-    "Observe": [overview.section, runs.section, events.section, pending.section],
+    "Observe": [overview.section, runs.section, events.section, pending.section, notices.section],
     "Configure": [apps.section, installations.section, sources.section],
     "Develop": [playground.section, sandboxes.section, backtests.section],
-    "Govern": [approvals.section, budgets.section, audit.section],
+    "Govern": [approvals.section, budgets.section, usage.section, audit.section],
 }
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 

@@ -27,7 +27,32 @@ authorize_url = "https://login.example.com/"
 token_url = "https://login.example.com/"
 client_id = "abc"
 """
+FAILS = """
+from runner.sdk import Fail
+def handler(payload):
+    raise Fail("on purpose")
+"""
+ROLES = {"o": "operator", "v": "viewer", "d": "developer", "t": "tenant"}
+LISTS = "apps backtests installations sources events runs tokens audit approvals budgets sandboxes"
+LISTS += " delayed waits"
 _numbers = itertools.count()
+
+
+def furnished(party, *more):
+    names = "trace source secret connectable delayed_event failed_run staged backtest token_id"
+    for name in (*names.split(), "approval", "budget", "sandbox", *more):
+        getattr(party, name)
+    return party
+
+
+def all_that_is_kept(server):
+    """Of the party whose mark is `theirs`, but for its health, which turns by itself."""
+    lists = (server.http.get(f"/v1/{name}?limit=1000").json() for name in LISTS.split())
+    items = (item for page in lists for item in page["items"] if "theirs" in str(item))
+    return [
+        {key: item[key] for key in item if not key.startswith(("health", "failing"))}
+        for item in items
+    ]
 
 
 class Party:
@@ -66,6 +91,36 @@ class Party:
     def secret(self):
         return self.server.client.set_secret(self.app, "in", self.mark).name
 
+    @property
+    def app_with_secret(self):
+        return self.secret and self.app
+
+    def made_private(self):
+        """Otherwise every tenant may see its apps."""
+        for app in self.do("developer", "GET", "/apps")["items"]:
+            self.server.client.set_audience(app["name"], [self.tenant])
+        return self
+
+    @cached_property
+    def staged(self):
+        name = f"{self.mark}-staged"
+        for canary in (None, 10):
+            self.do(
+                "developer",
+                "POST",
+                "/apps",
+                json={"files": app_files(name, CODE), "canary": canary},
+            )
+        return name
+
+    @cached_property
+    def failed_run(self):
+        name = f"{self.mark}-failing"
+        files = app_files(name, FAILS, '[[on]]\nevents = ["fail"]')
+        self.do("developer", "POST", "/apps", json={"files": files})
+        self.server.client.install(self.tenant, name)
+        return self.server.run(self.tenant, type="fail", statuses=["failed"]).run_id
+
     def _another_app(self, name, manifest):
         self.do("developer", "POST", "/apps", json={"files": app_files(name, CODE)})
         self.server.deploy(name, EMITS, manifest)
@@ -102,6 +157,10 @@ class Party:
     @property
     def run(self):
         return self.trace.runs[0].run_id
+
+    @property
+    def event_number(self):
+        return self.trace.events[0].number
 
     @cached_property
     def waiting_run(self):

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from runner.web.api.app import build_app
-from tests.web.api.parties import Party
+from tests.web.api.parties import ROLES, Party, all_that_is_kept, furnished
 
 SCHEMA = build_app(Mock(), Mock(), Mock(), Mock(), asyncio.Event()).openapi()
 ROUTES = {
@@ -16,7 +16,6 @@ ROUTES = {
     for path, methods in SCHEMA["paths"].items()
     for method, route in methods.items()
 }
-ROLES = {"o": "operator", "v": "viewer", "d": "developer", "t": "tenant"}
 IDS = {"runs": "run", "backtests": "backtest", "tokens": "token_id", "approvals": "approval"}
 IDS |= {"budgets": "budget", "sandboxes": "sandbox"}
 
@@ -46,6 +45,11 @@ EXPECTED = {
     "list_versions": Allow("ovd"),
     "get_version": Allow("ovd"),
     "rollback": Allow("od"),
+    "promote": Allow("od", app="staged"),
+    "compare_canary": Allow("ovd", app="staged"),
+    "set_audience": Allow("od", {"tenants": None}),
+    "suspend_app": Allow("o"),
+    "unsuspend_app": Allow("o"),
     "list_secrets": Allow("ovd"),
     "set_secret": Allow("od", {"value": "new"}),
     "remove_secret": Allow("od"),
@@ -62,6 +66,11 @@ EXPECTED = {
     "uninstall": Allow("ot"),
     "pause": Allow("ot"),
     "resume": Allow("ot"),
+    "suspend": Allow("o"),
+    "unsuspend": Allow("o"),
+    "accept": Allow("ot"),
+    "list_notices": Allow("ovdt"),
+    "get_usage": Allow("ovdt"),
     "explain_installation": Allow("ovt"),
     "authorize": Allow("ot", app="connectable"),
     "disconnect": Allow("ot", app="connectable"),
@@ -80,8 +89,8 @@ EXPECTED = {
     "get_event_body": Allow("ovdt"),
     "list_runs": Allow("ovdt"),
     "get_run": Allow("ovdt"),
-    "replay_run": Allow("o"),
-    "replay_runs": Allow("o", lambda party: {"run_ids": [party.run]}),
+    "replay_run": Allow("ot", id="failed_run"),
+    "replay_runs": Allow("ot", lambda party: {"tenant": party.tenant, "run_ids": [party.run]}),
     "terminate_run": Allow("o", id="waiting_run"),
     "get_fixture": Allow("od"),
     "list_logs": Allow("ovdt"),
@@ -129,15 +138,6 @@ EXPECTED = {
     "explain_permissions": Allow("od", {"constraints": {"memory": "128MiB"}}),
     "apply_permissions": Allow("od", {"constraints": {"memory": "128MiB"}}),
 }
-OPEN_TO_TENANTS = ("list_apps", "get_app")  # a tenant may install any app
-LISTS = "apps backtests installations sources events runs tokens audit approvals budgets sandboxes"
-LISTS += " delayed waits"
-
-
-def furnished(party, *more):
-    for name in ("trace", "source", "secret", "connectable", "delayed_event", *IDS.values(), *more):
-        getattr(party, name)
-    return party
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +147,7 @@ def ours(own_server):
 
 @pytest.fixture(scope="module")
 def theirs(own_server):
-    return furnished(Party(own_server, "theirs"), "waiting_run", "started_sandbox")
+    return furnished(Party(own_server, "theirs"), "waiting_run", "started_sandbox").made_private()
 
 
 def call(name, token, party, query=None):
@@ -159,7 +159,7 @@ def call(name, token, party, query=None):
         "app": lambda: getattr(party, allow.app or usual_app),
         "name": lambda: party.secret if "secrets" in path else party.source,
         "event_id": lambda: party.delayed_event,
-        "number": lambda: party.trace.events[0].number,
+        "number": lambda: party.event_number,
         "correlation_id": lambda: party.trace.correlation_id,
         "id": lambda: getattr(party, allow.id or IDS[path.split("/")[2]]),
         "path": lambda: "a.txt",
@@ -170,11 +170,6 @@ def call(name, token, party, query=None):
     with party.server.http.stream(method, url, json=body, params=query, headers=headers) as reply:
         endless = reply.headers.get("content-type", "").startswith("text/event-stream")
         return reply.status_code, "" if endless else reply.read().decode()
-
-
-def all_that_is_kept(server):
-    lists = (server.http.get(f"/v1/{name}?limit=1000").json() for name in LISTS.split())
-    return [item for page in lists for item in page["items"] if "theirs" in str(item)]
 
 
 def test_every_route_has_an_expectation(own_server):
@@ -201,7 +196,7 @@ def test_a_role_can_do_its_own_work_and_no_other(name, own_server, ours, theirs)
             assert status == (404 if name == "get_approval" else 403), (role, text)
             continue
         assert status == allow.status if allow.status else status < 300, (role, text)
-        if role == "developer" or (role == "tenant" and name not in OPEN_TO_TENANTS):
+        if role in ("developer", "tenant"):
             assert "theirs" not in text, role
 
 
@@ -211,7 +206,7 @@ def test_nobody_reads_or_changes_what_is_not_theirs(role, own_server, ours, thei
     filters["task_id"] = theirs.mark
     before, token = all_that_is_kept(own_server), ours.token(role)
     for name, (_, path, route) in ROUTES.items():
-        if name in WITHOUT_A_TOKEN or (role == "tenant" and name in OPEN_TO_TENANTS):
+        if name in WITHOUT_A_TOKEN:
             continue
         if "{" in path or callable(EXPECTED[name].body):
             assert call(name, token, theirs)[0] in (403, 404), name

@@ -10,7 +10,7 @@ from tests.harness import app_files
 from tests.web.console.browsing import ONE_ATTEMPT, proof_in, signed_in
 
 FAILS = "def handler(payload):\n    return payload.event['total']"
-EVERYONES = {"/", "/runs", "/events", "/pending", "/apps", "/approvals"}
+EVERYONES = {"/", "/runs", "/events", "/pending", "/notices", "/apps", "/approvals", "/usage"}
 SET_UP, CODE = {"/installations", "/sources", "/budgets"}, {"/sandboxes", "/backtests"}
 MENUS = {
     "operator": EVERYONES | SET_UP | CODE | {"/audit", "/playground"},
@@ -111,7 +111,7 @@ def test_a_role_sees_its_own_runs_and_no_others(server, name, role):
     own, others = server.run(name), server.run(other)
     number = server.client.events(tenant=other).items[0].number
 
-    with signed_in(server, token_for(server, role, name)) as (http, proof):
+    with signed_in(server, token_for(server, role, name)) as (http, _):
         for path in ("/", "/runs", "/events"):
             text = http.get(path).text
             assert own.run_id in text or own.correlation_id in text
@@ -125,8 +125,7 @@ def test_a_role_sees_its_own_runs_and_no_others(server, name, role):
             assert http.get(path).status_code == 404, path
         assert http.get(f"/installations/{other}/{other}").status_code == 403
         assert ("<li id=" in http.get(f"/apps/{name}").text) == (role == "developer")
-        assert "/replay" not in http.get(f"/trace?id={own.run_id}").text
-        assert http.post(f"/runs/{own.run_id}/replay", data={"proof": proof}).status_code == 403
+        assert ("/replay" in http.get(f"/trace?id={own.run_id}").text) == (role == "tenant")
 
 
 def test_a_bad_address_gets_a_page_that_says_why(server):

@@ -6,7 +6,8 @@ from fastapi import Response
 
 from runner.model.manifest import Manifest
 from runner.model.permissions import new_uses_of_credentials
-from runner.model.requests import PutSecret, Rollback
+from runner.model.requests import Promote, PutAudience, PutSecret, Rollback, Suspend
+from runner.web.console.display import counted
 from runner.web.console.section import Section
 from runner.web.console.visit import PAGE_SIZE, Visit, whole_number
 
@@ -26,7 +27,9 @@ async def show_app(visit: Visit) -> Response:
     app = apps.get(actor, visit.path("name"))
     if not actor.may("read code", app=app.name):
         about = _about(app.manifest)
-        return visit.show("app", app=app, **about, version=None, page=None, secrets=[])
+        return visit.show(
+            "app", app=app, **about, version=None, page=None, secrets=[], compared=None
+        )
     number = whole_number(visit.query("version"), "version") or app.version or app.latest
     version = await apps.version(actor, app.name, number)
     return visit.show(
@@ -36,6 +39,7 @@ async def show_app(visit: Visit) -> Response:
         secrets=visit.do.secrets.page(actor, app.name).items,
         version=version,
         file=_file_to_show(version.files or {}, visit.query("file")),
+        compared=await visit.do.canaries.compare(actor, app.name) if app.canary else None,
         page=apps.versions(actor, app.name, _VERSIONS_PER_PAGE, visit.cursor),
     )
 
@@ -73,3 +77,27 @@ async def remove_secret(visit: Visit) -> Response:
     app = visit.path("name")
     await visit.do.secrets.remove(visit.actor, app, visit.field("name"))
     return visit.go(f"/apps/{app}", f"Removed {visit.field('name')}.")
+
+
+@section.post("/apps/{name}/promote", again=show_app)
+async def promote(visit: Visit) -> Response:
+    done = await visit.do.rollouts.promote(visit.actor, visit.path("name"), Promote())
+    return visit.go(f"/apps/{done.app}", f"Version {done.version} is live.")
+
+
+@section.post("/apps/{name}/audience", again=show_app)
+async def set_audience(visit: Visit) -> Response:
+    tenants = visit.field("tenants").replace(",", " ").split()
+    is_for_everyone = visit.field("audience") == "everyone"
+    request = visit.filled(PutAudience, tenants=None if is_for_everyone else tenants)
+    app = await visit.do.apps.set_audience(visit.actor, visit.path("name"), request)
+    whom = "everyone" if app.audience is None else counted(len(app.audience), "tenant")
+    return visit.go(f"/apps/{app.name}", f"It is for {whom}.")
+
+
+@section.post("/apps/{name}/suspend")
+async def set_suspended(visit: Visit) -> Response:
+    reason = None if visit.field("lift") else visit.filled(Suspend, "reason").reason
+    app = await visit.do.suspensions.of_app(visit.actor, visit.path("name"), reason)
+    notice = "It is suspended. Its events wait." if app.suspended else "The suspension is lifted."
+    return visit.go(f"/apps/{app.name}", notice)

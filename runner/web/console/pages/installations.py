@@ -1,15 +1,17 @@
 """Installations: a form made from the declared iparams, pausing and uninstalling."""
 
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import Response
 
 from runner.errors import Conflict, NotFound
+from runner.model.catalog import Version
 from runner.model.documents import read_json
-from runner.model.iparams import Iparam
-from runner.model.requests import Authorize, Install
+from runner.model.permissions import in_plain_words
+from runner.model.requests import Accept, Authorize, Install, Suspend
 from runner.model.text import dumps
-from runner.model.views import AppView, InstallationView
+from runner.model.views import InstallationView
+from runner.web.console.display import link
 from runner.web.console.iparam_form import changes_in, sections_of
 from runner.web.console.section import Section
 from runner.web.console.visit import PAGE_SIZE, Visit, whole_number
@@ -33,7 +35,7 @@ async def list_installations(visit: Visit) -> Response:
 
 @section.get("/apps/{app}/install")
 async def show_new(visit: Visit) -> Response:
-    visit.actor.require("install")
+    visit.actor.require("install", tenant=visit.actor.scope.test_tenant)
     return await _show_form(visit, None)
 
 
@@ -73,7 +75,30 @@ async def uninstall(visit: Visit) -> Response:
     tenant = visit.path("tenant")
     app = visit.path("app")
     await visit.do.installations.uninstall(visit.actor, visit.base, tenant, app)
-    return visit.go("/installations", f"Uninstalled {app} for {tenant}.")
+    listing = link("/installations", tenant=visit.actor.scope.test_tenant)
+    return visit.go(listing, f"Uninstalled {app} for {tenant}.")
+
+
+@section.post(_INSTALLATION + "/accept", again=show_installation)
+async def accept(visit: Visit) -> Response:
+    request = visit.filled(Accept, "version")
+    names = (visit.path("tenant"), visit.path("app"))
+    done = await visit.do.installations.accept(visit.actor, *names, request)
+    notice = f"Accepted. It is on version {done.version}."
+    return visit.go(f"/installations/{done.tenant}/{done.app}", notice)
+
+
+@section.post(_INSTALLATION + "/suspend")
+async def set_suspended(visit: Visit) -> Response:
+    tenant = visit.path("tenant")
+    app = visit.path("app")
+    if visit.field("lift"):
+        done = await visit.do.suspensions.unsuspend(visit.actor, tenant, app)
+        page = f"/installations/{tenant}/{app}" if done else "/installations"
+        return visit.go(page, "The suspension is lifted.")
+    reason = visit.filled(Suspend, "reason").reason
+    await visit.do.suspensions.suspend(visit.actor, tenant, app, reason)
+    return visit.go(f"/installations/{tenant}/{app}", "It is suspended. Its events wait.")
 
 
 @section.post(_INSTALLATION + "/connect")
@@ -98,31 +123,22 @@ def _find(visit: Visit) -> InstallationView:
     return visit.do.installations.get(visit.actor, visit.path("tenant"), visit.path("app"))
 
 
-def _pin(visit: Visit, old: InstallationView | None) -> int | None:
-    """The version that the form is for; None for the live one."""
-    if asked := visit.query("version"):
-        return None if asked == "live" else whole_number(asked, "version")
-    return old.version if old and old.pinned else None
+def _asked_version(visit: Visit) -> int | Literal["live"] | None:
+    """None leaves any pin as it is."""
+    asked = visit.query("version")
+    return "live" if asked == "live" else whole_number(asked, "version") or None
 
 
-async def _declared(visit: Visit, app: AppView, pin: int | None) -> dict[str, Iparam] | None:
-    """The iparams that the form's version declares, or None for a lone file, with no app.toml.
-
-    Someone who may not read old versions gets those of the live one.
-    """
-    if pin is not None and visit.actor.may("read code"):
-        version = await visit.do.apps.version(visit.actor, app.name, pin)
-        has_manifest = "app.toml" in (version.files or ())
-        return version.manifest.iparams if has_manifest else None
-    if app.lone_file or app.manifest is None:
-        return None
-    return app.manifest.iparams
+def _version(visit: Visit, old: InstallationView | None) -> Version:
+    tenant = old.tenant if old else None
+    asked = _asked_version(visit)
+    return visit.do.installations.version_to_fit(visit.actor, tenant, visit.path("app"), asked)
 
 
 async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
     app = visit.do.apps.get(visit.actor, visit.path("app"))
-    pin = _pin(visit, old)
-    declared = await _declared(visit, app, pin)
+    version = _version(visit, old)
+    declared = version.declared
     stored = old.iparams if old else {}
     faults = visit.problem.details.get("fields", {}) if visit.problem else {}
     explanation = None
@@ -132,7 +148,10 @@ async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
         "installation",
         app=app,
         installation=old,
-        pin=pin,
+        pin=_asked_version(visit),
+        shown=version.number,
+        title=version.manifest.title or app.name,
+        permissions=in_plain_words(version.manifest),
         sections=None if declared is None else sections_of(declared, stored, visit.form, faults),
         stored=dumps(stored, indent=2).decode(),
         explanation=explanation,
@@ -140,24 +159,22 @@ async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
 
 
 async def _save(visit: Visit, tenant: str, old: InstallationView | None) -> Response:
-    app = visit.do.apps.get(visit.actor, visit.path("app"))
-    pin = _pin(visit, old)
-    declared = await _declared(visit, app, pin)
+    version = _version(visit, old)
+    if old is None and visit.field("shown") not in ("", str(version.number)):
+        raise Conflict(f"Version {version.number} is live by now. Read what it asks for first.")
+    declared = version.declared
     stored = old.iparams if old else {}
     changes: dict[str, Any]
     if declared is None:
         text = visit.field("iparams") or "{}"
         changes = {"iparams": read_json(text.encode(), "The iparams")}
     else:
-        # Drop the values that only other versions declare, unless `declared` is just the live
-        # version's, standing in for a pinned one that the actor may not read.
-        if pin is None or visit.actor.may("read code"):
-            stored = {name: value for name, value in stored.items() if name in declared}
+        # Drop the values that only other versions declare.
+        stored = {name: value for name, value in stored.items() if name in declared}
         changes = changes_in(declared, stored, visit.form)
-    version = None  # leaves the pin as it is
-    if visit.query("version"):
-        version = pin or "live"
-    request = visit.filled(Install, **changes, version=version)
-    done = await visit.do.installations.put(visit.actor, visit.base, tenant, app.name, request)
+    request = visit.filled(Install, **changes, version=_asked_version(visit))
+    done = await visit.do.installations.put(
+        visit.actor, visit.base, tenant, visit.path("app"), request
+    )
     notice = "Saved." if old else f"Installed {done.app} for {done.tenant}."
     return visit.go(f"/installations/{done.tenant}/{done.app}", notice)

@@ -8,7 +8,7 @@ from fastapi import Response
 from runner.errors import NotFound
 from runner.model.base import Input
 from runner.model.documents import validated
-from runner.model.requests import Replay, ReplayMany
+from runner.model.requests import Number, Replay, ReplayMany
 from runner.model.runs import FINAL, Status
 from runner.model.text import dumps
 from runner.model.times import Time
@@ -30,6 +30,7 @@ class Filters(Input):
     app: str | None
     status: Status | None
     cause: str | None
+    version: Number | None
     since: Time | None
     until: Time | None
 
@@ -40,12 +41,12 @@ async def list_runs(visit: Visit) -> Response:
     # `query` strips its value, but a cause is matched to the letter and may end in a space.
     given["cause"] = visit.request.query_params.get("cause") or None
     filters = validated(Filters, given, "The filter")
-    times = {}
+    parsed: dict[str, float | None] = {"version": filters.version}
     if filters.since:
-        times["since"] = filters.since.timestamp()
+        parsed["since"] = filters.since.timestamp()
     if filters.until:
-        times["until"] = filters.until.timestamp()
-    page = await visit.do.history.runs(visit.actor, PAGE_SIZE, visit.cursor, **(given | times))
+        parsed["until"] = filters.until.timestamp()
+    page = await visit.do.history.runs(visit.actor, PAGE_SIZE, visit.cursor, **(given | parsed))
     return visit.show("runs", page=page, given=given, filters=filters, statuses=get_args(Status))
 
 
@@ -86,7 +87,7 @@ def _paused(visit: Visit, trace: Trace) -> list[InstallationView]:
             installation = visit.do.installations.get(visit.actor, tenant, app)
         except NotFound:
             continue  # it was uninstalled, and the run is about to end
-        if installation.paused:
+        if installation.paused or installation.suspended or installation.on_hold:
             paused.append(installation)
     return paused
 
@@ -114,7 +115,7 @@ async def terminate_run(visit: Visit) -> Response:
 async def replay_runs(visit: Visit) -> Response:
     # A cause is matched to the letter, and may end in a space.
     cause = visit.form.get("cause") or None
-    request = visit.filled(ReplayMany, "tenant", "app", "since", "until", cause=cause)
+    request = visit.filled(ReplayMany, "tenant", "app", "version", "since", "until", cause=cause)
     done = await visit.do.runs.replay_many(visit.actor, request)
     notice = f"Replayed {counted(len(done.replayed), 'run')}."
     if done.skipped:

@@ -7,8 +7,8 @@ from nats.aio.msg import Msg
 from runner.store.nats.wire import Wire
 
 
-class Notices:
-    """The notices on one topic."""
+class Signals:
+    """The signals on one topic."""
 
     def __init__(self, wire: Wire, topic: str) -> None:
         self._wire = wire
