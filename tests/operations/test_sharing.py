@@ -198,6 +198,8 @@ def test_finished_events_go_from_behind_one_that_waits(tmp_path):
             return float(line.split()[1])
 
         assert share() < 0.35
+        # Only a worker can say which events are finished, so one must be back before room is made.
+        assert server.run("acme", {"waits": False}).success
         server.run("acme", event | {"padding": "x" * 900_000}, statuses=["retrying"])
         eventually(lambda: 0.7 < share() < 0.75)
         assert "of a tenant's quota" in server.log

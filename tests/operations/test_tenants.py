@@ -58,7 +58,8 @@ def test_erasing_a_tenant_ends_its_work_and_leaves_nothing_but_spares_its_neighb
 
         done = server.cli("tenant", "erase", "leaver", "--yes")
         assert done.returncode == 0, done.stderr
-        assert (mentions(server, "leaver"), mentions(server, "stayer")) == (set(), kept)
+        assert mentions(server, "leaver") == set()
+        assert mentions(server, "stayer") >= kept  # its usage may have been stored since
         assert [x.name for x in server.client.tenants().items] == ["stayer"]
         assert {x.tenant for x in server.client.runs().items} == {"stayer"}
         with pytest.raises(NotFound):
