@@ -82,6 +82,11 @@ class NotFound(HookrunnerError):
     code = "not-found"
 
 
+class MethodNotAllowed(HookrunnerError):
+    status = 405
+    code = "method-not-allowed"
+
+
 class TooSlow(HookrunnerError):
     status = 408
     code = "too-slow"

@@ -9,8 +9,9 @@ from runner.guest import calls as _calls
 from runner.guest.body import parse as _parse
 from runner.guest.exceptions import BudgetError, Fail, PolicyError, Retry, SecurityError, ToolError
 from runner.guest.exceptions import seconds as _seconds
-from runner.guest.payload import Meta, Payload
+from runner.guest.payload import File, Meta, Payload
 from runner.guest.plain import plain as _plain
+from runner.guest.reply import Reply
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,9 +27,11 @@ if TYPE_CHECKING:
 __all__ = [
     "BudgetError",
     "Fail",
+    "File",
     "Meta",
     "Payload",
     "PolicyError",
+    "Reply",
     "Retry",
     "SecurityError",
     "ToolError",

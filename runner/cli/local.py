@@ -154,14 +154,19 @@ def _pick_sample(app: LocalApp, type: str | None) -> Path:
 
 
 def _load_event(
-    app: LocalApp, file: Path | None, type: str | None, content_type: str | None, source: str | None
+    app: LocalApp,
+    file: Path | None,
+    type: str | None,
+    content_type: str | None,
+    source: str | None,
+    query: str,
 ) -> Event:
     if file is None:
         file = _pick_sample(app, type)
     body, content_type = files.read_event(file, content_type)
     if type is None:
         type = app.type_of(file, body, content_type)
-    return app.event(type, body, content_type, source)
+    return app.event(type, body, content_type, source, query)
 
 
 async def _run_with_real_calls(
@@ -195,6 +200,7 @@ def run(
     set: Assignments = None,
     content_type: str | None = None,
     source: str | None = None,
+    query: str | None = None,
     schedule: str | None = None,
     hook: str | None = None,
     fixture: Path | None = None,
@@ -218,6 +224,8 @@ def run(
         The body's content type. By default, by the file's ending.
     source
         The event's source. By default, one that the app takes.
+    query
+        The query of the sender's URL, such as "branch=north-7".
     schedule
         Fire the schedule with this name, in place of an event.
     hook
@@ -230,14 +238,14 @@ def run(
         Run again whenever a file is saved.
     """
     settings = load_settings()
-    if fixture is not None and (event or iparams or set or type or schedule or hook):
+    if fixture is not None and (event or iparams or set or type or query or schedule or hook):
         raise InvalidInput("A fixture has its own event and iparams. Edit the file to change them.")
     if schedule and hook:
         raise InvalidInput("Give --schedule or --hook, not both.")
-    if (schedule or hook) and (event or type or source):
+    if (schedule or hook) and (event or type or source or query):
         raise InvalidInput(
-            f"A {'hook' if hook else 'schedule'} makes its own event. Leave out --event, --type "
-            "and --source."
+            f"A {'hook' if hook else 'schedule'} makes its own event. Leave out --event, --type, "
+            "--source and --query."
         )
     _warn_of_missing_layers()
     if debug:
@@ -258,7 +266,7 @@ def run(
                 previous = app.iparams(from_file, {}, own.iparams) if hook == "update" else values
                 loaded_event = app.hook(hook, previous, fake_sources(app.bundle.manifest))
             elif schedule is None:
-                loaded_event = _load_event(app, event, type, content_type, source)
+                loaded_event = _load_event(app, event, type, content_type, source, query or "")
             else:
                 loaded_event = app.tick(schedule, values, SYSTEM_CLOCK.now())
             result = await _run_with_real_calls(app, loaded_event, values, own, settings)

@@ -42,6 +42,7 @@ _COMMANDS = {
     },
     "Follow events": {
         "send": ("runs:send", "Send an event."),
+        "invoke": ("runs:invoke", "Run one installation at once, and show its result."),
         "events": ("history:events", "List events."),
         "runs": ("history:runs", "List runs."),
         "logs": ("history:logs", "Show handlers' logs."),

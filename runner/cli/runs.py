@@ -1,4 +1,4 @@
-"""Commands that start and end runs: `send`, `replay`, `terminate` and `pull`."""
+"""Commands that start and end runs: `send`, `invoke`, `replay`, `terminate` and `pull`."""
 
 import time
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from runner.cli.options import Json, OnlyApp, OnlyTenant, Tenant, When, duration, moment
-from runner.cli.output import progress, report, show_json, warn
+from runner.cli.output import progress, report, say, show_ending, show_json, styled, warn
 from runner.cli.trace import show_trace
 from runner.client import Client
 from runner.devtools.local.files import read_bytes, read_event
@@ -108,6 +108,55 @@ def send(
         show_trace(trace)
     dispatched = _own_event(trace, accepted).status != "waiting"
     return 0 if dispatched and all(run.success for run in runs) else 1
+
+
+def invoke(
+    app: str,
+    type: str,
+    file: Annotated[Path, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    tenant: Tenant,
+    timeout: str | None = None,
+    event_id: str | None = None,
+    correlation_id: str | None = None,
+    content_type: str | None = None,
+    as_json: Json = False,
+) -> int:
+    """Run one installation at once, and show its result. Exit 1 unless it completed.
+
+    Parameters
+    ----------
+    file
+        The event's body; "-" is standard input.
+    timeout
+        When to stop the handler, if that is before the app's own limit.
+    event_id
+        A second call with the same ID gets the first one's result.
+    correlation_id
+        By default, one is made.
+    content_type
+        By default, by the file's ending.
+    """
+    body, content_type = read_event(file, content_type)
+    with Client() as client:
+        result = client.invoke(
+            tenant,
+            app,
+            type,
+            body,
+            timeout=timeout,
+            event_id=event_id,
+            correlation_id=correlation_id,
+            content_type=content_type,
+        )
+    if as_json:
+        show_json(result)
+    else:
+        show_ending(result, errors=True)
+        hint = f". Follow it with: hookrunner trace {result.correlation_id}"
+        say(styled(result.status), (hint, "dim"), errors=True)
+    return 0 if result.success else 1
 
 
 def replay(

@@ -15,7 +15,17 @@ from runner.model.views import SourceView
 
 source = App(name="source", help="Manage a tenant's signed webhook URLs.")
 _SECRET_HELP = 'The secret; "-" reads standard input. By default one is made, for the sender.'
-_SENDER_CHOOSES = ("stripe", "slack", "shopify", "twilio")
+_SENDER_CHOOSES = {
+    "stripe": "Stripe",
+    "slack": "Slack",
+    "shopify": "Shopify",
+    "twilio": "Twilio",
+    "meta": "Meta",
+    "zoom": "Zoom",
+    "paddle": "Paddle",
+    "hubspot": "HubSpot",
+    "paypal": "PayPal",
+}
 _BASIC_AUTH_SCHEMES = ("basic", "chargebee")
 _BYTE_ORDER_MARK = "\ufeff"
 
@@ -27,9 +37,11 @@ def _read_secret(argument: str) -> str:
 
 
 def _make_secret(scheme: str) -> str:
+    if scheme == "sns":
+        raise InvalidInput("The secret for SNS is the topic's ARN: give it with --secret.")
     if scheme in _SENDER_CHOOSES:
         raise InvalidInput(
-            f"{scheme.title()} chooses the secret: give it with --secret. If it wants the URL "
+            f"{_SENDER_CHOOSES[scheme]} chooses the secret: give it with --secret. If it wants the URL "
             "first, add the source with any secret, then `hookrunner source rotate --keep 0`."
         )
     if scheme == "standard":
@@ -43,6 +55,8 @@ def _make_secret(scheme: str) -> str:
 def _show_source(view: SourceView, made_secret: str | None, as_json: bool) -> None:
     summary = view.model_dump()
     text = view.url
+    if view.scheme == "token" or (view.scheme == "monday" and made_secret):
+        text += f"?token={made_secret or '<the secret>'}"
     if made_secret:
         summary["secret"] = made_secret
         text += f"\nIts secret, shown this once: {made_secret}"
@@ -67,6 +81,16 @@ def add(
     id_from: str | None = None,
     tolerance: str | None = None,
     rate_limit: float | None = None,
+    signs: str | None = None,
+    header_format: str | None = None,
+    timestamp_from: str | None = None,
+    secret_encoding: str | None = None,
+    echo: str | None = None,
+    parse_json: bool = False,
+    status: int | None = None,
+    content_type: str | None = None,
+    reply_from: str | None = None,
+    reply_timeout: str | None = None,
     as_json: Json = False,
 ) -> None:
     """Add or replace a source, and print its URL.
@@ -74,8 +98,8 @@ def add(
     Parameters
     ----------
     scheme
-        standard, stripe, github, shopify, slack, twilio, chargebee, cloudevents, hmac, basic or
-        bearer. By default, the source's name.
+        standard, stripe, github, shopify, slack, twilio, chargebee, cloudevents, meta, zoom,
+        monday, paddle, hubspot, sns, paypal, hmac, basic, bearer or token. By default, the source's name.
     header
         For hmac and bearer: the header that holds the signature or the token.
     hash
@@ -85,13 +109,33 @@ def add(
     prefix
         For hmac: what comes before the signature, such as "sha256=".
     type_from
-        Where the event's type is: a dotted path into the body, or "header:Name".
+        Where the event's type is: a dotted path into the body, "header:Name" or "query:name".
     id_from
         Where its ID is, in the same way.
     tolerance
         How far a signature's timestamp may be off. By default 5m.
     rate_limit
         Deliveries a second.
+    signs
+        For hmac: the signed text, of {timestamp}, {id}, {method}, {url}, {header:Name} and {body}.
+    header_format
+        For hmac: the header's form, such as "t={timestamp},v1={signature}".
+    timestamp_from
+        For hmac: "header:Name", if the timestamp has a header of its own.
+    secret_encoding
+        For hmac: text, or hex or base64 if the secret is to be decoded into the key.
+    echo
+        For hmac, basic, bearer and token: where a handshake has the text that it wants back.
+    parse_json
+        Parse a body that is JSON, or lines of it, whatever it is labelled.
+    status
+        The status of the receipt. By default, the scheme's.
+    content_type
+        Its type. With XML the body is an empty Response element; with any but JSON it is empty.
+    reply_from
+        The app whose handler answers the sender.
+    reply_timeout
+        How long that may take, before the sender gets the receipt instead.
     """
     scheme = (scheme or name).lower()
     if secret:
@@ -114,6 +158,16 @@ def add(
             encoding=encoding,
             prefix=prefix,
             tolerance=tolerance,
+            signs=signs,
+            header_format=header_format,
+            timestamp_from=timestamp_from,
+            secret_encoding=secret_encoding,
+            echo=echo,
+            parse_json=parse_json or None,
+            status=status,
+            content_type=content_type,
+            reply_from=reply_from,
+            reply_timeout=reply_timeout,
         )
     _show_source(view, made_secret, as_json)
 
@@ -187,5 +241,24 @@ def refusals(
                 "SOURCE": lambda refusal: refusal.source,
                 "STATUS": lambda refusal: refusal.status,
                 "REASON": lambda refusal: refusal.reason,
+            },
+        )
+
+
+@source.command
+def warnings(
+    name: str | None = None, /, *, tenant: Tenant, limit: Limit = 20, as_json: Json = False
+) -> None:
+    """List what was amiss with recent deliveries that were stored all the same."""
+    with Client() as client:
+        show_table(
+            fetch_pages(client.source_warnings, limit, tenant=tenant, source=name),
+            as_json,
+            "No warnings lately.",
+            {
+                "TIME": lambda warning: warning.time,
+                "SOURCE": lambda warning: warning.source,
+                "CORRELATION ID": lambda warning: warning.correlation_id,
+                "WARNING": lambda warning: warning.reason,
             },
         )

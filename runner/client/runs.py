@@ -35,6 +35,34 @@ class RunEndpoints:
         )
 
     @endpoint
+    def invoke(
+        self,
+        tenant: str,
+        app: str,
+        type: str,
+        event: Any,
+        *,
+        timeout: float | str | None = None,
+        event_id: str | None = None,
+        correlation_id: str | None = None,
+        content_type: str = "application/json",
+        traceparent: str | None = None,
+    ) -> Call[Result]:
+        """Run one installation at once, and give the record of its one attempt, even a failed one.
+
+        Raises Conflict if the installation is paused, and LimitReached if it is busy.
+        """
+        body = event if isinstance(event, bytes) else dumps(event)
+        request = call(Result, "POST", "/tenants/{}/installations/{}/invoke/{}", tenant, app, type)
+        return request.where(timeout=timeout).carrying(
+            body,
+            content_type,
+            idempotency_key=event_id,
+            x_correlation_id=correlation_id,
+            traceparent=traceparent,
+        )
+
+    @endpoint
     def events(
         self, *, tenant: str | None = None, limit: int = 50, cursor: str | None = None
     ) -> Call[Page[views.EventView]]:

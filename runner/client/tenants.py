@@ -112,6 +112,13 @@ class TenantEndpoints:
         return listing.where(source=source, limit=limit, cursor=cursor)
 
     @endpoint
+    def source_warnings(
+        self, tenant: str, *, source: str | None = None, limit: int = 100, cursor: str | None = None
+    ) -> Call[Page[views.SourceWarning]]:
+        listing = call(Page[views.SourceWarning], "GET", "/tenants/{}/source-warnings", tenant)
+        return listing.where(source=source, limit=limit, cursor=cursor)
+
+    @endpoint
     def tenants(
         self, *, limit: int = 100, cursor: str | None = None
     ) -> Call[Page[views.TenantView]]:

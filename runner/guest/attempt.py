@@ -14,6 +14,7 @@ from runner.guest.exceptions import Ending, Fail, Retry, seconds
 from runner.guest.modules import AppModules
 from runner.guest.payload import Payload
 from runner.guest.plain import plain
+from runner.guest.reply import Reply, as_result
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +37,11 @@ def perform(job: JobMessage, reserve: tuple[int, int] | None) -> None:
             report, attachment = getattr(sys.modules[module], function)(**job["arguments"])
         else:
             report = None
-            attachment = channel.encode(plain(execute(job), "result"))
+            result = execute(job)
+            if isinstance(result, Reply):
+                report = "reply"
+                result = as_result(result)
+            attachment = channel.encode(plain(result, "result"))
             if len(attachment) > channel.MAX_RESULT_BYTES:  # the host needs only its size
                 report = len(attachment)
                 attachment = b""

@@ -11,8 +11,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 FORM = "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
 _JSON = "application/json"
+JSON_LINES = "application/json; as=lines"
+"""Lines of JSON that make a list even when there is only one."""
 MAX_FORM_FIELDS = 100_000
+_JSON_SPACE = " \t\r\n"
+_CHARSET_FIELD = rb"(?:^|&)(?:charset|_charset_)=([\w.-]{1,40})(?:&|$)"
 _BYTE_ORDER_MARKS = (
     (b"\xef\xbb\xbf", "utf-8-sig"),
     (b"\xff\xfe", "utf-16"),
@@ -46,19 +51,30 @@ def is_json(content_type: str) -> bool:
     return media_type(content_type).endswith(("/json", "+json"))
 
 
-def _charset(content_type: str) -> str:
-    """The charset that `content_type` states, if Python knows it, else UTF-8."""
+def is_charset(name: str) -> bool:
+    # Punycode and IDNA are not charsets, and take quadratic time.
+    if "puny" in name.lower() or "idna" in name.lower():
+        return False
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+def stated_charset(content_type: str) -> str | None:
+    """The charset that `content_type` states, if Python knows it."""
     for parameter in content_type.lower().split(";")[1:]:
         name, _, value = parameter.partition("=")
-        # Punycode and IDNA are not charsets, and take quadratic time.
-        if name.strip() == "charset" and "puny" not in value and "idna" not in value:
+        if name.strip() == "charset":
             charset = value.strip(" \t\"'")
-            try:
-                "".encode(charset)
-            except (LookupError, ValueError):
-                break
-            return charset
-    return "utf-8"
+            return charset if is_charset(charset) else None
+    return None
+
+
+def is_form_charset(name: str) -> bool:
+    """A form that names its charset in ASCII cannot be in one such as UTF-16."""
+    return is_charset(name) and "a=".encode(name) == b"a="
 
 
 def decode(body: bytes, content_type: str = "") -> str:
@@ -66,11 +82,11 @@ def decode(body: bytes, content_type: str = "") -> str:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if body.startswith(mark):
             return body.decode(encoding)
-    return body.decode(_charset(content_type))
+    return body.decode(stated_charset(content_type) or "utf-8")
 
 
 def parse_json(text: str) -> Any:
-    text = text.strip(" \t\r\n")
+    text = text.strip(_JSON_SPACE)
     try:
         value, end = _scan(text, 0)
         if end == len(text):
@@ -82,26 +98,82 @@ def parse_json(text: str) -> Any:
     return json.loads(text, parse_constant=no_constant)
 
 
+def _parse_lines(text: str) -> list[Any]:
+    values = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip(_JSON_SPACE):
+            try:
+                values.append(parse_json(line))
+            except ValueError as error:
+                raise ValueError(f"line {number}: {getattr(error, 'msg', error)}") from None
+    return values
+
+
+def _parse_json_body(text: str) -> Any:
+    """One value, or a list of those that stand on a line each."""
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        if getattr(error, "msg", "") != "Extra data" or "\n" not in text.strip(_JSON_SPACE):
+            raise
+    return _parse_lines(text)
+
+
+def _form_charsets(body: bytes, content_type: str) -> list[str]:
+    """What the header states, and then what the form's own field does. Else UTF-8."""
+    charsets = [charset] if (charset := stated_charset(content_type)) else []
+    if b"charset" in body:
+        import re
+
+        field = re.search(_CHARSET_FIELD, body)
+        if field and is_form_charset(field[1].decode()):
+            charsets.append(field[1].decode())
+    return charsets or ["utf-8"]
+
+
 def form_fields(body: bytes, content_type: str) -> list[tuple[str, str]]:
     from urllib.parse import parse_qsl
 
-    return parse_qsl(
-        decode(body, content_type),
-        keep_blank_values=True,
-        encoding=_charset(content_type),
-        max_num_fields=MAX_FORM_FIELDS,
+    for charset in _form_charsets(body, content_type):
+        try:
+            return parse_qsl(
+                decode(body, f"{FORM}; charset={charset}"),
+                keep_blank_values=True,
+                encoding=charset,
+                errors="strict",
+                max_num_fields=MAX_FORM_FIELDS,
+            )
+        except UnicodeError:
+            continue
+    raise ValueError(
+        f"it is not valid {charset}, and names no charset that fits in its Content-Type or in a "
+        "`charset` field"
     )
 
 
-def _parse_form(body: bytes, content_type: str) -> Any:
+def grouped(fields: list[tuple[str, str]]) -> dict[str, Any]:
+    """The fields by name, with a list for a name that is repeated."""
     values: dict[str, list[str]] = {}
-    for name, value in form_fields(body, content_type):
+    for name, value in fields:
         values.setdefault(name, []).append(value)
-    if list(values) == ["payload"]:  # some senders wrap their JSON in a form with this one field
-        payload = values["payload"][0]
+    return {name: found[0] if len(found) == 1 else found for name, found in values.items()}
+
+
+def _parse_form(body: bytes, content_type: str) -> Any:
+    fields = form_fields(body, content_type)
+    form = grouped(fields)
+    if list(form) == ["payload"]:  # some senders wrap their JSON in a form with this one field
+        _, payload = fields[0]
         if payload.lstrip().startswith(("{", "[")):
             return parse_json(payload)
-    return {name: found[0] if len(found) == 1 else found for name, found in values.items()}
+    return form
+
+
+def unreadable(kind: str, error: Exception) -> EventError:
+    return EventError(
+        f"The event's body cannot be read as {kind}: {error}. "
+        "Send a valid body, or the Content-Type that it really has."
+    )
 
 
 def parse(body: bytes, content_type: str) -> Any:
@@ -110,17 +182,16 @@ def parse(body: bytes, content_type: str) -> Any:
     kind = _JSON if is_json_object else media_type(content_type)
     try:
         if is_json_object:  # a short cut: the general way has a fork copy a dozen more pages
-            return parse_json(body.decode())
+            return _parse_json_body(body.decode())
         if is_json(kind):
             text = decode(body, content_type)
-            return parse_json(text) if text and not text.isspace() else None
+            if content_type == JSON_LINES:
+                return _parse_lines(text)
+            return _parse_json_body(text) if text and not text.isspace() else None
         if kind == FORM:
             return _parse_form(body, content_type)
     except (ValueError, LookupError, RecursionError) as error:
-        raise EventError(
-            f"The event's body cannot be read as {kind}: {error}. "
-            "Send a valid body, or the Content-Type that it really has."
-        ) from None
+        raise unreadable(kind, error) from None
     if kind.startswith("text/") or kind.endswith("xml") or "charset" in content_type.lower():
         try:
             return decode(body, content_type)

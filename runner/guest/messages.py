@@ -29,6 +29,7 @@ A fork first writes its process ID in four bytes, and then sends any number of t
 It ends with one of these:
 
     ["done", dropped, None]             The result is attached, as JSON.
+    ["done", dropped, "reply"]          The same, for a Reply.
     ["done", dropped, size]             The result was too large to send.
     ["done", dropped, CompileReport]    With no faults, the compiled code is attached.
     ["error", dropped, ErrorReport]

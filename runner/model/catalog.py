@@ -258,6 +258,21 @@ class SourceOptions(Record):
     tolerance: float = 300
     rate_limit: float | None = None
     """Deliveries a second."""
+    signs: str = "{body}"
+    """The text that an `hmac` sender signs."""
+    header_format: str | None = None
+    """Where {signature} and any {timestamp} stand in the header."""
+    timestamp_from: str | None = None
+    secret_encoding: Literal["text", "hex", "base64"] = "text"
+    echo: str | None = None
+    """Where a handshake has the text that it wants back."""
+    parse_json: bool = False
+    """Read a body that is JSON, or lines of it, as that, whatever it is labelled."""
+    status: int | None = None
+    content_type: str | None = None
+    reply_from: str | None = None
+    """The app whose handler answers the sender."""
+    reply_timeout: float | None = None
 
 
 class Source(Stored):

@@ -9,6 +9,7 @@ from typing import Any
 from runner.errors import InvalidInput
 from runner.guest import body as bodies
 from runner.guest.exceptions import EventError
+from runner.guest.forms import parse_form
 from runner.model.nesting import check_nesting
 from runner.model.places import Place
 
@@ -52,6 +53,9 @@ class Event:
     """For a copy made by replay: the one `app` that it is for, the run it is `of`, its `steps`."""
     tick: dict[str, Any] | None = None
     """For a schedule's event: its `app` and `installation`, and any run it is `skipped_for`."""
+    query: dict[str, Any] = field(default_factory=dict)
+    invocation: dict[str, Any] | None = None
+    """For an invoked event: its one `installation`, and the `deadline` of the caller's wait."""
     duplicate_key: str = ""
     """What the store knows a second copy by, if anything."""
     _parsed: Any = field(default=_UNPARSED, repr=False, compare=False)
@@ -66,15 +70,19 @@ class Event:
         return int(self.replay.get("first", self.seq)) if self.replay else self.seq
 
     @property
+    def is_for_one_run(self) -> bool:
+        return self.replay is not None or self.invocation is not None
+
+    @property
     def labels(self) -> bytes:
         """What tells it from another event that was given the same number."""
         return f"{self.id}\n{self.correlation_id}".encode("utf-8", "replace")
 
     def parsed(self) -> Any:
-        """The parsed body, which is kept for the next call. Raises EventError."""
+        """What paths look into, which is kept for the next call. Raises EventError."""
         if self._parsed is _UNPARSED:
             check_nesting(self.body, self.content_type)
-            self._parsed = bodies.parse(self.body, self.content_type)
+            self._parsed = values_in(self.body, self.content_type)
         return self._parsed
 
     def forget_parsed(self) -> None:
@@ -117,11 +125,20 @@ class Event:
             "run_id": run_id,
             "attempt": attempt,
             "headers": self.headers,
+            "query": self.query,
         }
 
     def steps_scope(self, run_id: str) -> str:
         """What the run's finished steps are filed under. A replay names its own scope."""
         return str(self.replay["steps"]) if self.replay else run_id
+
+
+def values_in(body: bytes, content_type: str) -> Any:
+    """As `payload.event`, but for a multipart body, which gives `payload.form`."""
+    if bodies.media_type(content_type) == bodies.MULTIPART:
+        fields, _ = parse_form(body, content_type)
+        return fields
+    return bodies.parse(body, content_type)
 
 
 def run_id_of(seq: int, tenant: str, app: str, labels: bytes) -> str:

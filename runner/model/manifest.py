@@ -233,8 +233,8 @@ class Manifest(Input):
         return None
 
     def may_await(self, event: Event) -> bool:
-        """Whether `wait_for` may see this event. A tick, or a replay's copy, is no news."""
-        if event.source in (SCHEDULE_SOURCE, LIFECYCLE_SOURCE) or event.replay is not None:
+        """Whether `wait_for` may see this event. One that is for a single run is no news."""
+        if event.source in (SCHEDULE_SOURCE, LIFECYCLE_SOURCE) or event.is_for_one_run:
             return False
         if event.source.startswith("app:") and not any(
             each.names_app(event.source) for each in self.on

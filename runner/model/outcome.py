@@ -58,6 +58,8 @@ class Outcome:
     """What the code was suspended for, if it was."""
     failed_field: str | None = field(default=None, repr=False)
     """The iparam that a `Fail` named."""
+    is_reply: bool = field(default=False, repr=False)
+    """Whether the result was a `Reply`."""
 
     @property
     def success(self) -> bool:

@@ -1,5 +1,6 @@
 """What the API is sent."""
 
+import re
 from base64 import b64decode
 from typing import Annotated, Any, Literal
 
@@ -11,11 +12,13 @@ from runner.model.fixtures import check_base64
 from runner.model.governance import Amount, Period
 from runner.model.iparams import is_url
 from runner.model.names import Name, TenantName
+from runner.model.replies import is_withheld
 from runner.model.rules import Action
 from runner.model.times import Time
 from runner.model.units import Duration
 
 MAX_SECRET = 16 << 10
+MAX_REPLY_TIMEOUT = 60
 
 Label = Annotated[str, Field(min_length=1, max_length=256)]
 Number = Annotated[int, Field(ge=1, le=2**53)]
@@ -28,6 +31,22 @@ def _is_web_url(text: str) -> str:
     if not is_url(text):
         raise ValueError("give an http or https URL")
     return text
+
+
+def _check_content_type(text: str) -> str:
+    if not re.fullmatch(r"[\w.+-]+/[\w.+-]+( *;[ -~]*)?", text.strip(), re.ASCII):
+        raise ValueError('write it like "text/xml"')
+    return text.strip()
+
+
+def _check_echo(place: str) -> str:
+    kind, has_kind, name = place.lower().partition(":")
+    if has_kind and kind == "header":
+        if not re.fullmatch(r"[a-z0-9_-]+", name.strip()) or is_withheld(name.strip()):
+            raise ValueError("name a header of the sender's own, as in header:X-Hook-Secret")
+        if name.strip() in ("content-type", "host"):
+            raise ValueError("every delivery has that header, so all would pass for handshakes")
+    return place
 
 
 class AppFiles(Input):
@@ -105,6 +124,16 @@ class PutSource(Input):
     id_from: Label | None = None
     tolerance: Duration = 300
     rate_limit: float | None = Field(None, ge=0.001, le=1e9)
+    signs: Label = "{body}"
+    header_format: Label | None = None
+    timestamp_from: Label | None = None
+    secret_encoding: Annotated[Literal["text", "hex", "base64"], Lowered] = "text"
+    echo: Annotated[Label, AfterValidator(_check_echo)] | None = None
+    parse_json: bool = False
+    status: int | None = Field(None, ge=200, le=299)
+    content_type: Annotated[Label, AfterValidator(_check_content_type)] | None = None
+    reply_from: Name | None = None
+    reply_timeout: Annotated[Duration, Field(le=MAX_REPLY_TIMEOUT)] | None = None
 
 
 class RotateSource(Input):

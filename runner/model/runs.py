@@ -27,6 +27,10 @@ TERMINATED = "terminated"
 SUPERSEDED = "superseded"
 SKIPPED = "skipped"
 """With the last, the kinds of fault that terminate a run in favour of another."""
+PAUSED = "paused"
+BUSY = "busy"
+NOT_STARTED = (PAUSED, BUSY)
+"""The kinds of fault that terminate an invoked run, which may not start later than at once."""
 FINAL = ("completed", "failed", TERMINATED)
 UNFINISHED = ("queued", "running", "retrying", *SUSPENDED)
 
@@ -61,6 +65,8 @@ class Result(Record):
     waiting_for: WaitingFor | None = Field(None, exclude_if=lambda value: value is None)
     replaced_by: str | None = Field(None, exclude_if=lambda value: value is None)
     """The run that a debounce replaced this one by."""
+    is_reply: bool = Field(False, exclude_if=lambda value: not value)
+    """The handler returned a `Reply`, so `result` has its `status`, `headers` and `body`."""
 
     @classmethod
     def of(cls, event: Event, run_id: str, app: str, status: str, **fields: Any) -> Self:
@@ -85,7 +91,7 @@ def status_after(outcome: Outcome, attempts_left: bool) -> str:
         return "completed"
     if outcome.error.kind in (*SUSPENDED, TERMINATED):
         return outcome.error.kind
-    if outcome.error.kind in (SUPERSEDED, SKIPPED):
+    if outcome.error.kind in (SUPERSEDED, SKIPPED, *NOT_STARTED):
         return TERMINATED
     if attempts_left and outcome.error.kind in RETRIED_KINDS:
         return "retrying"
@@ -97,6 +103,7 @@ def outcome_fields(outcome: Outcome, started: float) -> dict[str, Any]:
     suspended = outcome.error is not None and outcome.error.kind in SUSPENDED
     return {
         "result": outcome.result,
+        "is_reply": outcome.is_reply,
         "error": None if suspended else outcome.error,
         "started_at": datetime.fromtimestamp(started, UTC),
         "duration_ms": outcome.duration_ms,

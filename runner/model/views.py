@@ -192,6 +192,16 @@ class RefusedDelivery(Record):
     reason: str
 
 
+class SourceWarning(Record):
+    """Something amiss with a delivery that was stored all the same."""
+
+    time: Time
+    tenant: str
+    source: str
+    reason: str
+    correlation_id: str
+
+
 class NewToken(Token):
     token: str
     """Shown this once."""

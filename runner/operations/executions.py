@@ -107,6 +107,7 @@ class Executions(Operation):
             id=event.id,
             content_type=event.content_type,
             headers=event.headers,
+            query=event.query,
             correlation_id=new_id("sbx"),
             blob=await hand_over(self._store, event.body),
         )

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from runner.errors import Conflict, HookrunnerError, InvalidInput, SetupError
-from runner.ingress.schemes import check_standard_secret, standard_signature
+from runner.ingress.senders.standard import check_standard_secret, standard_signature
 from runner.model.base import FORMAT, Page
 from runner.model.iparams import is_url
 from runner.model.names import check_name, check_tenant

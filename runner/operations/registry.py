@@ -2,6 +2,7 @@
 
 from runner.ingress.intake import Intake
 from runner.operations.access import Actor, authenticate
+from runner.operations.answers import Answers
 from runner.operations.app_secrets import AppSecrets
 from runner.operations.approvals import Approvals
 from runner.operations.apps import Apps
@@ -38,13 +39,14 @@ class Operations:
 
     def __init__(self, parts: Parts) -> None:
         self._catalog = parts.store.catalog
-        self._clock = parts.store.clock
+        self.clock = parts.store.clock
         self.settings = parts.settings
         self.health = parts.health
         self.intake = Intake(parts.store, parts.search.index, parts.retention, parts.settings)
         self.sending = Sending(self.intake)
         self.apps = Apps(parts)
         self.installations = Installations(parts, self.apps)
+        self.answers = Answers(parts, self.intake, self.installations)
         self.secrets = AppSecrets(parts, self.apps)
         self.connections = Connections(parts, self.installations)
         self.rollouts = Rollouts(parts, self.apps, self.installations)
@@ -72,4 +74,4 @@ class Operations:
         self.executions = Executions(parts, self.sandboxes, self.history)
 
     async def authenticate(self, token: str | None) -> Actor:
-        return await authenticate(self._catalog, self._clock, token)
+        return await authenticate(self._catalog, self.clock, token)

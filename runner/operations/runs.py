@@ -79,6 +79,7 @@ class Runs(Operation):
         event = replace(
             await self._store.events.fetch_body(old),
             replay={"app": app, "of": run["id"], "steps": steps_scope, "first": old.first_seq},
+            invocation=None,
         )
         if request.event is not None:
             event = replace(event, body=request.event.encode("utf-8", "replace"))

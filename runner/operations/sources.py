@@ -1,18 +1,22 @@
 """A tenant's signed webhook URLs."""
 
+from typing import Any
+
 from runner.errors import InvalidInput, NotFound
 from runner.ingress.schemes import SCHEMES, SIGNING_OPTIONS
+from runner.ingress.senders.described import check_description, key_of
 from runner.model.base import Page
 from runner.model.catalog import Source, SourceOptions
 from runner.model.documents import suggestion
 from runner.model.events import PLATFORM, TENANT_SOURCE
 from runner.model.names import check_name, check_tenant
 from runner.model.requests import PutSource, RotateSource
-from runner.model.views import RefusedDelivery, SourceView
+from runner.model.views import RefusedDelivery, SourceView, SourceWarning
 from runner.operations.access import Actor
 from runner.operations.paging import number_in, page_of, page_of_feed
 from runner.operations.parts import Operation
-from runner.store.collections import REFUSALS
+from runner.store.collections import REFUSALS, SOURCE_WARNINGS, Collection
+from runner.store.feeds import Item
 
 
 class Sources(Operation):
@@ -50,6 +54,8 @@ class Sources(Operation):
         if check_secret is not None:
             for secret in secrets:
                 check_secret(secret)
+        for secret in secrets:
+            key_of(secret, source.options)
         sealed = self._store.keyring.seal(secrets, source.purpose)
         return source.model_copy(update={"sealed": sealed, "secret_count": len(secrets)})
 
@@ -64,12 +70,7 @@ class Sources(Operation):
                 f"scheme: {request.scheme[:40]!r} is not one. "
                 f"{suggestion(request.scheme, list(SCHEMES))}"
             )
-        for option in SIGNING_OPTIONS:
-            given = getattr(request, option) != PutSource.model_fields[option].default
-            if given and option not in SCHEMES[request.scheme].takes:
-                raise InvalidInput(
-                    f"{option}: the scheme {request.scheme} has its own. Leave it out, or use hmac."
-                )
+        options = _options_of(request)
         most_rate = self._settings.source_rate_limit
         if (request.rate_limit or 0) > most_rate and not actor.may("operate"):
             raise InvalidInput(f"rate_limit: at most {most_rate:g}.")
@@ -79,7 +80,7 @@ class Sources(Operation):
             scheme=request.scheme,
             sealed="",
             secret_count=0,
-            options=SourceOptions(**request.model_dump()),
+            options=options,
             created_at=self._clock.utc(),
         )
         source = self._with_secrets(source, request.secrets)
@@ -108,7 +109,8 @@ class Sources(Operation):
     async def remove(self, actor: Actor, tenant: str, name: str) -> None:
         self._find(actor, "install", tenant, name)
         await self._catalog.sources.delete(tenant, name)
-        await self._store.feed(REFUSALS).remove(f"{tenant}.{name}")
+        for feed in (REFUSALS, SOURCE_WARNINGS):
+            await self._store.feed(feed).remove(f"{tenant}.{name}")
         await self._audit(actor, "remove_source", tenant, source=name)
 
     async def refusals(
@@ -119,12 +121,51 @@ class Sources(Operation):
         limit: int = 100,
         cursor: str | None = None,
     ) -> Page[RefusedDelivery]:
-        actor.require("read a tenant's set-up", tenant=tenant)
-        tenant = check_tenant(tenant)
-        name = check_name(name, "source") if name else "*"
-        pattern = f"{tenant}.{name}"
-        found = await self._store.feed(REFUSALS).newest(pattern, limit, number_in(cursor))
+        found = await self._newest(REFUSALS, actor, tenant, name, limit, cursor)
         return page_of_feed(RefusedDelivery, found, limit)
+
+    async def warnings(
+        self,
+        actor: Actor,
+        tenant: str,
+        name: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page[SourceWarning]:
+        found = await self._newest(SOURCE_WARNINGS, actor, tenant, name, limit, cursor)
+        return page_of_feed(SourceWarning, found, limit)
+
+    async def _newest(
+        self,
+        feed: Collection[Any],
+        actor: Actor,
+        tenant: str,
+        name: str | None,
+        limit: int,
+        cursor: str | None,
+    ) -> list[Item]:
+        actor.require("read a tenant's set-up", tenant=tenant)
+        name = check_name(name, "source") if name else "*"
+        pattern = f"{check_tenant(tenant)}.{name}"
+        return await self._store.feed(feed).newest(pattern, limit, number_in(cursor))
+
+
+def _options_of(request: PutSource) -> SourceOptions:
+    scheme = SCHEMES[request.scheme]
+    for option in SIGNING_OPTIONS:
+        given = getattr(request, option) != PutSource.model_fields[option].default
+        if given and option not in scheme.takes:
+            raise InvalidInput(
+                f"{option}: the scheme {request.scheme} has its own. Leave it out, or use hmac."
+            )
+    if request.reply_timeout is not None and request.reply_from is None:
+        raise InvalidInput("reply_timeout: give it with reply_from, the app that answers.")
+    fields = request.model_dump()
+    if "tolerance" not in request.model_fields_set:
+        fields["tolerance"] = scheme.tolerance
+    options = SourceOptions(**fields)
+    check_description(options)
+    return options
 
 
 def _existing(source: Source | None, tenant: str, name: str) -> Source:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from runner.errors import BudgetExceeded, CodeRefused
+from runner.guest.body import MULTIPART, media_type
 from runner.model.events import Event
 from runner.model.manifest import Manifest
 from runner.model.masking import Masker
@@ -70,6 +71,7 @@ class AttemptParts:
     make_host: Callable[[Context], Host] = LiveHost
     guard: Guard | None = None
     max_timeout: float = math.inf
+    callers_timeout: float = math.inf
     max_memory: int = 1 << 62
     background: bool = False
     author_is_host: bool = False
@@ -155,7 +157,14 @@ def _keep_credentials(parts: AttemptParts, context: Context, job: Job) -> None:
 
 def _call_for(code: Code, event: Event) -> str:
     subscription = code.manifest.subscription_for(event)
+    # An unreadable body passes every `match`, and the sandbox parses a multipart one late.
+    has_match = subscription is not None and subscription.match
+    problem = (
+        event.unreadable() if has_match and media_type(event.content_type) == MULTIPART else None
+    )
     event.forget_parsed()  # the sandbox parses its own copy, and a parsed body is large
+    if problem:
+        raise Interruption("event", problem)
     if subscription is None:
         if code.version is None:
             raise Interruption(TERMINATED, "This version does not take the event.")
@@ -193,10 +202,12 @@ def _job(parts: AttemptParts, program: Program, call: str) -> Job:
     event = parts.event
     limits = parts.code.manifest.limits
     is_app = not parts.code.is_snippet
+    own_timeout = min(limits.timeout, parts.max_timeout)
     job = Job(
         program=program,
         call=call,
-        timeout=min(limits.timeout, parts.max_timeout),
+        timeout=min(own_timeout, parts.callers_timeout),
+        is_callers_timeout=parts.callers_timeout < own_timeout,
         memory=min(limits.memory, parts.max_memory),
         cpu=limits.cpu,
         body=event.body,

@@ -84,6 +84,8 @@ class Job:
     cpu: float | None = None
     body: bytes = b""
     content_type: str = ""
+    is_callers_timeout: bool = False
+    """The timeout is what was left of an `invoke`'s."""
     iparams: dict[str, Any] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)

@@ -8,10 +8,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from runner.errors import InvalidInput
 from runner.guest.channel import MAX_RESULT_BYTES
 from runner.guest.exceptions import Ending
 from runner.guest.messages import Answer, ErrorReport, JobMessage
+from runner.model.documents import validated
 from runner.model.outcome import Fault, Outcome
+from runner.model.replies import StoredReply
 from runner.model.text import dumps, loads
 from runner.model.units import show_duration, show_size
 from runner.sandbox.disk import Disk
@@ -186,6 +189,8 @@ class Supervisor:
         job = self._job
         if job.cpu and self._out_of_cpu():
             limit = f"CPU time limit of {show_duration(job.cpu)} ({job.limits_at}cpu)"
+        elif job.is_callers_timeout:
+            limit = "caller's timeout"
         else:
             limit = f"time limit of {show_duration(job.timeout)} ({job.limits_at}timeout)"
         self._fail("timeout", f"The run was stopped at its {limit}.", exit_code=_TIMEOUT_EXIT_CODE)
@@ -260,7 +265,8 @@ class Supervisor:
             self.attachment = attachment
             self._end(Outcome(result=report))
             return
-        unsent_size = int(report or 0)  # of a result that was too large to attach
+        is_reply = report == "reply"
+        unsent_size = 0 if is_reply else int(report or 0)  # of a result too large to attach
         size = max(len(attachment), unsent_size)
         result = None
         if size <= MAX_RESULT_BYTES:
@@ -275,8 +281,21 @@ class Supervisor:
             self._fail("output", f"The result is {size:,} bytes, over the limit of {limit}.")
         elif excess := self._disk.excess():
             self._fail("output", excess)
+        elif is_reply:
+            self._end_with_reply(result)
         else:
             self._end(Outcome(result=result))
+
+    def _end_with_reply(self, result: Any) -> None:
+        try:
+            reply = validated(StoredReply, result, "The Reply")
+        except InvalidInput as error:
+            self._fail("output", error.message)
+            return
+        if reply.withheld:
+            message = f"A Reply may not set these headers, so they are left out: {reply.withheld}"
+            self._transcript.log("warning", message, {})
+        self._end(Outcome(result=reply.without_withheld().model_dump(), is_reply=True))
 
     def _end_with_error(self, kind: str, error: ErrorReport) -> None:
         message = error["message"]

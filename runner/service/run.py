@@ -136,7 +136,7 @@ class Service:
                 operations, self._metrics, self._check_ready, self._scrape, self.stopping
             )
             if operations is not None:
-                add_console(app)
+                add_console(app, settings.public_url)
             await stack.enter_async_context(web.serving(app, listener))
             self.connection["api_url"] = web.url_of(listener)
         if not self._is_child:

@@ -198,6 +198,10 @@ class Backlog:
         state, data = found
         return self._take(self._taken.get(id) or _unpack(data), state)
 
+    def take_if_ready(self, id: str) -> PendingRun | None:
+        found = self._one(f"SELECT run FROM runs WHERE id = ? AND state = {READY}", (id,))
+        return None if found is None else self._take(_unpack(found[0]), READY)
+
     def _take(self, run: PendingRun, state: int) -> PendingRun:
         self._sql(f"UPDATE runs SET state = {TAKEN} WHERE id = ?", (run.id,))
         self._taken[run.id] = run

@@ -343,6 +343,10 @@ REFUSALS = _declare(
     "refusals", streams.FEEDS, "refusals.*.*", _as_is,
     with_tenant=Keys("{tenant}.*"), with_installation=KEPT, sealed_for=None,
 )
+SOURCE_WARNINGS = _declare(
+    "source warnings", streams.FEEDS, "warnings.*.*", _as_is,
+    with_tenant=Keys("{tenant}.*"), with_installation=KEPT, sealed_for=None,
+)
 AUDIT = _declare(
     "audit", streams.AUDIT, "*", _as_is,
     with_tenant=Keys("{tenant}"), with_installation=KEPT, sealed_for=None,

@@ -47,7 +47,7 @@ NOBODY = "_"
 _FILLERS_AT_ONCE = 64
 _ENVELOPE = "Hookrunner-Event"
 _CARRIED = ("type", "source", "id", "correlation_id", "content_type", "headers", "traceparent")
-_CARRIED_IF_SET = ("trace_id", "size", "blob", "lineage", "replay", "tick")
+_CARRIED_IF_SET = ("trace_id", "size", "blob", "lineage", "replay", "tick", "query", "invocation")
 _ONE_TYPE = re.compile(r"[^\s.*>]+(\.[^\s.*>]+)*")
 """A type that a direct publisher can write in a subject."""
 
@@ -123,13 +123,16 @@ def envelope_of(event: Event) -> dict[str, str]:
     fields |= {name: value for name in _CARRIED_IF_SET if (value := getattr(event, name))}
     text = json.dumps({"format": FORMAT, **fields}, separators=(",", ":"))
     if len(text) > MAX_ENVELOPE:
-        raise TooLarge(f"The event's headers are over the limit of {MAX_ENVELOPE >> 10}KiB.")
+        raise TooLarge(
+            f"The event's headers and query are over the limit of {MAX_ENVELOPE >> 10}KiB."
+        )
     return {_ENVELOPE: text}
 
 
 def _duplicate_key(event: Event, once: bool | str) -> str:
     """IDs are unique across the whole stream, so each is scoped by its tenant and source."""
-    if event.source == PLATFORM and event.id.isascii() and event.id.isprintable():
+    is_plain = event.id.isascii() and event.id.isprintable()
+    if event.source == PLATFORM and is_plain and event.invocation is None:
         return f"{event.tenant}/{event.id}"  # as a direct publisher writes it
     return f"{event.tenant}:{digest(event.source, event.id, once)}"
 

@@ -3,10 +3,14 @@
 from typing import Any, NamedTuple, Protocol
 
 from runner.errors import Unavailable
+from runner.model.runs import Result
 from runner.store.calls import Calls, Offer
 from runner.store.nats.streams import Layout
 
 _ERASE_SECONDS = 120
+_TRAVEL_SECONDS = 0.25
+ELSEWHERE = "elsewhere"
+"""The worker has no first result to wait for. If the run exists, the history has that."""
 
 
 class Floors(NamedTuple):
@@ -18,12 +22,33 @@ class Floors(NamedTuple):
     """For each tenant with unfinished runs, every event from this one on."""
 
 
+class Wanted(NamedTuple):
+    """A run whose first result someone waits for."""
+
+    tenant: str
+    app: str
+    run_id: str
+    seconds: float
+    or_never: bool
+    """If it cannot start at once, it is to be ended."""
+
+
+class Heard(NamedTuple):
+    """What came of such a wait."""
+
+    status: str
+    """The run's, or why it cannot start, or ELSEWHERE."""
+    result: Result | None = None
+
+
 class Holder(Protocol):
     """The worker's side. Each method raises Unavailable while the partition is moving."""
 
     async def terminate(self, run_id: str) -> bool: ...
 
     def wake(self, run_id: str) -> None: ...
+
+    async def first_result(self, wanted: Wanted) -> Heard: ...
 
     async def erase(self, tenant: str) -> None: ...
 
@@ -49,6 +74,13 @@ class Partitions:
         """Have a suspended run look now at whether its wait is over."""
         await self._calls.call(self._holder_of(tenant), {"do": "wake", "run_id": run_id})
 
+    async def first_result(self, wanted: Wanted) -> Heard:
+        """Puts the run at the front of its line, and waits for it."""
+        request = {"do": "first_result", "wanted": wanted._asdict()}
+        timeout = wanted.seconds + _TRAVEL_SECONDS
+        answer = await self._calls.call(self._holder_of(wanted.tenant), request, timeout)
+        return Heard(answer["status"], answer["result"] and Result.model_validate(answer["result"]))
+
     async def erase(self, tenant: str) -> None:
         """End a tenant's runs with no result. Its installations must be gone already."""
         request = {"do": "erase", "tenant": tenant}
@@ -70,6 +102,8 @@ class Partitions:
                     return await holder.terminate(request["run_id"])
                 case "wake":
                     return holder.wake(request["run_id"])
+                case "first_result":
+                    return (await holder.first_result(Wanted(**request["wanted"])))._asdict()
                 case "erase":
                     return await holder.erase(request["tenant"])
                 case "floors":

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from runner.errors import HookrunnerError, NotFound, Unavailable
 from runner.model.catalog import Installation
-from runner.model.events import LIFECYCLE_SOURCE, Event
+from runner.model.events import LIFECYCLE_SOURCE, Event, event_seq_of
 from runner.model.manifest import Subscription
 from runner.model.runs import PendingRun
 from runner.model.ticks import order_key_of
@@ -17,6 +17,7 @@ from runner.store import events
 from runner.store.backlog import Backlog
 from runner.store.connection import Store
 from runner.store.journal import Marks
+from runner.store.partitions import Wanted
 from runner.worker.checkpointer import Checkpointer
 from runner.worker.parts import WorkerParts
 from runner.worker.read_ahead import ReadAhead
@@ -102,6 +103,29 @@ class Dispatcher:
             if await self._add_runs(event, event.seq in repeats):
                 self._read_ahead.note_read(event, self._runs.end_of_results)
 
+    async def dispatch_early(self, wanted: Wanted) -> None:
+        """Makes one run that someone waits for, however many events lie before its own.
+
+        A run with an order key or a debounce depends on those events, so it is left to its turn.
+        """
+        if self._runs.is_dispatched(wanted.tenant, event_seq_of(wanted.run_id)):
+            return
+        event = await self._store.events.of_run(wanted.run_id, wanted.app)
+        if event is None or await self._store.events.repeats_among([event]):
+            return
+        await self._store.catalog.sync_for_delivery()
+        for run in await runs_for(self._store, event):
+            is_free = run.id == wanted.run_id and run.key is None and run.group is None
+            if is_free and self._is_new(event) and event.seq not in self._runs.early:
+                self._runs.early[event.seq] = run.id
+                self._runs.add(event, [run])
+                self._read_ahead.note_past_cursor(event, self._runs.end_of_results)
+                self._note_newest(event)
+
+    def _note_newest(self, event: Event) -> None:
+        if event.seq > self._newest_event.seq:
+            self._newest_event = event.place
+
     async def _add_runs(self, event: Event, is_repeat: bool) -> bool:
         """False if the event has been dispatched before."""
         if not self._is_new(event):
@@ -110,10 +134,10 @@ class Dispatcher:
         whole = await for_matching(self._store, self._parts.backlog, event) if event.blob else event
         if not self._is_new(event):  # while a body was fetched, it may have been read ahead
             return False
-        self._runs.add(event, runs)
+        made_early = self._runs.early.pop(event.seq, None)
+        self._runs.add(event, [run for run in runs if run.id != made_early])
         self._runs.wake_awaiting(whole)
-        if event.seq > self._newest_event.seq:
-            self._newest_event = event.place
+        self._note_newest(event)
         self._parts.metrics.record("events", 1)
         if not runs:
             about = {"correlation_id": event.correlation_id, "tenant": event.tenant}
@@ -151,18 +175,20 @@ async def runs_for(store: Store, event: Event) -> list[PendingRun]:
         subscription = version.manifest.subscription_for(event)
         if subscription is not None:
             runs.append(_as_subscribed(run, event, subscription))
-        elif event.replay is not None:  # a replay always gets an answer
+        elif event.is_for_one_run:  # whoever asked for it always gets an answer
             runs.append(run)
     event.forget_parsed()
     return runs
 
 
 def _is_for(installation: Installation, event: Event) -> bool:
-    """A replay and a tick are each for one installation alone. A hook is run by `hooks.py`."""
+    """A replay, an invocation and a tick are for one installation. `hooks.py` runs a hook."""
     if event.source == LIFECYCLE_SOURCE:
         return False
     if event.replay is not None:
         return bool(event.replay["app"] == installation.app)
+    if event.invocation is not None:
+        return bool(event.invocation["installation"] == installation.id)
     return event.tick is None or event.tick["installation"] == installation.id
 
 
@@ -177,7 +203,7 @@ def _as_subscribed(run: PendingRun, event: Event, subscription: Subscription) ->
     if subscription.order_by is not None:
         run = run._replace(key=subscription.order_key(event))
     debounce = subscription.debounce
-    if debounce is None or event.replay is not None:
+    if debounce is None or event.is_for_one_run:
         return run
     if (group := subscription.debounce_group(event)) is None:
         return run

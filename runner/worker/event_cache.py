@@ -18,7 +18,8 @@ _fields = attrgetter(*(name for name in Event.__slots__ if not name.startswith("
 
 
 def _size_of(event: Event) -> int:
-    return _EVENT_OVERHEAD + len(event.body) + sum(map(len, event.headers.values()))
+    size = _EVENT_OVERHEAD + len(event.body) + sum(map(len, event.headers.values()))
+    return size + len(marshal.dumps(event.query)) if event.query else size
 
 
 class EventCache:

@@ -14,7 +14,7 @@ from runner.errors import HookrunnerError
 from runner.model.canaries import ATTEMPTS_OF_A_SMALL_SIDE
 from runner.model.catalog import Standing
 from runner.model.outcome import Outcome, cause_of
-from runner.model.runs import SKIPPED, SUPERSEDED, TERMINATED, Lane
+from runner.model.runs import NOT_STARTED, SKIPPED, SUPERSEDED, TERMINATED, Lane
 from runner.store.connection import Store
 from runner.store.erasure import erase_if_removed
 from runner.tasks import Tasks, cancel
@@ -34,7 +34,7 @@ def is_failure(outcome: Outcome, has_started: bool) -> bool:
         return False
     if outcome.error.kind == "internal":
         return has_started
-    return outcome.error.kind not in (TERMINATED, SUPERSEDED, SKIPPED)
+    return outcome.error.kind not in (TERMINATED, SUPERSEDED, SKIPPED, *NOT_STARTED)
 
 
 @dataclass

@@ -5,6 +5,7 @@ itself is made by `runtime/attempt.py`, and its outcome goes to `reporter.py`.
 """
 
 import logging
+import math
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from runner.errors import HookrunnerError, NotFound, Unavailable
 from runner.model.catalog import ALL, Installation, Version
 from runner.model.events import Event
 from runner.model.outcome import Outcome, cause_of
-from runner.model.runs import SKIPPED, SUPERSEDED, TERMINATED, PendingRun
+from runner.model.runs import BUSY, SKIPPED, SUPERSEDED, PendingRun
 from runner.model.waits import FOR_SETUP, HOLD, Wait
 from runner.runtime.accounts.accounts import Accounts
 from runner.runtime.accounts.supplies import suspension_for
@@ -184,7 +185,7 @@ class _Turn:
         installed = store.catalog.installed(run.lane)
         self._version = installed[1] if installed else None
         if self._slot.terminating:
-            raise Interruption(TERMINATED, "The run was terminated.")
+            raise self._slot.termination
         if not self._event.seq:
             raise Interruption("event", "The store has lost this run's event, as in a power loss.")
         if installed is None:
@@ -196,6 +197,7 @@ class _Turn:
         code = self._parts.programs.code_of(version)
         if run.status == "running":
             raise Interruption("internal", "The worker stopped during this attempt.")
+        callers_timeout = _time_left_to_caller(run, self._event, store.clock.now())
         await self._parts.waits.check_ended_well(run)
         accounts = self._parts.accounts
         if (lacking := accounts.lacking(installation, version)) is not None:
@@ -215,6 +217,7 @@ class _Turn:
             make_host=partial(LiveHost, recorder=self._recorder),
             guard=self._guard,
             max_timeout=self._parts.settings.max_timeout,
+            callers_timeout=callers_timeout,
             max_memory=self._parts.settings.max_memory,
             background=not self._slot.quiet,
             waits=run.waits,
@@ -255,7 +258,10 @@ class _Turn:
             consuming.fail(outcome.error.kind, outcome.error.message)
         await self._guard.erase_late_writes()
         has_failed = is_failure(outcome, has_started=executed is not None)
-        is_evidence = has_failed or outcome.error is None
+        # A caller's short timeout says nothing of the app's health.
+        has_timed_out = outcome.error is not None and outcome.error.kind == "timeout"
+        is_cut_short = has_timed_out and executed is not None and executed.job.is_callers_timeout
+        is_evidence = (has_failed and not is_cut_short) or outcome.error is None
         if is_evidence:
             self._note_health(outcome)
         ended = Ended(
@@ -283,6 +289,16 @@ class _Turn:
         if self._is_probe:
             outcome.wait = Wait(HOLD, name=cause_of(error.kind, error.message))
             outcome.error = suspension_for(outcome.wait).fault
+
+
+def _time_left_to_caller(run: PendingRun, event: Event, now: float) -> float:
+    """An invoked run does not outlast its caller's wait, unless it has told the caller so."""
+    if event.invocation is None or run.waits:
+        return math.inf
+    left: float = round(event.invocation["deadline"] - now, 3)
+    if left <= 0:
+        raise Interruption(BUSY, "No worker could start the run within the caller's timeout.")
+    return left
 
 
 def _canary_over(store: Store, installation: Installation) -> int | None:

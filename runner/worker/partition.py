@@ -6,8 +6,9 @@ import logging
 from runner.errors import HookrunnerError, Unavailable
 from runner.store.calls import Offer
 from runner.store.journal import Checkpoint
-from runner.store.partitions import Floors
+from runner.store.partitions import Floors, Heard, Wanted
 from runner.tasks import cancel, first_failure
+from runner.worker.callers import Callers
 from runner.worker.checkpointer import Checkpointer
 from runner.worker.dispatcher import Dispatcher
 from runner.worker.lease import Lease
@@ -75,6 +76,9 @@ class Partition:
         )
         self.runs.begin(recovered.marks, dispatcher.read_to)
         self._checkpointer.begin(dispatcher.marks)
+        self._callers = Callers(
+            self._parts, self.runs, dispatcher.dispatch_early, self._check_answerable
+        )
         # After a loss, a new result could land before the old mark, where no takeover would look.
         await self._checkpointer.flush()
         self._recovered = True
@@ -139,6 +143,10 @@ class Partition:
     def wake(self, run_id: str) -> None:
         self._check_answerable()
         self._parts.timers.wake(run_id)
+
+    async def first_result(self, wanted: Wanted) -> Heard:
+        self._check_answerable()
+        return await self._callers.first_result(wanted)
 
     async def erase(self, tenant: str) -> None:
         self._check_answerable()

@@ -56,6 +56,9 @@ class ReadAhead:
 
     def note_read(self, event: Event, newest_result: int) -> None:
         self._last_read[event.tenant] = event.seq
+        self.note_past_cursor(event, newest_result)
+
+    def note_past_cursor(self, event: Event, newest_result: int) -> None:
         self._past_cursor.append(_Read(event.seq, newest_result))
 
     def hold_back(self, results_mark: int) -> int:

@@ -59,8 +59,10 @@ def result_of(ended: Ended, now: float) -> Result:
     run = ended.run
     outcome = ended.outcome
     plan = ended.version.manifest.retry if ended.version else RetryPlan()
-    is_hook = ended.event.source == LIFECYCLE_SOURCE
-    status = status_after(outcome, attempts_left=run.attempt < plan.attempts and not is_hook)
+    event = ended.event
+    has_one_attempt = event.source == LIFECYCLE_SOURCE or event.invocation is not None
+    attempts_left = run.attempt < plan.attempts and not has_one_attempt
+    status = status_after(outcome, attempts_left)
     due = None
     if status == "retrying":
         due = now + plan.delay(run.attempt, outcome.retry_after)

@@ -4,8 +4,8 @@ The backlog is the queue: it tells `scheduler.py` of each run that becomes ready
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from runner.errors import Unavailable
@@ -48,6 +48,9 @@ class PartitionRuns:
         """Of this partition."""
         self.read_to: Callable[[str], int] = lambda tenant: 0
         """The last of a tenant's events that is known to have been dispatched."""
+        self.early: dict[int, str] = {}
+        """For each later event, the one run that has been made of it ahead of its turn."""
+        self._listeners: dict[str, list[asyncio.Future[Result]]] = {}
         store = parts.store
         self.gates = Gates(parts.backlog, store.table(THROTTLES), parts.paces, store.clock)
 
@@ -58,6 +61,22 @@ class PartitionRuns:
 
     def note_end_of_results(self, seq: int) -> None:
         self.end_of_results = max(self.end_of_results, seq)
+
+    def is_dispatched(self, tenant: str, seq: int) -> bool:
+        return seq <= self.read_to(tenant) or seq in self.early
+
+    @contextmanager
+    def next_result(self, run_id: str) -> Iterator[asyncio.Future[Result]]:
+        """Gives a future for the run's next result, which is done once that is stored."""
+        listener: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        listeners = self._listeners.setdefault(run_id, [])
+        listeners.append(listener)
+        try:
+            yield listener
+        finally:
+            listeners.remove(listener)
+            if not listeners:
+                del self._listeners[run_id]
 
     def add(self, event: Event, runs: list[PendingRun]) -> None:
         """The runs of a new event."""
@@ -112,6 +131,9 @@ class PartitionRuns:
     async def commit(self, run: PendingRun, result: Result, notes: Notes, traceparent: str) -> None:
         """Publish a result, which is the one step that commits an attempt, and act on it."""
         receipt = await self._publish(run, result, notes, traceparent)
+        for listener in self._listeners.get(run.id, ()):
+            if not listener.done():
+                listener.set_result(result)
         if result.status in FINAL:
             self.finish(run)
             return

@@ -6,7 +6,7 @@ gets its turn is given a slot, whose task runs `take_turn` in `lifecycle.py`.
 """
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from runner.clock import Clock
 from runner.errors import Unavailable
 from runner.model.runs import Lane, PendingRun
+from runner.sandbox.job import Interruption
 from runner.store.backlog import Backlog
 from runner.worker.admission import Admission
 from runner.worker.memory import MemoryBudget
@@ -75,6 +76,8 @@ class Scheduler:
         self._tenants_with_runs = 0
         self._quiet_queue: deque[_Tenant] = deque()
         self._busy_queue: deque[_Tenant] = deque()
+        self._hurried: dict[str, Lane] = {}
+        """The runs that someone waits for. They go before all the queues."""
         self._batch = ResultBatch(_BATCH_SECONDS, self._make_way)
         self._may_make_way: set[Slot] = set()
         self._loop = asyncio.get_running_loop()
@@ -103,6 +106,22 @@ class Scheduler:
             # If the request came too late, the run may now wait for a retry. So look again.
             await asyncio.sleep(0.01)
         return found
+
+    def is_running(self, run_id: str) -> bool:
+        return run_id in self._slots
+
+    def end_unstarted(self, run_id: str, why: Interruption) -> None:
+        """For a run that is not running."""
+        if slot := self._start_out_of_turn(run_id):
+            slot.terminate(why)
+
+    def hurry(self, run: PendingRun) -> None:
+        if run.id not in self._hurried:
+            self._hurried[run.id] = run.lane
+            self._pass_soon()
+
+    def stop_hurrying(self, run_id: str) -> None:
+        self._hurried.pop(run_id, None)
 
     async def let_others_go_first(self) -> None:
         """For work that can wait a little, so that it never puts a crowd before a new event."""
@@ -165,6 +184,8 @@ class Scheduler:
         if self._closed:
             return
         with suppress(Unavailable):  # the backlog has failed, and the worker has been told
+            if self._hurried:
+                self._serve_hurried()
             self._serve(quiet=True)
             self._serve(quiet=False)
         if self._next_look is None and (self._quiet_queue or self._busy_queue):
@@ -175,6 +196,25 @@ class Scheduler:
         self._next_look = None
         self._admission.look_at_cpu(ended=self._batch.members)
         self._pass()
+
+    def _serve_hurried(self) -> None:
+        """A tenant's first few count as a quiet tenant's runs, whatever else it has running."""
+        started = Counter(lane.tenant for id, lane in self._hurried.items() if id in self._slots)
+        for id, name in self._hurried.items():
+            tenant = self._tenants.get(name.tenant)
+            lane = tenant.lanes.get(name) if tenant else None
+            if id in self._slots or lane is None or not self._may_start_one(lane):
+                continue
+            quiet = started[name.tenant] < QUIET_RUNS
+            if not self._admission.has_room(quiet):
+                continue
+            if quiet:
+                has_room = self._memory.has_room(name, is_first=True)
+            else:
+                has_room = self._has_room_for(lane, quiet)
+            if has_room and (run := self._backlog.take_if_ready(id)):
+                started[name.tenant] += 1
+                self._start(run, quiet)
 
     def _serve(self, quiet: bool) -> None:
         queue = self._queue(quiet)
@@ -203,12 +243,15 @@ class Scheduler:
             return False
         return self._memory.has_room(lane.lane, is_first=not running)
 
+    def _may_start_one(self, lane: _Lane) -> bool:
+        handlers = lane.running - len(lane.made_way)
+        return lane.ready > 0 and handlers < self._concurrency_of(lane.lane)
+
     def _next_lane(self, tenant: _Tenant) -> _Lane | None:
         """A lane that cannot start a run leaves the line, until something lines it up again."""
         while tenant.line:
             lane = tenant.line[0]
-            handlers = lane.running - len(lane.made_way)
-            if lane.ready and handlers < self._concurrency_of(lane.lane):
+            if self._may_start_one(lane):
                 return lane
             tenant.line.popleft()
             lane.in_line = False

@@ -24,6 +24,7 @@ class Slot:
         self._sandbox: Supervisor | None = None
         self._interruptible = False
         self._terminating = False
+        self._why: Interruption | None = None
         self._abandoned = False
         # An empty context, since whatever led to this start may be inside another run's span.
         self.task = asyncio.create_task(work(self), context=Context())
@@ -48,11 +49,17 @@ class Slot:
     def terminating(self) -> bool:
         return self._terminating
 
-    def terminate(self) -> None:
+    @property
+    def termination(self) -> Interruption:
+        """What a terminated run ends with."""
+        return self._why or Interruption(TERMINATED, "The run was terminated.")
+
+    def terminate(self, why: Interruption | None = None) -> None:
         """Stop the handler if it is running, or keep it from starting."""
         if self._interruptible and not self._terminating:
             self.task.cancel()
         self._terminating = True
+        self._why = why
 
     def abandon(self) -> None:
         """The task is about to be cancelled for good, and must not take that for `terminate`."""
@@ -67,6 +74,6 @@ class Slot:
         except asyncio.CancelledError:
             if not self._terminating or self._abandoned or self.task.uncancel():
                 raise
-            raise Interruption(TERMINATED, "The run was terminated.") from None
+            raise self.termination from None
         finally:
             self._interruptible = False

@@ -41,7 +41,9 @@ class Played:
 
     def ending(self) -> Any:
         """The error or the result, as a JSON value to compare."""
-        return {"error": str(self.outcome.error)} if self.kind else self.outcome.result
+        if self.kind:
+            return {"error": str(self.outcome.error)}
+        return {"reply": self.outcome.result} if self.outcome.is_reply else self.outcome.result
 
 
 Judgement = tuple[Verdict, str, str | None]

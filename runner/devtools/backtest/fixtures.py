@@ -46,6 +46,12 @@ def _swapped(text: str, swaps: dict[str, str]) -> str:
     return text
 
 
+def _pairs(query: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, values in query.items():
+        for value in values if isinstance(values, list) else [values]:
+            yield name, value
+
+
 def _recording_state(result: Result, notes: Notes, recording: Recording | None) -> str:
     if recording is not None:
         return "cut" if recording["cut"] else "complete"
@@ -88,6 +94,7 @@ def make_fixture(
     swaps |= dict(_swaps(supplies.secrets, app_secrets, set()))
     meta = event.meta(result.run_id, result.attempt)
     headers = {name: _swapped(value, swaps) for name, value in meta["headers"].items()}
+    query = bodies.grouped([(name, _swapped(value, swaps)) for name, value in _pairs(event.query)])
     text = _swapped(event.body.decode("utf-8", "surrogateescape"), swaps)
     # The event is stored as it came, so it may hold a secret that has since been changed.
     found = dict.fromkeys(credentials_in(text))
@@ -107,7 +114,7 @@ def make_fixture(
             "error": error,
             "seed": notes.get("seed", "0"),
             "hash_seed": hash_seed,
-            "meta": meta | {"headers": masker.value(headers)},
+            "meta": meta | {"headers": masker.value(headers), "query": masker.value(query)},
             "iparams": {name: masker.value(value) for name, value in stored.items()} | stand_ins,
             "secrets": app_secrets,
             "connections": {
@@ -142,8 +149,11 @@ def _readable(body: bytes, content_type: str) -> Any:
 def event_of(fixture: Fixture) -> Event:
     meta = fixture.meta
     body = body_of(fixture.model_dump(include={"body", "body_base64"}, exclude_none=True))
-    if fixture.event is not None and fixture.event != _readable(body, fixture.content_type):
+    content_type = fixture.content_type
+    if fixture.event is not None and fixture.event != _readable(body, content_type):
         body = dumps(fixture.event)  # someone has edited `event`
+        if content_type == bodies.JSON_LINES:
+            content_type = "application/json"
     return Event(
         tenant=meta.get("tenant", "local"),
         type=meta.get("type", ""),
@@ -151,6 +161,7 @@ def event_of(fixture: Fixture) -> Event:
         id=meta.get("event_id", ""),
         correlation_id=meta.get("correlation_id", ""),
         body=body,
-        content_type=fixture.content_type,
+        content_type=content_type,
         headers=meta.get("headers", {}),
+        query=meta.get("query", {}),
     )

@@ -112,6 +112,7 @@ async def play_back(
     # The played code may list a secret that the recorded version did not.
     secrets = secret_stand_ins({name: name for name in bundle.manifest.secrets})
     secrets |= {name: text for name, text in fixture.secrets.items() if name in secrets}
+    meta: dict[str, Any] = {"query": {}, **fixture.meta}  # the first release kept no query
     parts = AttemptParts(
         code=Code(bundle.manifest, load_program),
         event=event_of(fixture),
@@ -121,7 +122,7 @@ async def play_back(
         supplies=Supplies(secrets, fixture.connections),
         make_host=lambda context: PlaybackHost(context, fixture, made),
         background=background,
-        pins=Pins(fixture.meta, fixture.seed, fixture.hash_seed, fixture.started_at.timestamp()),
+        pins=Pins(meta, fixture.seed, fixture.hash_seed, fixture.started_at.timestamp()),
     )
     outcome = await make_attempt(parts, execute)
     return as_a_hooks(outcome) if parts.event.source == LIFECYCLE_SOURCE else outcome, made

@@ -21,6 +21,7 @@ from runner.model.iparams import checked, from_texts
 from runner.model.manifest import Manifest, matches_any
 from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
+from runner.model.queries import Query
 from runner.model.runs import Result, outcome_fields, status_after
 from runner.model.ticks import tick_body
 from runner.model.waits import CONNECTION, SECRET, Wait
@@ -109,7 +110,12 @@ class LocalApp:
         return self._program
 
     def event(
-        self, type: str, body: bytes, content_type: str = "", source: str | None = None
+        self,
+        type: str,
+        body: bytes,
+        content_type: str = "",
+        source: str | None = None,
+        query: str = "",
     ) -> Event:
         """A new event. With no `source`, it comes from one that the app takes."""
         manifest = self.bundle.manifest
@@ -127,6 +133,7 @@ class LocalApp:
                 correlation_id=secrets.token_hex(16),
                 body=body,
                 content_type=content_type,
+                query=Query(query.removeprefix("?")).without().as_dict(),
                 trace_id=secrets.token_hex(16),
             )
             for each in sources

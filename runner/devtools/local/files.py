@@ -9,12 +9,14 @@ from pydantic import ValidationError
 
 from runner.devtools.local.data_files import read_data_files
 from runner.errors import InvalidInput
-from runner.guest.body import FORM
+from runner.guest.body import FORM, parse
+from runner.guest.exceptions import EventError
 from runner.model.bundles import MANIFEST, MAX_FILES, is_module_file
 from runner.model.documents import parse_toml, read_json, read_text, validated
 from runner.model.events import MAX_BODY
 from runner.model.fixtures import Fixture
 from runner.model.manifest import Manifest
+from runner.model.nesting import check_nesting
 from runner.model.text import dumps
 from runner.model.units import show_size
 
@@ -149,7 +151,11 @@ def read_event(path: Path, content_type: str | None = None) -> tuple[bytes, str]
     data = read_bytes(path)
     content_type = content_type or _CONTENT_TYPES.get(path.suffix.lower())
     if content_type is None and data.strip():
-        read_json(data, str(path))
+        try:
+            check_nesting(data)
+            parse(data, "application/json")
+        except EventError:
+            read_json(data, str(path))
     if content_type == FORM:  # an editor's last newline would join the last value
         data = data.rstrip(b"\r\n")
     return data, content_type or "application/json"

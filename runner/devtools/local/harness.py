@@ -8,6 +8,7 @@ from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from urllib.parse import urlencode
 
 from runner.devtools.local import files
 from runner.devtools.local.app import LocalApp, LocalResult, local_executor, wait_of
@@ -15,6 +16,7 @@ from runner.devtools.local.fakes import UNSET, FakeHttp, FakeState
 from runner.devtools.local.supplies import fake_sources, fake_token, supplies_of
 from runner.devtools.local.timeline import LocalRun, MovedClock, Timeline
 from runner.errors import InvalidInput
+from runner.guest.body import FORM, media_type
 from runner.guest.exceptions import seconds
 from runner.model.bundles import MANIFEST
 from runner.model.documents import suggestion
@@ -116,9 +118,10 @@ class App:
         iparams: dict[str, Any] | None = None,
         source: str | None = None,
         content_type: str = "",
+        query: dict[str, Any] | None = None,
     ) -> LocalResult:
         """One attempt. The defaults are `events/<type>.json` and `iparams.json`."""
-        sent = self._store(type, event, source, content_type)
+        sent = self._store(type, event, source, content_type, urlencode(query or {}, doseq=True))
         values = self._iparams(iparams)
         self._wake_for(sent)
         return self._attempt(sent, values)
@@ -148,14 +151,18 @@ class App:
             self._installed = iparams
         return result
 
-    def _store(self, type: str, event: Any, source: str | None, content_type: str) -> Event:
+    def _store(
+        self, type: str, event: Any, source: str | None, content_type: str, query: str = ""
+    ) -> Event:
         if event is UNSET:
             body, content_type = self._sample(type)
         elif isinstance(event, bytes):
             body = event
+        elif isinstance(event, dict) and media_type(content_type) == FORM:
+            body = urlencode(event, doseq=True).encode()
         else:
             body = dumps(event)
-        sent = self._loaded().event(type, body, content_type, source)
+        sent = self._loaded().event(type, body, content_type, source, query)
         return self._history.add(sent, self._clock.now())
 
     def retry(self) -> LocalResult:

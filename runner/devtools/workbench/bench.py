@@ -201,6 +201,7 @@ class Bench:
             body=await take_over(self._store, sent["blob"]),
             content_type=sent["content_type"],
             headers=sent["headers"],
+            query=sent.get("query", {}),
         )
 
     async def _run(

@@ -17,6 +17,7 @@ class OrderEvent(TypedDict):
     id: str
     content_type: str
     headers: dict[str, str]
+    query: NotRequired[dict[str, Any]]
     correlation_id: str
     blob: str
     """The name of the transfer that holds the body."""

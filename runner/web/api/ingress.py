@@ -1,19 +1,27 @@
-"""The two ways to send an event: signed, and by token."""
+"""The ways to send an event: signed, by token, and to one installation for its answer."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Request, Response
+from fastapi import Query as InQuery
+from starlette.requests import ClientDisconnect
 
-from runner.errors import HookrunnerError
+from runner.errors import HookrunnerError, InvalidInput, MethodNotAllowed, NotFound
 from runner.ingress.delivery import Delivery, Handshake
+from runner.ingress.intake import Taken
 from runner.ingress.schemes import SCHEMES
+from runner.model.catalog import Source
 from runner.model.events import valid_traceparent
+from runner.model.queries import Query
+from runner.model.runs import Result
 from runner.model.text import header_text
 from runner.model.views import Accepted
+from runner.operations.sending import event_sent_by
 from runner.telemetry.spans import span
-from runner.web.api.problems import problem
+from runner.web.api import to_senders
+from runner.web.api.problems import CUT_SHORT, problem
 from runner.web.api.routing import (
     PROBLEMS,
     RAW_BODY,
@@ -29,10 +37,18 @@ hooks = APIRouter(tags=["events"], route_class=LeanRoute, responses=PROBLEMS)
 # LeanRoute checks no token, so each route on this router must authenticate its caller itself.
 routes = router("events", LeanRoute)
 _OptionalHeader = Annotated[str | None, Header()]
+_SOURCE = "/hooks/{tenant}/{source}"
+_TAKEN_METHODS = ["POST", "GET", "HEAD", "OPTIONS"]
+_OTHER_METHODS = ["PUT", "PATCH", "DELETE", "TRACE"]
 
 
 def _headers(request: Request) -> dict[str, str]:
     return {name: header_text(value) for name, value in request.headers.items()}
+
+
+def _query_text(request: Request) -> str:
+    text: str = request.scope["query_string"].decode("latin-1")
+    return text
 
 
 async def _observed(
@@ -46,11 +62,13 @@ async def _observed(
         except HookrunnerError as error:
             response = problem(error)
         status = response.status_code
+        # What follows a source's name may be a secret that was put in the wrong place.
+        path = request.scope["path"].removesuffix(request.path_params.get("rest", ""))
         serving.set(
             {
                 "http.request.method": request.method,
                 "http.route": route,
-                "url.path": request.scope["path"],
+                "url.path": path,
                 "url.scheme": request.scope["scheme"],
                 "http.response.status_code": status,
                 "correlation_id": getattr(request.state, "correlation_id", None),
@@ -60,20 +78,6 @@ async def _observed(
             serving.fail(str(status))
     request.app.state.metrics.record("deliveries", 1, str(status))
     return response
-
-
-def _accepted(request: Request, accepted: list[Accepted]) -> Response:
-    if len(accepted) == 1:
-        request.state.correlation_id = accepted[0].correlation_id
-        return reply(accepted[0], 202)
-    first = accepted[0].model_dump() if accepted else {}
-    return reply(first | {"items": accepted}, 202)
-
-
-def _handshake_reply(handshake: Handshake) -> Response:
-    # A value may echo the sender's own text, so what a header cannot carry is escaped.
-    headers = {name: quote(value, safe=" ,/+=*:") for name, value in handshake.headers.items()}
-    return Response(handshake.body, headers=headers)
 
 
 def _first_hop(forwarded: str) -> str:
@@ -88,41 +92,77 @@ def _public_url(request: Request) -> str:
     host = _first_hop(headers.get("x-forwarded-host", headers.get("host", "")))
     base = operations_of(request).settings.public_url or f"{scheme}://{host}"
     url = base.rstrip("/") + quote(request.scope["path"])
-    query = request.scope["query_string"].decode("latin-1")
+    query = _query_text(request)
     return f"{url}?{query}" if query else url
 
 
-@hooks.options("/hooks/{tenant}/{source}", name="greet_sender", response_class=Response)
-@hooks.get("/hooks/{tenant}/{source}", include_in_schema=False)
+async def _deliver(request: Request, source: Source) -> Handshake | list[Taken]:
+    if request.path_params.get("rest", "").strip("/"):
+        raise NotFound("The URL goes on past the source's name. Put anything more in its query.")
+    if request.method not in _TAKEN_METHODS:
+        raise MethodNotAllowed(f"A source does not take {request.method}. Send events with POST.")
+    if request.method == "HEAD":  # some senders try a URL so, before they use it
+        return Handshake()
+    headers = _headers(request)
+    content_type = headers.get("content-type", "")
+    try:
+        async with read_body(request) as (body, sent):
+            url = _public_url(request)
+            delivery = Delivery(request.method, url, headers, body, sent, content_type)
+            return await operations_of(request).intake.deliver(source, delivery)
+    except ClientDisconnect:
+        raise InvalidInput(CUT_SHORT) from None
+
+
+@hooks.options(_SOURCE, name="greet_sender", response_class=Response)
+@hooks.api_route(_SOURCE, methods=["GET", "HEAD", *_OTHER_METHODS], include_in_schema=False)
 @hooks.post(
-    "/hooks/{tenant}/{source}",
+    _SOURCE,
     status_code=202,
     response_model=Accepted,
-    responses={200: {"description": "The answer to a handshake."}},
+    responses={200: {"description": "The answer to a handshake, or the one that the source sets."}},
     openapi_extra=RAW_BODY,
 )
 async def receive_webhook(request: Request, tenant: str, source: str) -> Response:
     """Take a signed webhook, or answer its sender's handshake. 202 means that it is stored.
 
-    The answer to a batch of CloudEvents also has `items`, with one such answer for each.
+    The answer to a batch of CloudEvents also has `items`, with one such answer for each. A source
+    may set another status and content type, or have an app's handler answer.
     """
-    intake = operations_of(request).intake
+    operations = operations_of(request)
 
     async def answer() -> Response:
-        found = await intake.source(tenant, source)
+        arrived = operations.clock.now()
+        found = await operations.intake.source(tenant, source)
         try:
-            async with read_body(request) as (body, sent):
-                url = _public_url(request)
-                delivery = Delivery(request.method, url, _headers(request), body, sent)
-                taken = await intake.deliver(found, delivery)
+            taken = await _deliver(request, found)
         except HookrunnerError as error:
-            await intake.note_refusal(found, error)
-            return problem(error, SCHEMES[found.scheme].challenge)
+            await operations.intake.troubles.note_refusal(found, error)
+            refusal = problem(error, SCHEMES[found.scheme].challenge)
+            if isinstance(error, MethodNotAllowed):
+                refusal.headers["allow"] = ", ".join(_TAKEN_METHODS)
+            return refusal
         if isinstance(taken, Handshake):
-            return _handshake_reply(taken)
-        return _accepted(request, taken)
+            return to_senders.handshake_answer(taken)
+        receipts = [each.receipt for each in taken]
+        if len(taken) == 1:
+            request.state.correlation_id = receipts[0].correlation_id
+        if len(taken) != 1 or found.options.reply_from is None:
+            return to_senders.receipt(found, receipts)
+        handlers = await operations.answers.for_sender(found, taken[0].event, arrived)
+        return to_senders.handlers_answer(found, receipts[0], handlers)
 
-    return await _observed(request, "/hooks/{tenant}/{source}", answer)
+    return await _observed(request, _SOURCE, answer)
+
+
+@hooks.api_route(
+    _SOURCE + "/{rest:text}", methods=_TAKEN_METHODS + _OTHER_METHODS, include_in_schema=False
+)
+async def receive_at_a_longer_url(
+    request: Request, tenant: str, source: str, rest: str
+) -> Response:
+    """A slash at the end changes nothing. Anything more is refused, and listed as that."""
+    return await receive_webhook(request, tenant, source)
 
 
 @routes.post(
@@ -147,7 +187,47 @@ async def send_event(
         actor = await operations.authenticate(bearer_token(request))
         actor.require("send", tenant=tenant)  # so that a refused caller's body is never read
         async with read_body(request) as (body, _):
-            accepted = await operations.sending.send(actor, tenant, type, body, _headers(request))
-        return _accepted(request, [accepted])
+            query = Query(_query_text(request))
+            event = event_sent_by(actor, tenant, type, body, _headers(request), query)
+            accepted = await operations.sending.send(actor, event)
+        request.state.correlation_id = accepted.correlation_id
+        return reply(accepted, 202)
 
     return await _observed(request, "/v1/tenants/{tenant}/events/{type}", answer)
+
+
+@routes.post(
+    "/tenants/{tenant}/installations/{app}/invoke/{type:text}",
+    response_model=Result,
+    openapi_extra=RAW_BODY,
+)
+async def invoke(
+    request: Request,
+    tenant: str,
+    app: str,
+    type: str,
+    # These four are here for the schema.
+    timeout: Annotated[str | None, InQuery(description='Such as "2s".')] = None,
+    idempotency_key: _OptionalHeader = None,
+    x_correlation_id: _OptionalHeader = None,
+    traceparent: _OptionalHeader = None,
+) -> Response:
+    """Store an event for this installation alone, make one attempt at once, and give its record.
+
+    409 means that the installation is paused, and 429 that it is busy. The handler then never runs.
+    """
+    operations = operations_of(request)
+
+    async def answer() -> Response:
+        actor = await operations.authenticate(bearer_token(request))
+        actor.require("send", tenant=tenant, app=app)
+        async with read_body(request) as (body, _):
+            query = Query(_query_text(request))
+            event = event_sent_by(actor, tenant, type, body, _headers(request), query)
+            event.query.pop("timeout", None)
+            result = await operations.answers.invoke(actor, app, event, query.get("timeout"))
+        request.state.correlation_id = result.correlation_id
+        return reply(result)
+
+    route = "/v1/tenants/{tenant}/installations/{app}/invoke/{type}"
+    return await _observed(request, route, answer)

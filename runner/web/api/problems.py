@@ -12,6 +12,7 @@ from runner.errors import HookrunnerError, InvalidInput, problem_details
 from runner.model.documents import explain
 from runner.model.text import dumps
 
+CUT_SHORT = "The connection closed before the body ended."
 _DEFAULT_RETRY_SECONDS = 5
 _MAX_FAULTS = 100
 
@@ -41,7 +42,7 @@ async def _on_error(_: Request, error: Exception) -> Response:
         details = problem_details(error.status_code, code, detail)
         return _reply(details, error.status_code, dict(error.headers or {}))
     if isinstance(error, ClientDisconnect):
-        return problem(InvalidInput("The connection closed before the body ended."))
+        return problem(InvalidInput(CUT_SHORT))
     return problem(HookrunnerError("The service failed. Its log has the cause."))
 
 

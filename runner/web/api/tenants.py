@@ -9,6 +9,7 @@ from runner.model.views import (
     InstallationView,
     RefusedDelivery,
     SourceView,
+    SourceWarning,
     TenantView,
 )
 from runner.web.api.routing import Base, Cursor, Do, Limit, Who, router
@@ -154,3 +155,16 @@ async def list_refusals(
 ) -> Page[RefusedDelivery]:
     """Recent deliveries that were refused, newest first."""
     return await do.sources.refusals(who, tenant, source, limit, cursor)
+
+
+@routes.get("/tenants/{tenant}/source-warnings")
+async def list_source_warnings(
+    who: Who,
+    do: Do,
+    tenant: str,
+    source: str | None = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[SourceWarning]:
+    """What was amiss with recent deliveries that were stored all the same, newest first."""
+    return await do.sources.warnings(who, tenant, source, limit, cursor)

@@ -5,13 +5,12 @@ from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
 from fastapi import Request, Response
-from fastapi.responses import RedirectResponse
 
 from runner.errors import HookrunnerError, Unauthorized
 from runner.web.api.routing import operations_of
 from runner.web.console import session
 from runner.web.console.section import Route, Section
-from runner.web.console.visit import Visit, read_form, render
+from runner.web.console.visit import Visit, read_form, redirect, render
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -103,7 +102,7 @@ async def sign_in(request: Request) -> Response:
         await operations_of(request).authenticate(token)
     except Unauthorized as error:
         return _sign_in_page(request, 401, error.message if token else "Enter a token.", then)
-    response = RedirectResponse(then, 303)
+    response = redirect(request, then)
     session.write_cookie(request, response, session.TOKEN, token)
     return response
 
@@ -112,6 +111,6 @@ async def sign_out(request: Request) -> Response:
     form = await read_form(request, _MAX_SIGN_IN)
     token = session.read_cookie(request, session.TOKEN)
     session.check_form(request, token, form.get("proof", ""))
-    response = RedirectResponse("/", 303)
+    response = redirect(request, "/")
     session.write_cookie(request, response, session.TOKEN, "")
     return response

@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 from fastapi import Request, Response
 
 from runner.errors import Forbidden
+from runner.web.api.prefix import prefix_of
 
 TOKEN = "hookrunner_token"
 VISITOR = "hookrunner_visitor"
@@ -22,10 +23,14 @@ def write_cookie(request: Request, response: Response, name: str, value: str) ->
     """Sets a cookie, or removes it if the value is empty."""
     # A proxy may have ended TLS, so the scheme in the browser's Origin header counts too.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    prefix = prefix_of(request)
+    if prefix and not value:  # the first release set its cookies for the whole host
+        response.delete_cookie(name)
     response.set_cookie(
         name,
         quote(value, safe="", errors="replace"),
         max_age=None if value else 0,
+        path=prefix or "/",  # the host's other applications must not be sent a token
         secure=secure,
         httponly=True,
         samesite="lax",  # so that a link in an alert opens without signing in again

@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runner.operations.connections import CALLBACK
+from runner.web.api.prefix import Prefix, serve_under
 from runner.web.console import callback, display, gate, highlight
 from runner.web.console.pages import (
     approvals,
@@ -35,8 +36,11 @@ MENU = {
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
-def add_console(app: FastAPI) -> None:
+def add_console(app: FastAPI, public_url: str | None = None) -> None:
+    paths = ["/hooks", "/v1", "/healthz", "/readyz", "/metrics"]
+
     def add(method: str, path: str, endpoint: gate.Endpoint) -> None:
+        paths.append(path)
         app.add_api_route(path, gate.guarded(endpoint), methods=[method], include_in_schema=False)
 
     assets = {}
@@ -53,6 +57,7 @@ def add_console(app: FastAPI) -> None:
             for route in section.routes:
                 add(route.method, route.path, gate.signed_in(section, route))
     app.state.templates = _templates(assets)
+    serve_under(app, Prefix(public_url, paths))
 
 
 def _asset(content: bytes, media_type: str) -> gate.Endpoint:

@@ -1,6 +1,8 @@
 """One request to the console: who is asking, what they sent, and the ways to answer."""
 
+import re
 from dataclasses import dataclass, field
+from html import escape
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -14,6 +16,7 @@ from runner.model.documents import validated
 from runner.model.text import printable
 from runner.operations.access import Actor
 from runner.operations.registry import Operations
+from runner.web.api.prefix import prefix_of
 from runner.web.api.routing import operations_of, read_body
 from runner.web.console import session
 
@@ -23,6 +26,8 @@ PAGE_SIZE = 50
 _MAX_FIELDS = 5000
 _MAX_DIGITS = 15
 _MAX_NOTICE_LENGTH = 300
+_OWN_LINK = re.compile(r'\s(?:href|src|action|formaction|data-load)="(?=/(?!/))')
+"""Where a prefix goes. Users' text has its quotes escaped, so only a template can write this."""
 
 
 async def read_form(request: Request, limit: int) -> Form:
@@ -37,7 +42,13 @@ async def read_form(request: Request, limit: int) -> Form:
 def render(request: Request, template: str, status: int, /, **values: Any) -> Response:
     """Renders a page, with every control character and lone surrogate on it spelled out."""
     html = request.app.state.templates.get_template(f"{template}.html").render(values)
+    if prefix := prefix_of(request):
+        html = _OWN_LINK.sub(lambda found: found[0] + escape(prefix), html)
     return HTMLResponse(printable(html), status)
+
+
+def redirect(request: Request, path: str) -> Response:
+    return RedirectResponse(prefix_of(request) + path, 303)
 
 
 def whole_number(text: str | None, name: str) -> int | None:
@@ -116,7 +127,7 @@ class Visit:
 
     def go(self, path: str, notice: str) -> Response:
         """Redirects to `path`, whose page shows the notice once."""
-        response = RedirectResponse(path, 303)
+        response = redirect(self.request, path)
         session.write_cookie(self.request, response, session.NOTICE, notice[:_MAX_NOTICE_LENGTH])
         return response
 

@@ -7,14 +7,17 @@ from fastapi import Response
 from runner.errors import Conflict, NotFound
 from runner.model.catalog import Version
 from runner.model.documents import read_json
+from runner.model.names import digest, new_id
 from runner.model.permissions import in_plain_words
+from runner.model.queries import Query
 from runner.model.requests import Accept, Authorize, Install, Suspend
 from runner.model.text import dumps
 from runner.model.views import InstallationView
+from runner.operations.sending import event_sent_by
 from runner.web.console.display import link
 from runner.web.console.iparam_form import changes_in, sections_of
 from runner.web.console.section import Section
-from runner.web.console.visit import PAGE_SIZE, Visit, whole_number
+from runner.web.console.visit import PAGE_SIZE, Visit, redirect, whole_number
 
 section = Section(
     "Installations",
@@ -88,6 +91,20 @@ async def accept(visit: Visit) -> Response:
     return visit.go(f"/installations/{done.tenant}/{done.app}", notice)
 
 
+@section.post(_INSTALLATION + "/invoke", again=show_installation)
+async def invoke(visit: Visit) -> Response:
+    tenant = visit.path("tenant")
+    app = visit.path("app")
+    visit.actor.require("send", tenant=tenant, app=app)
+    body = (visit.field("event") or "{}").encode()
+    read_json(body, "The event")
+    # The same form, sent twice as by a double click, runs once.
+    headers = {"idempotency-key": digest(visit.field("once"), visit.field("type"), body.decode())}
+    event = event_sent_by(visit.actor, tenant, visit.field("type"), body, headers, Query())
+    result = await visit.do.answers.invoke(visit.actor, app, event, None)
+    return redirect(visit.request, link("/trace", id=result.run_id))
+
+
 @section.post(_INSTALLATION + "/suspend")
 async def set_suspended(visit: Visit) -> Response:
     tenant = visit.path("tenant")
@@ -146,6 +163,7 @@ async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
         explanation = visit.do.installations.explain(visit.actor, old.tenant, old.app)
     return visit.show(
         "installation",
+        once=new_id("form"),
         app=app,
         installation=old,
         pin=_asked_version(visit),

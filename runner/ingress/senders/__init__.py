@@ -1,0 +1,1 @@
+"""How each kind of sender proves who it is. `ingress/schemes.py` lists them."""

@@ -1,0 +1,62 @@
+"""monday.com, whose apps send a JWT, and whose board webhooks may send nothing."""
+
+import time
+import warnings
+
+from joserfc import jwt
+from joserfc.errors import JoseError, SecurityWarning
+from joserfc.jwk import OctKey
+
+from runner.errors import Unauthorized
+from runner.ingress.delivery import Delivery, Handshake
+from runner.ingress.senders.credentials import is_in_query
+from runner.ingress.senders.signing import utf8
+from runner.model.catalog import SourceOptions
+from runner.model.text import dumps
+
+_MAX_CHALLENGE_BYTES = 4 << 10
+_MAX_JWT = 16 << 10
+_LEEWAY_SECONDS = 10
+
+# The sender chooses the key, so a remark on its length is of no use to the operator.
+warnings.filterwarnings("ignore", category=SecurityWarning, module=r"joserfc\.")
+
+
+def answer_challenge(delivery: Delivery, _: list[str]) -> Handshake | None:
+    if delivery.method != "POST" or len(delivery.body) > _MAX_CHALLENGE_BYTES:
+        return None
+    match delivery.as_json:
+        case {"challenge": str(challenge), **rest} if "event" not in rest and "payload" not in rest:
+            return Handshake(dumps({"challenge": challenge}), {"content-type": "application/json"})
+    return None
+
+
+def _endpoint(url: object) -> str:
+    return str(url).partition("?")[0].rstrip("/")
+
+
+def verify(delivery: Delivery, _: bytes, secret: str, options: SourceOptions) -> bool:
+    if is_in_query(delivery, "token", secret):
+        return True
+    token = delivery.headers.get("authorization", "").rpartition(" ")[2]
+    if not token and delivery.query.get("token") is None:
+        raise Unauthorized(
+            "There is no JWT in Authorization. For a board's webhook, add ?token= and the source's "
+            "secret to the URL."
+        )
+    try:
+        key = OctKey.import_key(utf8(secret))
+        claims = jwt.decode(token[:_MAX_JWT], key, algorithms=["HS256"]).claims
+    except (JoseError, ValueError, TypeError, RecursionError):
+        return False
+    if not isinstance(claims, dict):
+        return False
+    expires = claims.get("exp")
+    if "exp" in claims and not (
+        isinstance(expires, int | float) and time.time() < expires + _LEEWAY_SECONDS
+    ):
+        raise Unauthorized("The JWT has expired. Check both clocks.")
+    # One app's secret signs for all of its accounts, so a JWT for another URL must not pass.
+    if "aud" in claims and _endpoint(claims["aud"]) != _endpoint(delivery.url):
+        raise Unauthorized("The JWT is for another URL. Behind a proxy, set `public_url`.")
+    return True

@@ -1,0 +1,70 @@
+"""The query of a sender's URL: what of it is kept, and what must not be."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+from urllib.parse import unquote_plus
+
+from runner.errors import InvalidInput
+from runner.guest.body import grouped
+from runner.model.events import is_credential
+from runner.model.text import header_text
+
+MAX_PARAMETERS = 1000
+_SHORT_CREDENTIAL = re.compile(r"(access|private)?[-_]?key|sig|jwt|pass|pwd")
+_AUTHOR = re.compile(r"author(?!i[sz])")
+
+
+def _unescaped(text: str) -> str:
+    """Text that is not UTF-8 stays escaped, since nothing says what else it is."""
+    try:
+        return unquote_plus(header_text(text), errors="strict")
+    except UnicodeError:
+        return text
+
+
+class Query:
+    """A query string, as it was sent."""
+
+    def __init__(self, text: str = "") -> None:
+        self._written = [each for each in text.split("&") if each]
+        if len(self._written) > MAX_PARAMETERS:
+            raise InvalidInput(f"The query is over the limit of {MAX_PARAMETERS:,} parameters.")
+        halves = (each.partition("=") for each in self._written)
+        self.pairs = [(_unescaped(name), _unescaped(value)) for name, _, value in halves]
+
+    def get(self, wanted: str) -> str | None:
+        return next((value for name, value in self.pairs if name == wanted), None)
+
+    def without(self, secrets: Collection[str] = ()) -> "Query":
+        """Without credentials, which are known by their names or by being among `secrets`."""
+        dropped = self._credentials(secrets)
+        return Query("&".join(each for each in self._written if each not in dropped))
+
+    def _credentials(self, secrets: Collection[str]) -> set[str]:
+        return {
+            written
+            for written, (name, value) in zip(self._written, self.pairs, strict=True)
+            if _names_a_credential(name) or value in secrets or value.replace(" ", "+") in secrets
+        }
+
+    def masked_in(self, headers: Mapping[str, str], secrets: Collection[str]) -> dict[str, str]:
+        """A proxy may repeat the whole URL in a header, such as X-Original-URI."""
+        masked = dict(headers)
+        if credentials := self._credentials(secrets):
+            for name, value in headers.items():
+                url, _, query = value.partition("?")
+                if credentials.intersection(query.split("&")):
+                    masked[name] = url
+        return masked
+
+    def as_dict(self) -> dict[str, Any]:
+        return grouped(self.pairs)
+
+    def __str__(self) -> str:
+        return "&".join(self._written)
+
+
+def _names_a_credential(name: str) -> bool:
+    name = name.lower()
+    return is_credential(_AUTHOR.sub("", name)) or _SHORT_CREDENTIAL.fullmatch(name) is not None
