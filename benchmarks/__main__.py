@@ -18,7 +18,7 @@ import uvloop
 from benchmarks.report import Plan, Report
 
 PARTS = (
-    *("peers", "workloads", "latency", "growth", "fairness"),
+    *("peers", "workloads", "latency", "invoking", "bodies", "growth", "fairness"),
     *("workbench", "index", "timers", "soak"),
 )
 

@@ -37,7 +37,7 @@ _FIGURES = {
 }
 
 
-async def _post(http: Connection, tenant: str, correlation_id: str) -> None:
+async def post_event(http: Connection, tenant: str, correlation_id: str) -> None:
     path = f"/v1/tenants/{tenant}/events/{billing.TYPE}"
     await http.request("POST", path, billing.body(0), {"x-correlation-id": correlation_id})
 
@@ -102,7 +102,7 @@ async def measure(plan: Plan, report: Report) -> None:
             lone["NATS"].append(await traffic.lone_events("billing", count))
             async with connection(server.url, server.token) as http:
                 lone["HTTP"].append(
-                    await traffic.lone_events("billing", count, partial(_post, http))
+                    await traffic.lone_events("billing", count, partial(post_event, http))
                 )
             idle = await idle_cost(server, plan.size(20))
             ingress = await ingress_rate(server, traffic, plan.size(5000, _CONNECTIONS))

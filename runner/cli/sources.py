@@ -41,8 +41,9 @@ def _make_secret(scheme: str) -> str:
         raise InvalidInput("The secret for SNS is the topic's ARN: give it with --secret.")
     if scheme in _SENDER_CHOOSES:
         raise InvalidInput(
-            f"{_SENDER_CHOOSES[scheme]} chooses the secret: give it with --secret. If it wants the URL "
-            "first, add the source with any secret, then `hookrunner source rotate --keep 0`."
+            f"{_SENDER_CHOOSES[scheme]} chooses the secret: give it with --secret. If it wants "
+            "the URL first, add the source with any secret, then `hookrunner source rotate "
+            "--keep 0`."
         )
     if scheme == "standard":
         return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
@@ -99,7 +100,8 @@ def add(
     ----------
     scheme
         standard, stripe, github, shopify, slack, twilio, chargebee, cloudevents, meta, zoom,
-        monday, paddle, hubspot, sns, paypal, hmac, basic, bearer or token. By default, the source's name.
+        monday, paddle, hubspot, sns, paypal, hmac, basic, bearer or token. By default, the source's
+        name.
     header
         For hmac and bearer: the header that holds the signature or the token.
     hash

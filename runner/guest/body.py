@@ -52,8 +52,8 @@ def is_json(content_type: str) -> bool:
 
 
 def is_charset(name: str) -> bool:
-    # Punycode and IDNA are not charsets, and take quadratic time.
-    if "puny" in name.lower() or "idna" in name.lower():
+    # Python has codecs that are not charsets, and Punycode and IDNA take quadratic time.
+    if any(word in name.lower() for word in ("puny", "idna", "escape")):
         return False
     try:
         "".encode(name)

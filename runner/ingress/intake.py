@@ -93,7 +93,8 @@ class Intake:
                 retry_after=max(1, round(1 / rate)),
             )
         headers = delivery.query.masked_in(delivery.headers, secrets)
-        headers.pop((source.options.header or "").lower(), None)
+        proof_header = source.options.header or SCHEMES[source.scheme].proof_header or ""
+        headers.pop(proof_header.lower(), None)
         taken = []
         for item in found.items:
             event = Event(

@@ -39,6 +39,8 @@ class Scheme:
     """Which of SIGNING_OPTIONS the scheme reads."""
     challenge: str = "Bearer"
     """A 401's WWW-Authenticate. Some senders hold back their password until they see it."""
+    proof_header: str | None = None
+    """One whose name does not give it away as a credential. Handlers must not see it."""
     is_general: bool = False
     """It is for senders with no scheme of their own, so it answers their probes."""
     secret_is_in_url: bool = False
@@ -134,6 +136,7 @@ SCHEMES: dict[str, Scheme] = {
         type_from="event_type",
         id_from="id",
         certificate_url=certified.paypal_certificate_url,
+        proof_header="paypal-transmission-sig",
         tolerance=78 * _HOURS,
     ),
     "hmac": Scheme(described.verify, type_from="type", takes=SIGNING_OPTIONS, is_general=True),

@@ -9,8 +9,8 @@ from runner.ingress.intake import Intake, Taken
 from runner.ingress.schemes import SCHEMES
 from runner.model.catalog import Installation, Source, Version
 from runner.model.events import Event
+from runner.model.manifest import matches_any
 from runner.model.names import digest
-from runner.model.patterns import matches_any
 from runner.model.runs import BUSY, NOT_STARTED, PAUSED, Result
 from runner.model.units import parse_duration, show_duration
 from runner.model.waits import SUSPENDED

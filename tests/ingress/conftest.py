@@ -13,6 +13,8 @@ def handler(payload):
         "kind": type(event).__name__,
         "sha256": hashlib.sha256(payload.body).hexdigest(),
         "meta": dict(payload.meta),
+        "form": payload.form if len(payload.body) < 100_000 else None,
+        "files": [[x.field, x.name, x.type, x.bytes.hex()] for x in payload.files],
     }
 """
 
@@ -55,10 +57,25 @@ def post(web, url):
 def ran(server):
     """What the handler returned for a delivery."""
 
-    def ran(response):
-        assert response.status_code == 202, response.text
+    def ran(response, status=202):
+        assert response.status_code == status, response.text
         [run] = server.wait(response.json()["correlation_id"], seconds=90).runs
         assert run.status == "completed", run.error
         return run.result
 
     return ran
+
+
+@pytest.fixture
+def add(server, tenant):
+    """Add a source with SECRET, and give its URL."""
+
+    def add(scheme, **options):
+        return server.client.put_source(tenant, "in", scheme, [SECRET], **options).url
+
+    return add
+
+
+@pytest.fixture
+def stored(server, tenant):
+    return lambda: server.client.events(tenant=tenant).items

@@ -28,6 +28,7 @@ class Source:
     other_secret: str
     sign: object
     web: object
+    status: int
 
     def delivery(self, id="id-1", secret=None, **more):
         return self.sign(self.url, secret or self.secret, id, **more)
@@ -42,18 +43,20 @@ def source(request, server, tenant, web):
     scheme, options, sign = SENDERS[request.param]
     user = "user:" if scheme in ("basic", "chargebee") else ""
     url = server.client.put_source(tenant, "in", scheme, [user + SECRET], **options).url
-    return Source(url, user + SECRET, user + OTHER_SECRET, sign, web)
+    status = 200 if scheme in ("meta", "zoom", "monday", "paddle", "hubspot") else 202
+    return Source(url, user + SECRET, user + OTHER_SECRET, sign, web, status)
 
 
 def test_every_scheme_has_a_sender_here():
-    assert {scheme for scheme, _, _ in SENDERS.values()} == set(SCHEMES)
+    in_other_files = {"token", "sns", "paypal"}
+    assert {scheme for scheme, _, _ in SENDERS.values()} | in_other_files == set(SCHEMES)
 
 
 @every_sender
 def test_a_signed_delivery_runs_once_with_its_type_and_id(source, ran):
     sent = source.delivery()
     first, again = source.post(sent), source.post(source.delivery())
-    result = ran(first)
+    result = ran(first, source.status)
     meta = result["meta"]
     assert (meta["type"], meta["event_id"], meta["source"]) == (sent.type, "id-1", "in")
     assert result["sha256"] == hashlib.sha256(sent.body).hexdigest()
@@ -76,9 +79,12 @@ def test_a_delivery_that_is_not_genuine_is_401_and_is_not_stored(source, server,
     assert server.client.events(tenant=tenant).items == []
 
 
-@only("standardwebhooks", "svix", "stripe", "slack")
+@only(
+    *("standardwebhooks", "svix", "stripe", "slack", "zoom", "paddle", "hubspot"),
+    *("twitch", "calendly", "zendesk", "positional"),
+)
 def test_a_timestamp_may_be_off_by_the_tolerance_and_no_more(source):
-    assert source.post(source.delivery(age=200)).status_code == 202
+    assert source.post(source.delivery(age=200)).status_code == source.status
     for age in (400, -400):
         response = source.post(source.delivery(age=age))
         assert response.status_code == 401
@@ -98,9 +104,9 @@ def test_both_secrets_work_during_a_rotation_and_only_the_new_one_after(source, 
         return [source.post(source.delivery(secret=each)).status_code for each in secrets]
 
     assert server.client.rotate_source(tenant, "in", source.other_secret).secret_count == 2
-    assert statuses() == [202, 202]
+    assert statuses() == [source.status, source.status]
     server.client.rotate_source(tenant, "in", source.other_secret, keep=0)
-    assert statuses() == [401, 202]
+    assert statuses() == [401, source.status]
 
 
 def test_the_vector_in_githubs_docs_verifies(server, tenant, web, ran):
@@ -254,3 +260,13 @@ def test_refused_deliveries_are_listed_with_their_reasons(server, tenant, web, u
     assert (wrong.status, wrong.source) == (401, "github")
     assert "do not match" in wrong.reason
     assert "x-hub-signature-256 is missing" in missing.reason
+
+
+def test_the_vector_in_paddles_sdk_verifies(server, tenant, web):
+    """That SDK is not used here, since it installs a package named `tests`."""
+    secret = "pdl_ntf_01hbpjmytsa32fhr36nqgc3kgb_WvRO0eL4Bj9rgYYIBZY6wZhG4EHy9jzh"
+    url = server.client.put_source(tenant, "in", "paddle", [secret], tolerance="36500d").url
+    signature = "d96299976a6eb066f484d7fde011ac56fc32b38fc9940bc419d6e537fdc6ef02"
+    headers = {"paddle-signature": f"ts=1696195954;h1={signature}"}
+    assert web.post(url, content="hello-world", headers=headers).status_code == 200
+    assert web.post(url, content="hello-worle", headers=headers).status_code == 401

@@ -9,6 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from runner.client import Unavailable
 from runner.store.journal import Journal
 from tests.harness import Server, eventually
 from tests.store.direct import Cluster, on_wire
@@ -91,6 +92,24 @@ def test_concurrency_holds_as_workers_join_and_leave(api, shared, tmp_path):
                 assert first.process.wait(60) == 0
                 eventually(lambda: len(completed()) == 6, 60)
         assert ([x.attempt for x in completed()], len(gate.seen)) == ([1] * 6, 6)
+
+
+def test_a_handler_answers_through_another_process_and_a_caller_hears_of_no_worker(
+    api, shared, tmp_path
+):
+    api.setup("asker", "def handler(payload):\n    return payload.event")
+    options = {"reply_from": "asker", "reply_timeout": 60}
+    url = api.client.put_source("asker", "in", "token", ["t"], **options).url + "?token=t"
+    with pytest.raises(Unavailable, match="No worker answered") as refusal:
+        api.client.invoke("asker", "asker", "test", {}, timeout="1ms")
+    kept = api.http.post(url, json=[0]).json()
+    assert kept["fallback"] == "unavailable"
+    with Server(tmp_path, role="worker", **shared):
+        assert api.wait(kept["correlation_id"]).runs[0].result == [0]
+        [late] = api.wait(refusal.value.details["correlation_id"]).runs
+        assert (late.status, late.error.kind) == ("terminated", "busy")
+        assert api.client.invoke("asker", "asker", "test", [1]).result == [1]
+        assert api.http.post(url, json=[2]).json() == [2]
 
 
 def test_a_process_with_another_key_is_refused(api, shared, tmp_path):

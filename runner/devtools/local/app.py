@@ -12,6 +12,7 @@ from runner.devtools.backtest.playback import play_back
 from runner.devtools.local import files
 from runner.devtools.local.debug import run_unconfined
 from runner.errors import InvalidInput
+from runner.guest.body import FORM
 from runner.model.bundles import Bundle
 from runner.model.documents import suggestion
 from runner.model.events import LIFECYCLE_SOURCE, PLATFORM, SCHEDULE_SOURCE, Event, value_at
@@ -163,8 +164,10 @@ class LocalApp:
         guesses = [file.stem]
         patterns = [pattern for each in manifest.subscriptions for pattern in each.events]
         event = self.event("", body, content_type)
-        if content_type == "application/json" and manifest.on and not event.unreadable():
-            guesses += [value_at(event.parsed(), name) for name in ("event_type", "type")]
+        if content_type in ("application/json", FORM) and manifest.on and not event.unreadable():
+            guesses += [
+                value_at(event.parsed(), name) for name in ("event_type", "type", "command")
+            ]
         if len(patterns) == 1 and file.parent.name != "events":
             guesses += patterns
         for guess in guesses:

@@ -48,7 +48,7 @@ def build_app(
     app.state.stopping = stopping
     handle_errors(app)
     if operations is not None:
-        app.include_router(ingress.hooks)
+        ingress.add_hooks(app)
         for module in _WITH_ROUTES:
             app.include_router(module.routes)
 

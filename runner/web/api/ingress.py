@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, FastAPI, Header, Request, Response
 from fastapi import Query as InQuery
 from starlette.requests import ClientDisconnect
 
@@ -39,7 +39,6 @@ routes = router("events", LeanRoute)
 _OptionalHeader = Annotated[str | None, Header()]
 _SOURCE = "/hooks/{tenant}/{source}"
 _TAKEN_METHODS = ["POST", "GET", "HEAD", "OPTIONS"]
-_OTHER_METHODS = ["PUT", "PATCH", "DELETE", "TRACE"]
 
 
 def _headers(request: Request) -> dict[str, str]:
@@ -115,7 +114,6 @@ async def _deliver(request: Request, source: Source) -> Handshake | list[Taken]:
 
 
 @hooks.options(_SOURCE, name="greet_sender", response_class=Response)
-@hooks.api_route(_SOURCE, methods=["GET", "HEAD", *_OTHER_METHODS], include_in_schema=False)
 @hooks.post(
     _SOURCE,
     status_code=202,
@@ -155,14 +153,16 @@ async def receive_webhook(request: Request, tenant: str, source: str) -> Respons
     return await _observed(request, _SOURCE, answer)
 
 
-@hooks.api_route(
-    _SOURCE + "/{rest:text}", methods=_TAKEN_METHODS + _OTHER_METHODS, include_in_schema=False
-)
-async def receive_at_a_longer_url(
-    request: Request, tenant: str, source: str, rest: str
-) -> Response:
-    """A slash at the end changes nothing. Anything more is refused, and listed as that."""
-    return await receive_webhook(request, tenant, source)
+async def _receive_anything_else(request: Request) -> Response:
+    """Any other method, or a longer URL, so that what is refused is listed as that."""
+    names = request.path_params
+    return await receive_webhook(request, names["tenant"], names["source"])
+
+
+def add_hooks(app: FastAPI) -> None:
+    app.include_router(hooks)
+    for path in (_SOURCE, _SOURCE + "/{rest:text}"):
+        app.add_route(path, _receive_anything_else, methods=[], include_in_schema=False)
 
 
 @routes.post(

@@ -85,6 +85,8 @@ EXPECTED = {
     "rotate_source": Allow("ot", {"secret": "new"}),
     "remove_source": Allow("ot"),
     "list_refusals": Allow("ovt"),
+    "list_source_warnings": Allow("ovt"),
+    "invoke": Allow("ot", {}),
     "list_events": Allow("ovdt"),
     "get_event_body": Allow("ovdt"),
     "list_runs": Allow("ovdt"),

@@ -67,6 +67,7 @@ EXPECTED = {
     f"POST {INSTALLATION}/suspend": Allow("o", BOTH),
     f"POST {INSTALLATION}/connect": Allow("ot", CONNECTABLE, {"name": "in"}),
     f"POST {INSTALLATION}/disconnect": Allow("ot", CONNECTABLE, {"name": "in"}),
+    f"POST {INSTALLATION}/invoke": Allow("ot", BOTH, {"type": "test"}),
     "GET /sources": Allow("ovt"),
     "POST /sources": Allow("ot", SOURCE, {"scheme": "github", "secret": "s"}),
     "POST /sources/{tenant}/{name}/rotate": Allow("ot", SOURCE, {"secret": "new"}),
