@@ -1,7 +1,7 @@
 """The time and the memory that the costliest bodies take to read, at the limit of 25 MiB.
 
 Each is read in a process of its own, as a source with `type_from` reads a genuine delivery. Memory
-is that process's peak, beyond what it held with the body alone.
+is that process's peak, from before the body was made.
 """
 
 import multiprocessing
@@ -28,9 +28,7 @@ _CASES: dict[str, tuple[str, Callable[[int], bytes]]] = {
     "One file": (_MULTIPART, lambda n: _filled(b"\xff", n, _PART + b";filename=a\r\n\r\n", _END)),
     "A file of near boundaries": (
         _MULTIPART,
-        lambda n: _filled(b"\n--b ", n, _PART + b";filename=a\r\n\r\n", b"x" + _END).replace(
-            b"\n--b ", b"\n--bx"
-        ),
+        lambda n: _filled(b"\n--bx", n, _PART + b";filename=a\r\n\r\n", _END),
     ),
     "Empty parts": (_MULTIPART, lambda n: _filled(_PART + b"\r\n\r\n\r\n", n)),
     "Parts with the longest headers": (
@@ -55,9 +53,9 @@ def _peak_bytes() -> int:
 
 def _read(name: str, size: int) -> tuple[float, float]:
     content_type, make = _CASES[name]
+    before = _peak_bytes()
     body = make(size)
     delivery = Delivery("POST", "", {}, body, body, content_type)
-    before = _peak_bytes()
     began = time.perf_counter()
     delivery.find_in_any_body("kind")
     return time.perf_counter() - began, (_peak_bytes() - before) / len(body)

@@ -5,6 +5,7 @@ the record.
 """
 
 import asyncio
+import time
 from functools import partial
 
 from benchmarks import billing
@@ -12,17 +13,21 @@ from benchmarks.keepalive import Connection, connection
 from benchmarks.latency import post_event
 from benchmarks.report import Plan, Report, percentile
 from benchmarks.service import running
-from benchmarks.timing import milliseconds, require
+from benchmarks.timing import require
 
 _TURN = 20
-_PAUSE_SECONDS = 0.02
+_PAUSE_SECONDS = 0.01  # as between lone events
 _ROUTE = f"/v1/tenants/billing/installations/billing/invoke/{billing.TYPE}"
 
 
 async def _invocations(http: Connection, count: int) -> list[float]:
     samples = []
+    answer = billing.total(billing.event(0))
     for _ in range(count):
-        samples.append(await milliseconds(http.request("POST", _ROUTE, billing.body(0))))
+        began = time.perf_counter()
+        record = await http.request("POST", _ROUTE, billing.body(0))
+        samples.append((time.perf_counter() - began) * 1000)
+        require(record["result"] == answer, f"An invocation gave {record}.")
         await asyncio.sleep(_PAUSE_SECONDS)
     return samples
 
@@ -40,8 +45,6 @@ async def measure(plan: Plan, report: Report) -> None:
             for _ in range(turns):
                 lone[-1] += await traffic.lone_events("billing", _TURN, partial(post_event, http))
                 invoked[-1] += await _invocations(http, _TURN)
-            completed = sum(row.completed for row in server.client.usage().items)
-            require(completed == 2 * turns * _TURN + 1, "Not every run completed.")
     report.spread("A lone event by HTTP", lone)
     report.spread("`invoke`", invoked)
     for rank in (50, 99):

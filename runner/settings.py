@@ -82,7 +82,7 @@ class Settings(BaseSettings):
     port: int | None = Field(None, ge=0, le=65535)
     """The HTTP port; 0 picks a free one. By default 8080, and none for a worker."""
     public_url: str | None = None
-    """The URL at which senders reach this service, if it is behind a proxy."""
+    """The URL at which this service is reached, if it is behind a proxy. It may have a path."""
     url: str | None = None
     """For client commands: the API's URL. By default it is read from connection.json."""
     token: SecretStr | None = None
@@ -152,7 +152,7 @@ class Settings(BaseSettings):
     allow_private_networks: Annotated[list[IPvAnyNetwork], NoDecode, Listed] = []
     """Private ranges, as CIDRs, that handlers may reach."""
     egress_proxy: Annotated[SecretStr, AfterValidator(_check_proxy)] | None = None
-    """An HTTP proxy for all of handlers' connections, as http://user:password@host:port."""
+    """A proxy for handlers' calls and senders' certificates, as http://user:password@host:port."""
     allow_missing_layers: Annotated[list[Literal["seccomp", "landlock"]], NoDecode, Listed] = []
     """Kernel layers to run without, if this machine lacks them."""
     tools: str | None = None

@@ -16,6 +16,7 @@ _JSON = "application/json"
 JSON_LINES = "application/json; as=lines"
 """Lines of JSON that make a list even when there is only one."""
 MAX_FORM_FIELDS = 100_000
+_UNESCAPED_AT_ONCE = 64 << 10
 _JSON_SPACE = " \t\r\n"
 _CHARSET_FIELD = rb"(?:^|&)(?:charset|_charset_)=([\w.-]{1,40})(?:&|$)"
 _BYTE_ORDER_MARKS = (
@@ -131,18 +132,32 @@ def _form_charsets(body: bytes, content_type: str) -> list[str]:
     return charsets or ["utf-8"]
 
 
-def form_fields(body: bytes, content_type: str) -> list[tuple[str, str]]:
-    from urllib.parse import parse_qsl
+def _unescaped(text: bytes) -> bytes:
+    """A piece at a time, since the library takes eighty times the memory of what it is given."""
+    from urllib.parse import unquote_to_bytes
 
+    pieces = []
+    start = 0
+    while start < len(text):
+        end = text.find(b"%", start + _UNESCAPED_AT_ONCE)
+        end = len(text) if end == -1 else end
+        pieces.append(unquote_to_bytes(text[start:end].replace(b"+", b" ")))
+        start = end
+    return b"".join(pieces)
+
+
+def form_fields(body: bytes, content_type: str) -> list[tuple[str, str]]:
+    has_a_mark = any(body.startswith(mark) for mark, _ in _BYTE_ORDER_MARKS)
+    if has_a_mark or not is_form_charset(stated_charset(content_type) or "utf-8"):
+        body = decode(body, content_type).encode()
+        content_type = FORM
+    if body.count(b"&") >= MAX_FORM_FIELDS:
+        raise ValueError(f"it has over {MAX_FORM_FIELDS:,} fields")
+    halves = (field.partition(b"=") for field in body.split(b"&") if field)
+    fields = [(_unescaped(name), _unescaped(value)) for name, _, value in halves]
     for charset in _form_charsets(body, content_type):
         try:
-            return parse_qsl(
-                decode(body, f"{FORM}; charset={charset}"),
-                keep_blank_values=True,
-                encoding=charset,
-                errors="strict",
-                max_num_fields=MAX_FORM_FIELDS,
-            )
+            return [(name.decode(charset), value.decode(charset)) for name, value in fields]
         except UnicodeError:
             continue
     raise ValueError(

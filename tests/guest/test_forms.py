@@ -1,11 +1,13 @@
 """Forms, multipart bodies and lines of JSON, as senders really write them."""
 
+from urllib.parse import parse_qsl
+
 import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
-from runner.guest.body import FORM, parse
+from runner.guest.body import FORM, form_fields, parse
 from runner.guest.exceptions import EventError
 from runner.guest.forms import MAX_PARTS, parse_form
 
@@ -118,3 +120,13 @@ def test_lines_of_json_are_a_list(content_type):
     for body, cause in ((b'{"a": 1}\n{"a": \n', "line 2"), (b"{} {}", "Extra data")):
         with pytest.raises(EventError, match=cause):
             parse(body, content_type)
+
+
+@settings(derandomize=True, database=None, max_examples=300, deadline=None)
+@given(some.lists(some.sampled_from([*"k=&+% 4;é", "%C3%A9", "%2B", "%26"])), some.integers(0, 8))
+def test_a_form_is_read_as_the_standard_library_reads_it_however_long(pieces, offset):
+    short = "".join(pieces)
+    for text in (short, "k=" + "x" * (65_530 + offset) + short):
+        expected = parse_qsl(text, keep_blank_values=True)
+        assert form_fields(text.encode(), FORM) == expected
+        assert form_fields(text.encode("utf-16"), FORM) == expected
