@@ -251,7 +251,7 @@ def refusals(
 def warnings(
     name: str | None = None, /, *, tenant: Tenant, limit: Limit = 20, as_json: Json = False
 ) -> None:
-    """List what was amiss with recent deliveries that were stored all the same."""
+    """List what was amiss with recent deliveries that were not refused."""
     with Client() as client:
         show_table(
             fetch_pages(client.source_warnings, limit, tenant=tenant, source=name),

@@ -36,12 +36,7 @@ def perform(job: JobMessage, reserve: tuple[int, int] | None) -> None:
             module, function = job["task"]
             report, attachment = getattr(sys.modules[module], function)(**job["arguments"])
         else:
-            report = None
-            result = execute(job)
-            if isinstance(result, Reply):
-                report = "reply"
-                result = as_result(result)
-            attachment = channel.encode(plain(result, "result"))
+            report, attachment = encoded(execute(job))
             if len(attachment) > channel.MAX_RESULT_BYTES:  # the host needs only its size
                 report = len(attachment)
                 attachment = b""
@@ -56,6 +51,13 @@ def perform(job: JobMessage, reserve: tuple[int, int] | None) -> None:
     if "folder" in job:
         _flush_files()
     channel.send(ending, attachment)
+
+
+def encoded(result: Any) -> tuple[Any, bytes]:
+    """The report and the attachment of the frame that ends a successful run."""
+    if isinstance(result, Reply):
+        return "reply", channel.encode(as_result(result))
+    return None, channel.encode(plain(result, "result"))
 
 
 def confine(job: JobMessage, snapshot: SnapshotConfig) -> tuple[int, int] | None:

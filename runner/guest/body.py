@@ -75,7 +75,7 @@ def stated_charset(content_type: str) -> str | None:
 
 def is_form_charset(name: str) -> bool:
     """A form that names its charset in ASCII cannot be in one such as UTF-16."""
-    return is_charset(name) and "a=".encode(name) == b"a="
+    return is_charset(name) and "a=+".encode(name) == b"a=+"
 
 
 def decode(body: bytes, content_type: str = "") -> str:
@@ -121,7 +121,10 @@ def _parse_json_body(text: str) -> Any:
 
 
 def _form_charsets(body: bytes, content_type: str) -> list[str]:
-    """What the header states, and then what the form's own field does. Else UTF-8."""
+    """What the header states, then what the form's own field does, and last UTF-8.
+
+    A field called `charset` may be mere data, so it must not cost a form that is valid UTF-8.
+    """
     charsets = [charset] if (charset := stated_charset(content_type)) else []
     if b"charset" in body:
         import re
@@ -129,7 +132,7 @@ def _form_charsets(body: bytes, content_type: str) -> list[str]:
         field = re.search(_CHARSET_FIELD, body)
         if field and is_form_charset(field[1].decode()):
             charsets.append(field[1].decode())
-    return charsets or ["utf-8"]
+    return list(dict.fromkeys([*charsets, "utf-8"]))
 
 
 def _unescaped(text: bytes) -> bytes:
@@ -155,14 +158,15 @@ def form_fields(body: bytes, content_type: str) -> list[tuple[str, str]]:
         raise ValueError(f"it has over {MAX_FORM_FIELDS:,} fields")
     halves = (field.partition(b"=") for field in body.split(b"&") if field)
     fields = [(_unescaped(name), _unescaped(value)) for name, _, value in halves]
-    for charset in _form_charsets(body, content_type):
+    charsets = _form_charsets(body, content_type)
+    for charset in charsets:
         try:
             return [(name.decode(charset), value.decode(charset)) for name, value in fields]
         except UnicodeError:
             continue
     raise ValueError(
-        f"it is not valid {charset}, and names no charset that fits in its Content-Type or in a "
-        "`charset` field"
+        f"it is not valid {' or '.join(charsets)}, and names no other charset that is known here, "
+        "in its Content-Type or in a `charset` field"
     )
 
 

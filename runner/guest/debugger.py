@@ -9,7 +9,6 @@ import sys
 
 from runner.guest import attempt, channel, current
 from runner.guest.adapters import Adapters
-from runner.guest.plain import plain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,8 +28,8 @@ def main(fd: int) -> None:
     Adapters().install()
     job["code"] = _compile_unguarded(job)
     try:
-        result = plain(attempt.execute(job), "result")
-        channel.send(["done", 0, None], channel.encode(result))
+        report, attachment = attempt.encoded(attempt.execute(job))
+        channel.send(["done", 0, report], attachment)
     except BaseException as error:
         described = attempt.describe(error)
         print(described["traceback"], end="")

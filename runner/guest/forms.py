@@ -99,7 +99,9 @@ def _named_charsets(values: dict[str, bytes]) -> dict[str, Any]:
     return charsets
 
 
-def _as_text(texts: list[tuple[str, str, bytes]], content_type: str) -> dict[str, Any]:
+def _as_text(
+    texts: list[tuple[str, str, bytes]], content_type: str, strict: bool
+) -> dict[str, Any]:
     """`texts` has each field's name, content type and bytes."""
     named = _named_charsets({name: content for name, _, content in texts})
     fields = []
@@ -115,11 +117,14 @@ def _as_text(texts: list[tuple[str, str, bytes]], content_type: str) -> dict[str
         try:
             fields.append((name, content.decode(charset)))
         except UnicodeError:
-            raise ValueError(f"its field {name[:80]!r} is not valid {charset}") from None
+            if strict:
+                raise ValueError(f"its field {name[:80]!r} is not valid {charset}") from None
     return bodies.grouped(fields)
 
 
-def _parse_multipart(body: bytes, content_type: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def _parse_multipart(
+    body: bytes, content_type: str, strict: bool
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     texts = []
     files = []
     for part in _split(body, _parameters(content_type).get("boundary", "")):
@@ -135,17 +140,22 @@ def _parse_multipart(body: bytes, content_type: str) -> tuple[dict[str, Any], li
             kind = kind or "application/octet-stream"
             name = about.get("filename", "")
             files.append({"field": field, "name": name, "type": kind, "bytes": content})
-    return _as_text(texts, content_type), files
+    return _as_text(texts, content_type, strict), files
 
 
-def parse_form(body: bytes, content_type: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The fields and the files. A body of any other type has neither."""
+def parse_form(
+    body: bytes, content_type: str, strict: bool = True
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The fields and the files. A body of any other type has neither.
+
+    Unless `strict`, a multipart field that cannot be decoded is left out, and spares the others.
+    """
     kind = bodies.media_type(content_type)
     try:
         if kind == bodies.FORM:
             return bodies.grouped(bodies.form_fields(body, content_type)), []
         if kind == bodies.MULTIPART:
-            return _parse_multipart(body, content_type)
+            return _parse_multipart(body, content_type, strict)
     except (ValueError, LookupError) as error:
         raise bodies.unreadable(kind, error) from None
     return {}, []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from runner.guest.body import stated_charset
 from runner.guest.plain import plain
 
 TYPE_CHECKING = False
@@ -28,13 +29,17 @@ class Reply:
 
 def as_result(reply: Reply) -> dict[str, Any]:
     """The reply as JSON values. The host checks them, in `model/replies.py`."""
-    result = {"status": reply.status, "headers": reply.headers, "body": reply.body}
-    if isinstance(reply.body, bytes | bytearray):
+    body = reply.body
+    headers = {str(name).lower(): value for name, value in reply.headers.items()}
+    if isinstance(body, str) and (charset := stated_charset(str(headers.get("content-type")))):
+        body = body.encode(charset)
+    result = {"status": reply.status, "headers": headers, "body": body}
+    if isinstance(body, bytes | bytearray):
         try:
-            result["body"] = reply.body.decode()  # as text, a secret in it can be masked
+            result["body"] = body.decode()  # as text, a secret in it can be masked
         except UnicodeError:
             from binascii import b2a_base64
 
             result["body"] = None
-            result["body_base64"] = b2a_base64(reply.body, newline=False).decode()
+            result["body_base64"] = b2a_base64(body, newline=False).decode()
     return plain(result, "The Reply")  # type: ignore[no-any-return]

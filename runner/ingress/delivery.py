@@ -106,7 +106,10 @@ class Delivery:
 
     def find_in_any_body(self, place: str) -> str | None:
         """The same, but a path also looks into a multipart body, and into mislabelled JSON."""
-        return self._find(place, lambda: self._any_values)
+        found = self._find(place, lambda: self._any_values)
+        if found is None and self.json_type == bodies.JSON_LINES and len(self.as_json or ()) == 1:
+            return self._find(place, lambda: self.as_json[0])  # a lone line is plain JSON too
+        return found
 
     def _find(self, place: str | None, values: Callable[[], Any]) -> str | None:
         if place is None:
@@ -140,6 +143,7 @@ class Handshake:
     headers: dict[str, str] = field(default_factory=dict)
     confirm_at: str | None = None
     """A URL of the sender's own, which must be visited first."""
+    warning: str | None = None
 
     @classmethod
     def of_text(cls, text: str) -> Self:

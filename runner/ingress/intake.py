@@ -84,6 +84,8 @@ class Intake:
         query = delivery.query.without(secrets)
         found = await self._verify(source, secrets, delivery)
         if isinstance(found, Handshake):
+            if found.warning is not None:
+                await self.troubles.warn(source, found.warning, None)
             return found
         # A delivery counts only once verified, so that a stranger cannot use up a sender's rate.
         rate = source.options.rate_limit or self._settings.source_rate_limit

@@ -30,8 +30,8 @@ class Troubles:
         if self._buckets.take(key, _REFUSALS_A_SECOND, _REFUSALS_BURST):
             await self._add(REFUSALS, source, status=error.status, reason=error.message)
 
-    async def warn(self, source: Source, reason: str, correlation_id: str) -> None:
-        """About a delivery that was stored. `reason` must not vary from one to the next."""
+    async def warn(self, source: Source, reason: str, correlation_id: str | None) -> None:
+        """About a delivery that was not refused. `reason` must not vary from one to the next."""
         key = (source.tenant, source.name, reason)
         if self._buckets.take(key, 1 / _SECONDS_BETWEEN_WARNINGS, 1):
             await self._add(SOURCE_WARNINGS, source, reason=reason, correlation_id=correlation_id)

@@ -59,7 +59,13 @@ def _verify(
     refuse_if_too_deep(delivery.body, delivery.content_type)
     if scheme.handshake and (handshake := scheme.handshake(delivery, secret)):
         return handshake
-    return probes.answer_described(delivery, options) or _events_in(scheme, options, delivery)
+    if handshake := probes.answer_described(delivery, options):
+        handshake.warning = (
+            f"A genuine delivery had {options.echo}, so it was echoed as a handshake, and was not "
+            "stored. If events have that too, `echo` must name something else."
+        )
+        return handshake
+    return _events_in(scheme, options, delivery)
 
 
 def _shows_proof(scheme: Scheme, options: SourceOptions, delivery: Delivery) -> bool:

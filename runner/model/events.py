@@ -136,7 +136,7 @@ class Event:
 def values_in(body: bytes, content_type: str) -> Any:
     """As `payload.event`, but for a multipart body, which gives `payload.form`."""
     if bodies.media_type(content_type) == bodies.MULTIPART:
-        fields, _ = parse_form(body, content_type)
+        fields, _ = parse_form(body, content_type, strict=False)
         return fields
     return bodies.parse(body, content_type)
 

@@ -8,6 +8,7 @@ from urllib.parse import unquote_plus
 from runner.errors import InvalidInput
 from runner.guest.body import grouped
 from runner.model.events import is_credential
+from runner.model.masking import MASK
 from runner.model.text import header_text
 
 MAX_PARAMETERS = 1000
@@ -38,24 +39,22 @@ class Query:
 
     def without(self, secrets: Collection[str] = ()) -> "Query":
         """Without credentials, which are known by their names or by being among `secrets`."""
-        dropped = self._credentials(secrets)
-        return Query("&".join(each for each in self._written if each not in dropped))
-
-    def _credentials(self, secrets: Collection[str]) -> set[str]:
-        return {
-            written
-            for written, (name, value) in zip(self._written, self.pairs, strict=True)
-            if _names_a_credential(name) or value in secrets or value.replace(" ", "+") in secrets
-        }
+        both = zip(self._written, self.pairs, strict=True)
+        return Query("&".join(text for text, pair in both if not _is_secret(*pair, secrets)))
 
     def masked_in(self, headers: Mapping[str, str], secrets: Collection[str]) -> dict[str, str]:
-        """A proxy may repeat the whole URL in a header, such as X-Original-URI."""
+        """A proxy may repeat the URL or its query in a header, such as X-Original-URI."""
         masked = dict(headers)
-        if credentials := self._credentials(secrets):
-            for name, value in headers.items():
-                url, _, query = value.partition("?")
-                if credentials.intersection(query.split("&")):
-                    masked[name] = url
+        if dropped := {pair for pair in self.pairs if _is_secret(*pair, secrets)}:
+            wanted = {(name, value.replace(" ", "+")) for name, value in dropped}
+            for header, text in headers.items():
+                written = (each.partition("=") for each in re.split(r"[?&\s]", text))
+                if any(
+                    (_unescaped(name), _unescaped(value).replace(" ", "+")) in wanted
+                    for name, has_value, value in written
+                    if has_value
+                ):
+                    masked[header] = text.partition("?")[0] if "?" in text else MASK
         return masked
 
     def as_dict(self) -> dict[str, Any]:
@@ -65,6 +64,10 @@ class Query:
         return "&".join(self._written)
 
 
-def _names_a_credential(name: str) -> bool:
+def _is_secret(name: str, value: str, secrets: Collection[str]) -> bool:
+    return names_a_credential(name) or value in secrets or value.replace(" ", "+") in secrets
+
+
+def names_a_credential(name: str) -> bool:
     name = name.lower()
     return is_credential(_AUTHOR.sub("", name)) or _SHORT_CREDENTIAL.fullmatch(name) is not None

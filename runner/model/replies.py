@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from runner.model.base import Input
 from runner.model.fixtures import check_base64
+from runner.model.masking import MASK
 from runner.model.text import dumps
 
 MAX_HEADERS = 50
@@ -33,11 +34,17 @@ def is_withheld(header: str) -> bool:
     return _WITHHELD.fullmatch(header.replace("_", "-")) is not None
 
 
+def _check_unmasked(text: str) -> str:
+    if MASK in text:
+        raise ValueError("these bytes hold a secret, which can be masked only in UTF-8 text")
+    return check_base64(text)
+
+
 class StoredReply(Input):
     status: int = Field(ge=200, le=599, strict=True)
     headers: dict[str, str] = Field(max_length=MAX_HEADERS)
     body: Any = None
-    body_base64: Annotated[str, AfterValidator(check_base64)] | None = Field(
+    body_base64: Annotated[str, AfterValidator(_check_unmasked)] | None = Field(
         None, exclude_if=lambda value: value is None
     )
     """In place of `body`, for bytes that are not UTF-8."""

@@ -193,13 +193,13 @@ class RefusedDelivery(Record):
 
 
 class SourceWarning(Record):
-    """Something amiss with a delivery that was stored all the same."""
+    """Something amiss with a delivery that was not refused."""
 
     time: Time
     tenant: str
     source: str
     reason: str
-    correlation_id: str
+    correlation_id: str | None
 
 
 class NewToken(Token):

@@ -26,6 +26,8 @@ _STARTING_SECONDS = 10
 """What the default timeout allows beyond the app's own, for a worker to load the app."""
 _REPORTING_SECONDS = 1
 """How long a run that is stopped at the caller's timeout has to store its record."""
+_ONE_ASK_SECONDS = 2
+"""A worker that dies never answers, so a long wait is made of short ones."""
 _HANDOVER_SECONDS = 2
 _ASK_AGAIN_SECONDS = 0.1
 _MAX_REFUSALS_OF_A_KEY = 100
@@ -133,8 +135,8 @@ class Answers(Operation):
             heard = await self._first_result(event, app, deadline + _REPORTING_SECONDS, True)
         except Unavailable as error:
             raise Unavailable(
-                f"{error.message} The event is stored, and may still run within its timeout. To "
-                "learn its result, follow its correlation ID, or repeat its Idempotency-Key.",
+                f"{error.message} The event is stored, and its handler may have run or may yet. To "
+                "learn which, follow its correlation ID, or repeat its Idempotency-Key.",
                 correlation_id=event.correlation_id,
             ) from None
         if heard.status == _NO_RUN:
@@ -173,11 +175,15 @@ class Answers(Operation):
         run_id = event.run_id(app)
         give_up_at = None
         while True:
-            seconds = max(0, deadline - self._clock.now())
+            seconds = min(max(0, deadline - self._clock.now()), _ONE_ASK_SECONDS)
             try:
                 wanted = Wanted(event.tenant, app, run_id, seconds, or_never)
                 heard = await self._store.partitions.first_result(wanted)
-                return await self._from_history(run_id) if heard.status == ELSEWHERE else heard
+                if heard.status == ELSEWHERE:
+                    return await self._from_history(run_id)
+                if heard.status not in ("queued", "running") or seconds < _ONE_ASK_SECONDS:
+                    return heard
+                give_up_at = None
             except Unavailable:  # the tenant may be moving to another worker
                 now = self._clock.now()
                 give_up_at = give_up_at or min(deadline, now + _HANDOVER_SECONDS)

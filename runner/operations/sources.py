@@ -10,6 +10,7 @@ from runner.model.catalog import Source, SourceOptions
 from runner.model.documents import suggestion
 from runner.model.events import PLATFORM, TENANT_SOURCE
 from runner.model.names import check_name, check_tenant
+from runner.model.queries import names_a_credential
 from runner.model.requests import PutSource, RotateSource
 from runner.model.views import RefusedDelivery, SourceView, SourceWarning
 from runner.operations.access import Actor
@@ -160,6 +161,10 @@ def _options_of(request: PutSource) -> SourceOptions:
             )
     if request.reply_timeout is not None and request.reply_from is None:
         raise InvalidInput("reply_timeout: give it with reply_from, the app that answers.")
+    for option in ("type_from", "id_from"):
+        kind, _, name = (getattr(request, option) or "").partition(":")
+        if kind.lower() == "query" and names_a_credential(name.strip()):
+            raise InvalidInput(f"{option}: {name} may be a credential, and would be stored.")
     fields = request.model_dump()
     if "tolerance" not in request.model_fields_set:
         fields["tolerance"] = scheme.tolerance

@@ -10,7 +10,7 @@ the worker recovers its partitions again once there is room.
 import json
 import marshal
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 from typing import Any
 
@@ -327,13 +327,23 @@ class Backlog:
         id: str | None = self._one(sql, (gate,))[0]
         return id
 
-    def release_held(self, gate: str, lane: Lane, count: int | None) -> None:
-        """Make the oldest ready, or all."""
-        oldest = f"SELECT id FROM runs WHERE gate = ? AND state = {HELD} ORDER BY id LIMIT ?"
-        sql = f"UPDATE runs SET state = {READY} WHERE id IN ({oldest})"
-        self._sql(sql, (gate, -1 if count is None else count))
-        if released := self._one("SELECT changes()")[0]:
+    def release_held(
+        self, gate: str, lane: Lane, count: int | None, first: Collection[str] = ()
+    ) -> None:
+        """Make the oldest ready, or all. Any of `first` that are there count as older still."""
+        held = f"SELECT id FROM runs WHERE gate = ? AND state = {HELD}"
+        released = 0
+        if first:
+            chosen = f"{held} AND id IN {_LISTED}"
+            released = self._make_all_ready(chosen, (gate, json.dumps(list(first))), count)
+        released += self._make_all_ready(held, (gate,), count and count - released)
+        if released:
             self._on_ready(lane, released)
+
+    def _make_all_ready(self, chosen: str, values: tuple[Any, ...], count: int | None) -> int:
+        sql = f"UPDATE runs SET state = {READY} WHERE id IN ({chosen} ORDER BY id LIMIT ?)"
+        self._sql(sql, (*values, -1 if count is None else count))
+        return int(self._one("SELECT changes()")[0])
 
     # Recovery. A restored run stays blocked until `release`.
 

@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 0.5
 _LOOK_SECONDS = 0.05
 _BUSY = (
     "The run could not start at once: the installation is at its `concurrency`, its throttle or a "
-    "vendor's rate, an earlier run with the same order key has not ended, or the worker is full."
+    "vendor's rate, an earlier event may have the same order key, or the worker is full."
 )
 
 
@@ -35,7 +35,7 @@ class Callers:
         self,
         parts: WorkerParts,
         runs: PartitionRuns,
-        dispatch_early: Callable[[Wanted], Awaitable[None]],
+        dispatch_early: Callable[[Wanted, bool], Awaitable[None]],
         check_open: Callable[[], None],
     ) -> None:
         self._parts = parts
@@ -51,7 +51,7 @@ class Callers:
         with self._runs.next_result(wanted.run_id) as result:
             await asyncio.wait([result], timeout=_HEAD_START_SECONDS)
             if not result.done():
-                await self._dispatch_early(wanted)
+                await self._dispatch_early(wanted, False)
             try:
                 return await self._follow(wanted, result, began)
             finally:
@@ -59,14 +59,20 @@ class Callers:
 
     def _is_past(self, wanted: Wanted, run: PendingRun | None) -> bool:
         """Whether the run has had its first result, or will never have one."""
-        if run is None:
-            return self._runs.is_dispatched(wanted.tenant, event_seq_of(wanted.run_id))
-        return _has_a_result(run)
+        return self._is_dispatched(wanted) if run is None else _has_a_result(run)
+
+    def _is_dispatched(self, wanted: Wanted) -> bool:
+        return self._runs.is_dispatched(wanted.tenant, event_seq_of(wanted.run_id))
 
     async def _follow(self, wanted: Wanted, result: asyncio.Future[Result], began: float) -> Heard:
         scheduler = self._parts.scheduler
         while not result.done():
             waited = self._parts.store.clock.monotonic() - began
+            has_waited = waited >= min(_PATIENCE_SECONDS, wanted.seconds)
+            if has_waited and not self._is_dispatched(wanted):  # its key keeps it behind a burst
+                if not wanted.or_never:
+                    return Heard(BUSY)
+                await self._dispatch_early(wanted, True)
             run = self._parts.backlog.get(wanted.run_id)
             is_running = scheduler.is_running(wanted.run_id)
             if not is_running:
@@ -74,14 +80,15 @@ class Callers:
             if self._is_past(wanted, run):
                 return Heard(ELSEWHERE)
             if run is not None and not is_running:
-                obstacle = self._obstacle(run, waited >= min(_PATIENCE_SECONDS, wanted.seconds))
-                if obstacle is not None and not wanted.or_never:
-                    return Heard(obstacle.fault.kind)
-                if obstacle is not None:
+                obstacle = self._obstacle(run, has_waited)
+                if obstacle is None:
+                    scheduler.hurry(run)
+                elif wanted.or_never:
                     scheduler.end_unstarted(run.id, obstacle)
                     await asyncio.wait([result], timeout=_LOOK_SECONDS)
                     continue
-                scheduler.hurry(run)
+                else:
+                    return Heard(obstacle.fault.kind)
             if waited >= wanted.seconds:
                 return Heard("running" if is_running else "queued")
             await asyncio.wait([result], timeout=min(_LOOK_SECONDS, wanted.seconds - waited))

@@ -103,10 +103,11 @@ class Dispatcher:
             if await self._add_runs(event, event.seq in repeats):
                 self._read_ahead.note_read(event, self._runs.end_of_results)
 
-    async def dispatch_early(self, wanted: Wanted) -> None:
+    async def dispatch_early(self, wanted: Wanted, only_to_end: bool) -> None:
         """Makes one run that someone waits for, however many events lie before its own.
 
-        A run with an order key or a debounce depends on those events, so it is left to its turn.
+        A run with an order key or a debounce depends on those events, so it is left to its turn,
+        unless the caller will end it at once.
         """
         if self._runs.is_dispatched(wanted.tenant, event_seq_of(wanted.run_id)):
             return
@@ -115,8 +116,9 @@ class Dispatcher:
             return
         await self._store.catalog.sync_for_delivery()
         for run in await runs_for(self._store, event):
-            is_free = run.id == wanted.run_id and run.key is None and run.group is None
-            if is_free and self._is_new(event) and event.seq not in self._runs.early:
+            is_free = only_to_end or (run.key is None and run.group is None)
+            is_new = self._is_new(event) and event.seq not in self._runs.early
+            if run.id == wanted.run_id and is_free and is_new:
                 self._runs.early[event.seq] = run.id
                 self._runs.add(event, [run])
                 self._read_ahead.note_past_cursor(event, self._runs.end_of_results)

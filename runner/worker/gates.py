@@ -4,7 +4,7 @@ A run that may not pass is held in the backlog, where it costs nothing. As a gat
 oldest runs are made ready, and ask again. Runs that lack a secret or a connection are held too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -65,8 +65,15 @@ class Gates:
     """Those of one partition, for as long as this worker holds it."""
 
     def __init__(
-        self, backlog: Backlog, table: Table[Starts], paces: Paces | None, clock: Clock
+        self,
+        backlog: Backlog,
+        table: Table[Starts],
+        paces: Paces | None,
+        clock: Clock,
+        wanted: Collection[str],
     ) -> None:
+        self._wanted = wanted
+        """The runs that a caller waits for. They pass before older ones."""
         self._backlog = backlog
         self._table = table
         self._paces = paces
@@ -89,7 +96,8 @@ class Gates:
         now = self._clock.now()
         for gate in [*gates, throttle] if throttle else gates:
             first = self._backlog.first_held(gate.name)
-            if gate.opens_at(now) > now or (first is not None and first < run.id):
+            is_behind = first is not None and first < run.id and run.id not in self._wanted
+            if gate.opens_at(now) > now or is_behind:
                 self._backlog.hold(run.id, gate.name)
                 if gate.name not in self._holding:
                     self._look_at(gate, now)
@@ -126,7 +134,7 @@ class Gates:
         while room < _RELEASED_AT_ONCE and gate.opens_at(now, room) <= now:
             room += 1
         with suppress(Unavailable):  # the backlog has failed, and the worker has been told
-            self._backlog.release_held(gate.name, gate.lane, room)
+            self._backlog.release_held(gate.name, gate.lane, room, first=self._wanted)
             if self._backlog.first_held(gate.name) is not None:
                 delay = until_next_look(gate.opens_at(now) - now)
                 self._look_at(gate, now + (_AFTER_A_RELEASE_SECONDS if room else delay))

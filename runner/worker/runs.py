@@ -52,7 +52,9 @@ class PartitionRuns:
         """For each later event, the one run that has been made of it ahead of its turn."""
         self._listeners: dict[str, list[asyncio.Future[Result]]] = {}
         store = parts.store
-        self.gates = Gates(parts.backlog, store.table(THROTTLES), parts.paces, store.clock)
+        self.gates = Gates(
+            parts.backlog, store.table(THROTTLES), parts.paces, store.clock, self._listeners
+        )
 
     def begin(self, recovered: Marks, read_to: Callable[[str], int]) -> None:
         self.read_to = read_to

@@ -86,7 +86,7 @@ def test_a_file_is_known_by_its_name_or_its_type_and_an_empty_input_is_none():
         (multipart((b"name=" + b"a" * 9000, b"1")), MULTIPART, "8KiB"),
         (multipart(*[(b"name=a", b"")] * (MAX_PARTS + 1)), MULTIPART, "10,000 parts"),
         (b"name=Ren%E9e", FORM, "not valid utf-8"),
-        (b"name=Ren\xe9e&charset=klingon", FORM, "names no charset that fits"),
+        (b"name=Ren\xe9e&charset=klingon", FORM, "no other charset that is known"),
         (b"name=%81&charset=windows-1252", FORM, "not valid windows-1252"),
     ],
     ids=range(9),
@@ -105,6 +105,8 @@ def test_what_cannot_be_read_is_an_error_that_names_the_cause(body, content_type
         (b"charset=latin1&name=Ren%C3%A9e", f"{FORM}; charset=UTF-8"),
         (b"name=Ren%E9e", f"{FORM}; charset=latin-1"),
         (b"charset=utf-16&name=Ren%C3%A9e", FORM),
+        (b"charset=us-ascii&name=Ren%C3%A9e", FORM),
+        (b"charset=utf-7&name=Ren%C3%A9e", FORM),
         (b"charset=hex&name=Ren%C3%A9e", FORM),
     ],
 )

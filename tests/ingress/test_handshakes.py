@@ -152,10 +152,13 @@ def test_a_probe_neither_sets_the_secret_nor_hides_a_refusal(add, web):
     assert web.get(add("github"), params={"challenge": "c"}).status_code == 400
 
 
-def test_a_described_handshake_is_echoed_whether_or_not_it_is_signed(add, web, stored):
+def test_a_described_handshake_is_echoed_whether_or_not_it_is_signed(
+    server, tenant, add, web, stored
+):
     url = add("hmac", **DESCRIBED["twitch"])
     body = b'{"challenge": "pog", "subscription": {}}'
     assert web.post(url, content=body, headers=senders.twitch_headers(body)).text == "pog"
+    assert "was not stored" in server.client.source_warnings(tenant).items[0].reason
     wrong = senders.twitch_headers(body, OTHER_SECRET)
     assert web.post(url, content=body, headers=wrong).status_code == 401
     assert web.get(add("hmac", echo="query:crc"), params={"crc": "c9"}).text == "c9"
@@ -189,6 +192,7 @@ def test_a_secret_may_be_decoded_into_the_key(server, tenant, web, encode):
         ({"echo": "header:Set-Cookie"}, "sender's own"),
         ({"content_type": "xml"}, "text/xml"),
         ({"content_type": "text/xml; a\r\nSet-Cookie: b"}, "text/xml"),
+        ({"id_from": "query:token"}, "would be stored"),
         ({"status": 404}, "status"),
         ({"reply_timeout": "2s"}, "with reply_from"),
         ({"reply_from": "app", "reply_timeout": "2m"}, "reply_timeout"),

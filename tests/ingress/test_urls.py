@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from twilio.request_validator import RequestValidator
 
-from tests.harness import Server, eventually
+from tests.harness import Server, eventually, hookrunner
 from tests.ingress.senders import FORM, SECRET
 from tests.telemetry.collector import Collector, exporting_to
 from tests.web.console.browsing import signed_in
@@ -47,7 +47,11 @@ def test_a_secret_in_a_url_is_in_no_log_span_or_stored_byte(tmp_path, web):
         with Server(tmp_path, env=exporting_to(collector.url), log_level="debug") as server:
             server.setup("acme", "def handler(payload):\n    return dict(payload.meta)")
             url = server.client.put_source("acme", "in", "token", [secret]).url
-            from_a_proxy = {"x-original-uri": f"/hooks/acme/in?a=1&token={secret}"}
+            from_a_proxy = {
+                "x-original-uri": f"/hooks/acme/in?a=1&token={secret}",
+                "x-forwarded-query": f"token={secret}&a=1",
+                "referer": f"/in?%74oken={secret}",
+            }
             taken = web.post(f"{url}?a=1&token={secret}", json={}, headers=from_a_proxy)
             assert server.wait(taken.json()["correlation_id"]).runs[0].result["query"] == {"a": "1"}
             refusals = [web.post(f"{url}/{secret}"), web.put(f"{url}?token={secret}")]
@@ -96,6 +100,22 @@ def test_a_multipart_body_gives_fields_and_files_and_the_event_stays_bytes(add, 
     assert (result["meta"]["type"], result["kind"]) == ("inbound", "bytes")
     assert result["form"] == {"kind": "inbound", "to": "Zoë"}
     assert result["files"] == [["photo", "Zoë's.jpg", "image/jpeg", JPEG.hex()]]
+
+
+def test_a_field_that_cannot_be_decoded_fails_the_run_but_hides_no_other(server, add, web):
+    url = add("bearer", id_from="id")
+    sent = {"data": {"id": "z", "to": b"Ren\xe9e"}, "files": {"f": JPEG}, "headers": BEARER}
+    first, again = (web.post(url, **sent).json() for _ in range(2))
+    assert (first["event_id"], again["duplicate"]) == ("z", True)
+    error = server.wait(first["correlation_id"]).runs[0].error
+    assert error.kind == "event" and "'to' is not valid utf-8" in error.message
+
+
+def test_a_local_run_takes_lines_of_json_and_a_query_and_names_a_bad_line(tmp_path):
+    (tmp_path / "app.py").write_text("def handler(p): return [p.event, p.meta.query]")
+    command = ("run", tmp_path / "app.py", "--type", "t", "--event", "-", "--query", "a=1&token=t")
+    assert json.loads(hookrunner(*command, input="1\n2\n").stdout) == [[1, 2], {"a": "1"}]
+    assert "line 3" in hookrunner(*command, input="1\n2\n[\n").stderr
 
 
 def test_match_and_order_by_see_a_multipart_bodys_fields(server, name, web, send):
@@ -159,7 +179,9 @@ def test_a_form_that_cannot_be_decoded_fails_with_the_cause(server, add, send):
     assert error.kind == "event" and "not valid utf-8" in error.message
 
 
-@pytest.mark.parametrize("content_type", ["text/plain", FORM, "application/octet-stream"])
+@pytest.mark.parametrize(
+    "content_type", ["text/plain", FORM, "application/octet-stream", "application/x-ndjson"]
+)
 def test_type_from_and_id_from_apply_to_any_body_that_is_json(add, send, ran, content_type):
     url = add("bearer", type_from="kind", id_from="id")
     body = b'{"kind": "note", "id": "n1"}'

@@ -3,6 +3,7 @@
 import datetime
 import ipaddress
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cryptography import x509
@@ -110,6 +111,18 @@ def test_a_handler_answers_through_another_process_and_a_caller_hears_of_no_work
         assert (late.status, late.error.kind) == ("terminated", "busy")
         assert api.client.invoke("asker", "asker", "test", [1]).result == [1]
         assert api.http.post(url, json=[2]).json() == [2]
+
+
+def test_a_caller_hears_of_a_killed_worker_long_before_its_timeout(api, shared, tmp_path):
+    with Gate() as gate, Server(tmp_path, role="worker", **shared) as worker:
+        gate.install(api, "caller")
+        assert api.run("caller").success
+        with ThreadPoolExecutor(1) as pool:
+            call = pool.submit(api.client.invoke, "caller", "caller", "a", {"hold": 1}, timeout=200)
+            gate.wait_for(2)
+            worker.kill()
+            with pytest.raises(Unavailable, match="may have run"):
+                call.result(90)
 
 
 def test_a_process_with_another_key_is_refused(api, shared, tmp_path):

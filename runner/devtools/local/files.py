@@ -16,7 +16,6 @@ from runner.model.documents import parse_toml, read_json, read_text, validated
 from runner.model.events import MAX_BODY
 from runner.model.fixtures import Fixture
 from runner.model.manifest import Manifest
-from runner.model.nesting import check_nesting
 from runner.model.text import dumps
 from runner.model.units import show_size
 
@@ -151,14 +150,22 @@ def read_event(path: Path, content_type: str | None = None) -> tuple[bytes, str]
     data = read_bytes(path)
     content_type = content_type or _CONTENT_TYPES.get(path.suffix.lower())
     if content_type is None and data.strip():
-        try:
-            check_nesting(data)
-            parse(data, "application/json")
-        except EventError:
-            read_json(data, str(path))
-    if content_type == FORM:  # an editor's last newline would join the last value
-        data = data.rstrip(b"\r\n")
+        _check_json(data, path)
+    if content_type == FORM:  # space that an editor leaves at the end would join the last value
+        data = data.rstrip()
     return data, content_type or "application/json"
+
+
+def _check_json(data: bytes, path: Path) -> None:
+    try:
+        read_json(data, str(path))
+    except InvalidInput as as_one_value:
+        if "Extra data" not in as_one_value.message:
+            raise
+        try:
+            parse(data, "application/json")  # it may be lines of JSON
+        except EventError as as_lines:
+            raise InvalidInput(f"{path}: {as_lines}") from None
 
 
 def read_iparams(path: Path) -> dict[str, Any]:

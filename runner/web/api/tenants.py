@@ -166,5 +166,5 @@ async def list_source_warnings(
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[SourceWarning]:
-    """What was amiss with recent deliveries that were stored all the same, newest first."""
+    """What was amiss with recent deliveries that were not refused, newest first."""
     return await do.sources.warnings(who, tenant, source, limit, cursor)

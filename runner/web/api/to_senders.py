@@ -59,8 +59,8 @@ def handlers_answer(source: Source, accepted: Accepted, answer: Answer) -> Respo
         response = receipt(source, [accepted], answer.fallback)
     elif result.is_reply:
         reply = StoredReply.model_validate(result.result).without_withheld()
-        text_type = _content_type_of(source) or "text/plain"
-        if "charset" not in text_type.lower() and not is_json(text_type):
+        text_type = media_type(_content_type_of(source) or "text/plain")
+        if not is_json(text_type):
             text_type += "; charset=utf-8"
         body, content_type = reply.content(text_type)
         response = _response(body, reply.status, reply.headers | {"content-type": content_type})

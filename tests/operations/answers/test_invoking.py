@@ -78,6 +78,11 @@ def test_the_timeout_stops_the_handler_and_does_not_count_against_the_app(server
     assert server.client.installation(name, name).health != "failing"
 
 
+def test_a_long_run_is_waited_for(server, name, invoke):
+    server.setup(name, COUNTER)
+    assert invoke({"takes": 4.5}).result["count"] == 1
+
+
 def test_a_run_that_waits_says_so_and_goes_on_past_the_timeout(server, name, invoke):
     server.setup(name, COUNTER.replace("0.2", "4"))
     invoke()
@@ -195,6 +200,43 @@ def test_it_passes_a_burst_that_is_still_unread_and_runs_once(tmp_path):
         last = server.client.send("busy", "check", {}).correlation_id
         assert first.result["count"] == 2
         assert server.wait(last, seconds=180).runs[0].result["count"] == 3
+
+
+def test_a_throttle_lets_it_through_before_its_backlog(server, name, invoke):
+    server.setup(name, COUNTER, '[[on]]\nthrottle = "10/s"')
+    for _ in range(600):
+        server.client.send(name, "test", {})
+
+    def answered():
+        try:
+            return invoke()
+        except LimitReached:  # a second's starts may all have been used
+            return None
+
+    assert eventually(answered).result["count"] < 300
+    server.client.uninstall(name, name)
+
+
+def test_with_an_order_key_it_does_not_wait_for_an_unread_burst_and_never_runs_late(tmp_path):
+    with Server(tmp_path, partitions=1) as server:
+        server.setup("busy", COUNTER, '[[on]]\nevents = ["check"]\norder_by = "key"')
+        refused = completed = 0
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            for _ in range(5):
+                asyncio.run(publish_burst(server))
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        while not completed:
+            try:
+                completed = server.client.invoke(
+                    "busy", "busy", "check", {"key": 1}, event_id=f"{refused}"
+                ).result["count"]
+            except LimitReached:
+                refused += 1
+            except Unavailable:  # the stop may have cost the worker its lease
+                continue
+        assert refused > 0 and completed == 1
 
 
 def test_the_rules_govern_it(tmp_path):

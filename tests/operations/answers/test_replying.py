@@ -32,6 +32,7 @@ ANSWERS = """
             return Reply(f"key={key}".encode(), headers={"X-Key": key})
         return Reply(**event["reply"]) if "reply" in event else event.get("result")
 """
+LATIN = "text/plain; charset=latin-1"
 MANIFEST = """
     [[on]]
     events = ["webhook"]
@@ -79,6 +80,7 @@ def source(server, answers, name, web):
             b"<a/>",
         ),
         ({"reply": {"body": "x", "status": 204}}, 204, "text/plain; charset=utf-8", b""),
+        ({"reply": {"body": "é", "headers": {"content-type": LATIN}}}, 200, LATIN, b"\xe9"),
         ({"hex": "ff00"}, 200, "application/octet-stream", b"\xff\0"),
     ],
 )
@@ -188,6 +190,12 @@ def test_a_busy_installations_event_runs_in_its_turn(server, name, gate, web):
     assert receipt["fallback"] == "busy"
     gate.open()
     assert server.wait(receipt["correlation_id"]).runs[0].result == {"n": 1}
+
+
+@pytest.mark.parametrize("flags", [[], ["--debug"]])
+def test_a_reply_is_shown_by_a_local_run(flags):
+    record = json.loads(hookrunner("run", ROOT / "handlers/sms-reply", "--json", *flags).stdout)
+    assert record["is_reply"] and record["result"]["body"].startswith("<Response><Message>")
 
 
 def connect_example(server, tenant, app, scheme):
