@@ -3,13 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from runner.errors import LimitReached, NotFound, Unavailable
 from runner.ingress.buckets import Buckets
 from runner.ingress.delivery import Delivery, Handshake
 from runner.ingress.schemes import SCHEMES
-from runner.ingress.sender_hosts import SenderHosts
 from runner.ingress.troubles import Troubles
 from runner.ingress.verification import DEFAULT_TYPE, Verified, refuse_if_too_deep, verify
 from runner.model.catalog import Source
@@ -23,6 +23,9 @@ from runner.store.retention import Retention
 from runner.store.room import quota_reached
 from runner.telemetry.context import correlation
 from runner.telemetry.spans import messaging, span
+
+if TYPE_CHECKING:
+    from runner.ingress.sender_hosts import SenderHosts
 
 log = logging.getLogger(__name__)
 
@@ -57,10 +60,15 @@ class Intake:
         self._retention = retention
         self._settings = settings
         self._buckets = Buckets()
-        self._sender_hosts = SenderHosts(settings.proxy_url, store.clock)
         self.troubles = Troubles(store)
         # Large bodies are parsed one at a time, since parsed JSON can take many times its size.
         self._parsing = asyncio.Semaphore(1)
+
+    @cached_property
+    def _sender_hosts(self) -> "SenderHosts":
+        from runner.ingress.sender_hosts import SenderHosts  # its libraries are large
+
+        return SenderHosts(self._settings.proxy_url, self._store.clock)
 
     async def _off_loop_if_large(self, body: bytes, work: Callable[[], T]) -> T:
         if len(body) < _LARGE_BODY:

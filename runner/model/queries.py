@@ -39,6 +39,8 @@ class Query:
 
     def without(self, secrets: Collection[str] = ()) -> "Query":
         """Without credentials, which are known by their names or by being among `secrets`."""
+        if not self._written:
+            return self
         both = zip(self._written, self.pairs, strict=True)
         return Query("&".join(text for text, pair in both if not _is_secret(*pair, secrets)))
 

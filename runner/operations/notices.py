@@ -4,9 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from itertools import count
-from typing import Any
-
-import httpx
+from typing import TYPE_CHECKING, Any
 
 from runner.errors import Conflict, HookrunnerError, InvalidInput, SetupError
 from runner.ingress.senders.standard import check_standard_secret, standard_signature
@@ -22,6 +20,9 @@ from runner.operations.paging import number_in, page_of_feed
 from runner.operations.parts import Operation
 from runner.store.collections import CURSORS, NOTICES
 from runner.store.locks import Lock
+
+if TYPE_CHECKING:
+    import httpx
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +78,8 @@ class NoticeWebhook(Operation):
         await self._cursors.update(_CURSOR, lambda old: old or end)
 
     async def keep_posting(self) -> None:
+        import httpx  # only a service with a `notice_url` pays for it
+
         async with httpx.AsyncClient(timeout=_POST_SECONDS) as http:
             while True:
                 await asyncio.sleep(self._clock.until_pulse(_LOOK_SECONDS))
@@ -91,7 +94,7 @@ class NoticeWebhook(Operation):
         place = Place(cursor["seq"], cursor["time"] or None) if cursor else Place()
         return await self._feed.next_after(place)
 
-    async def _post_all(self, http: httpx.AsyncClient) -> None:
+    async def _post_all(self, http: "httpx.AsyncClient") -> None:
         with suppress(Conflict):  # another process is at it
             async with self._store.locks.held("the notices", _LOOK_SECONDS) as lock:
                 while found := await self._next():
@@ -100,7 +103,9 @@ class NoticeWebhook(Operation):
                     cursor = Counted(format=FORMAT, seq=place.seq, time=place.time or 0)
                     await self._cursors.put(_CURSOR, cursor)
 
-    async def _post_until_taken(self, http: httpx.AsyncClient, lock: Lock, notice: Notice) -> None:
+    async def _post_until_taken(
+        self, http: "httpx.AsyncClient", lock: Lock, notice: Notice
+    ) -> None:
         for tries in count(1):
             await lock.renew()
             status = await self._post(http, notice)
@@ -116,8 +121,10 @@ class NoticeWebhook(Operation):
             )
             await asyncio.sleep(min(2 ** (tries - 1), _LONGEST_DELAY))
 
-    async def _post(self, http: httpx.AsyncClient, notice: Notice) -> int:
+    async def _post(self, http: "httpx.AsyncClient", notice: Notice) -> int:
         """The status, or 0 if none came."""
+        import httpx
+
         body = dumps(notice)
         timestamp = str(int(self._clock.now()))
         headers = {

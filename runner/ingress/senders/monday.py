@@ -3,10 +3,6 @@
 import time
 import warnings
 
-from joserfc import jwt
-from joserfc.errors import JoseError, SecurityWarning
-from joserfc.jwk import OctKey
-
 from runner.errors import Unauthorized
 from runner.ingress.delivery import Delivery, Handshake
 from runner.ingress.senders.credentials import is_in_query
@@ -19,7 +15,7 @@ _MAX_JWT = 16 << 10
 _LEEWAY_SECONDS = 10
 
 # The sender chooses the key, so a remark on its length is of no use to the operator.
-warnings.filterwarnings("ignore", category=SecurityWarning, module=r"joserfc\.")
+warnings.filterwarnings("ignore", message="Key size should be")
 
 
 def answer_challenge(delivery: Delivery, _: list[str]) -> Handshake | None:
@@ -35,6 +31,16 @@ def _endpoint(url: object) -> str:
     return str(url).partition("?")[0].rstrip("/")
 
 
+def _signed_claims(token: str, secret: str) -> object:
+    """None unless the secret has signed them."""
+    from joserfc import errors, jwk, jwt  # megabytes that most services never need
+
+    try:
+        return jwt.decode(token, jwk.OctKey.import_key(utf8(secret)), algorithms=["HS256"]).claims
+    except (errors.JoseError, ValueError, TypeError, RecursionError):
+        return None
+
+
 def verify(delivery: Delivery, _: bytes, secret: str, options: SourceOptions) -> bool:
     if is_in_query(delivery, "token", secret):
         return True
@@ -44,11 +50,7 @@ def verify(delivery: Delivery, _: bytes, secret: str, options: SourceOptions) ->
             "There is no JWT in Authorization. For a board's webhook, add ?token= and the source's "
             "secret to the URL."
         )
-    try:
-        key = OctKey.import_key(utf8(secret))
-        claims = jwt.decode(token[:_MAX_JWT], key, algorithms=["HS256"]).claims
-    except (JoseError, ValueError, TypeError, RecursionError):
-        return False
+    claims = _signed_claims(token[:_MAX_JWT], secret)
     if not isinstance(claims, dict):
         return False
     expires = claims.get("exp")
