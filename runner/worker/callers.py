@@ -10,6 +10,7 @@ from runner.model.events import event_seq_of
 from runner.model.runs import BUSY, PAUSED, PendingRun, Result
 from runner.sandbox.job import Interruption
 from runner.store.partitions import ELSEWHERE, Heard, Wanted
+from runner.worker.guard import crashed
 from runner.worker.parts import WorkerParts
 from runner.worker.runs import PartitionRuns
 
@@ -84,7 +85,9 @@ class Callers:
                 if obstacle is None:
                     scheduler.hurry(run)
                 elif wanted.or_never:
-                    scheduler.end_unstarted(run.id, obstacle)
+                    # After a crash, nobody can say that the handler did not run.
+                    has_crashed = run.status == "running"
+                    scheduler.end_unstarted(run.id, crashed() if has_crashed else obstacle)
                     await asyncio.wait([result], timeout=_LOOK_SECONDS)
                     continue
                 else:

@@ -8,6 +8,10 @@ from runner.store.erasure import erase_if_removed
 from runner.worker.runs import PartitionRuns
 
 
+def crashed() -> Interruption:
+    return Interruption("internal", "The worker stopped during this attempt.")
+
+
 def removed() -> Interruption:
     return Interruption(TERMINATED, "The installation was removed.")
 

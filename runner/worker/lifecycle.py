@@ -31,7 +31,7 @@ from runner.telemetry.context import current_correlation
 from runner.telemetry.spans import Span, messaging, span, wanted_trace_id
 from runner.worker.dispatcher import with_body
 from runner.worker.gates import Passage
-from runner.worker.guard import RunGuard, removed
+from runner.worker.guard import RunGuard, crashed, removed
 from runner.worker.health import HealthWatch, is_failure
 from runner.worker.reporter import Ended, Reporter
 from runner.worker.runs import PartitionRuns
@@ -196,7 +196,7 @@ class _Turn:
         self._canary = _canary_over(store, installation)
         code = self._parts.programs.code_of(version)
         if run.status == "running":
-            raise Interruption("internal", "The worker stopped during this attempt.")
+            raise crashed()
         callers_timeout = _time_left_to_caller(run, self._event, store.clock.now())
         await self._parts.waits.check_ended_well(run)
         accounts = self._parts.accounts
