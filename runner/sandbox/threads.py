@@ -36,10 +36,10 @@ class _Asked:
     """The threads that were allowed one. Their new ones may not show yet."""
 
 
-def _process_and_threads(thread: int) -> tuple[int, int]:
+def _status_of(thread: int, name: bytes) -> int:
     with open(f"/proc/{thread}/status", "rb") as status:
         fields = dict(line.split(b":", 1) for line in status)
-    return int(fields[b"Tgid"]), int(fields[b"Threads"])
+    return int(fields[name])
 
 
 def _may_be_starting(process: int, thread: int) -> bool:
@@ -85,9 +85,12 @@ class ThreadGate:
 
     def _allows(self, thread: int) -> bool:
         try:
-            process, running = _process_and_threads(thread)
-        except OSError:
+            return self._has_room_for_another(thread)
+        except OSError:  # it was killed as it asked
             return False
+
+    def _has_room_for_another(self, thread: int) -> bool:
+        process = _status_of(thread, b"Tgid")
         if process == self._snapshot:
             self._on_own_thread()
             return False
@@ -97,6 +100,8 @@ class ThreadGate:
             kill(process)
         others = asked.starters - {thread}
         asked.starters = {each for each in others if _may_be_starting(process, each)}
+        # Counted after the starters, or a thread that starts in between would be in neither.
+        running = _status_of(thread, b"Threads")
         besides_the_first = running - 1 + len(asked.starters)
         if besides_the_first >= MAX_THREADS:
             return False

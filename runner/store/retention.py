@@ -78,7 +78,14 @@ class Retention:
         if by_age:
             cut = await self._search.seq_at(waited_since)
         removed = False
-        for stream, size in (await self._excess()).items():
+        excess = await self._excess()
+        if excess:
+            # Who holds the bytes is read from the index. If that lacks a flood that the stream
+            # has, other tenants would pay for it.
+            await self._search.index.catch_up()
+            if self._search.index.rebuilding:
+                excess = {}
+        for stream, size in excess.items():
             losses = level_down(await self._search.finished_bytes(stream), size)
             if len(losses) > _TENANTS_AT_A_TIME:  # one purge for all is far quicker
                 cut = max(cut, await self._search.seq_freeing(size, stream))

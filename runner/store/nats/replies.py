@@ -21,6 +21,10 @@ class Refused(Unavailable):
     """JetStream answered with an error, where it more often does not answer at all."""
 
 
+class NoListener(Unavailable):
+    """Nothing listens on the subject, so the request has reached nobody."""
+
+
 @dataclass(slots=True)
 class Message:
     """A stored message."""

@@ -2,17 +2,19 @@
 
 import asyncio
 import secrets
+from contextlib import suppress
 from typing import IO, Any
 
 from nats.aio.msg import Msg
 
 from runner.errors import Unavailable
-from runner.store.nats.replies import checked
+from runner.store.nats.replies import NoListener, checked
 from runner.store.nats.wire import INBOX, Wire
 
 _CHUNK = 128 << 10
 _STALL_SECONDS = 60
 _FINISH_SECONDS = 3600
+_PAUSES_FOR_A_LISTENER = (0.05, 0.2, 0.5, 1, 2, 5)
 
 
 async def take(wire: Wire, stream: str, file: IO[bytes]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -54,8 +56,17 @@ async def restore(
     answer = await wire.api(f"STREAM.RESTORE.{config['name']}", request, _STALL_SECONDS)
     subject = answer["deliver_subject"]
     while chunk := file.read(_CHUNK):
-        reply = await wire.ask(subject, chunk, timeout=_STALL_SECONDS)
+        reply = await _send(wire, subject, chunk)
         if reply.data:
             words = reply.data.decode(errors="replace")[:300]
             raise Unavailable(f"NATS refused part of {config['name']}: {words}")
     checked(await wire.ask(subject, timeout=_FINISH_SECONDS))
+
+
+async def _send(wire: Wire, subject: str, chunk: bytes) -> Msg:
+    """In a cluster, our server may hear of the subject before it hears who listens there."""
+    for pause in _PAUSES_FOR_A_LISTENER:
+        with suppress(NoListener):
+            return await wire.ask(subject, chunk, timeout=_STALL_SECONDS)
+        await asyncio.sleep(pause)
+    return await wire.ask(subject, chunk, timeout=_STALL_SECONDS)

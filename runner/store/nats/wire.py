@@ -27,6 +27,7 @@ from runner.store.nats.adapter import (
 from runner.store.nats.replies import (
     NO_MESSAGE,
     Message,
+    NoListener,
     Refused,
     check_whole,
     checked,
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 INBOX = "_HOOKRUNNER"
 """Not the usual prefix, which a platform's own credentials may subscribe to."""
 TIMEOUT = 5.0
+_NO_ANSWER = "NATS did not answer. Try again shortly."
 _CLOSE_SECONDS = 3
 _PAGE_BYTES = 4 << 20
 _PAGES_AT_ONCE = 6
@@ -188,8 +190,10 @@ class Wire:
         finally:
             timer.cancel()
             del self._listeners[inbox]
-        if reply is None or (reply.headers and reply.headers.get("Status") == "503"):
-            raise Unavailable("NATS did not answer. Try again shortly.")
+        if reply is None:
+            raise Unavailable(_NO_ANSWER)
+        if reply.headers and reply.headers.get("Status") == "503":
+            raise NoListener(_NO_ANSWER)
         return reply
 
     async def api(

@@ -1,6 +1,7 @@
 """What JetStream's "not found" and its batches can and cannot be trusted for."""
 
 import asyncio
+import io
 import os
 
 import pytest
@@ -11,6 +12,7 @@ from runner.settings import Settings
 from runner.store.blobs import CHUNK
 from runner.store.connection import connect
 from runner.store.diagnosis import diagnose
+from runner.store.nats import snapshots
 from runner.store.nats.streams import BODIES, RESULTS, STEPS
 from runner.store.removal import Removal
 from tests.store.direct import Cluster
@@ -82,3 +84,22 @@ async def test_what_a_waiting_event_needs_stays_when_the_cut_lands_on_a_deleted_
     await Removal(store, None, Settings()).of_what_no_event_needs()
     left = [message.subject.rpartition(".")[2] async for message in wire.scan(stream, ">")]
     assert left == (["old", "needed"] if lookups_find_nothing else ["needed"])
+
+
+async def test_a_restore_waits_until_its_subject_is_listened_to(store, monkeypatch):
+    wire = store.wire
+    received = []
+
+    async def take(chunk):
+        received.append(chunk.data)
+        await chunk.respond(b"" if chunk.data else b"{}")
+
+    async def start_late(*_):
+        return {"deliver_subject": "late"}
+
+    monkeypatch.setattr(wire, "api", start_late)
+    restoring = asyncio.create_task(snapshots.restore(wire, {"name": "S"}, {}, io.BytesIO(b"all")))
+    await asyncio.sleep(0.1)
+    await wire.subscribe("late", take)
+    await restoring
+    assert received == [b"all", b""]
