@@ -173,6 +173,7 @@ class Index:
         wire = self._store.wire
         busy = False
         for stream, subject, add in _FEEDS:
+            newest = None
             while True:
                 start = self.tables.marks.get(stream, 0) + 1
                 page = await wire.page(stream, subject, start, _PAGE)
@@ -185,6 +186,11 @@ class Index:
                     busy = busy or stream != streams.JOURNAL
                 if not page or (len(page) < _PAGE // 8 and not thorough):
                     break
+                if thorough:
+                    # A busy feed never runs dry, so its end is looked up once.
+                    newest = newest or await wire.last(stream, subject)
+                    if newest is None or page[-1].seq >= newest.seq:
+                        break
         with self._db:
             self.tables.mark_cursors()
         self.rebuilding = False
