@@ -40,7 +40,8 @@ async def first_failure(tasks: Iterable["asyncio.Task[Any]"]) -> None:
 class Tasks(set["asyncio.Task[None]"]):
     """Running background tasks. The event loop alone would not keep them from being collected."""
 
-    def start(self, work: Coroutine[Any, Any, None]) -> None:
+    def start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         task = asyncio.create_task(work)
         self.add(task)
         task.add_done_callback(self.discard)
+        return task

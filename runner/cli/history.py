@@ -12,7 +12,7 @@ from runner.cli.output import (
 )
 from runner.client import Client
 from runner.errors import Unavailable
-from runner.model.runs import Logs
+from runner.model.runs import Logs, Result
 from runner.model.times import stamp
 
 
@@ -34,11 +34,16 @@ def events(*, tenant: OnlyTenant = None, limit: Limit = 20, as_json: Json = Fals
         )
 
 
+def _outcome_or_replay(run: Result) -> object:
+    return f"replayed as {run.replayed_as[-1]}" if run.replayed_as else outcome_of(run)
+
+
 def runs(
     *,
     tenant: OnlyTenant = None,
     app: OnlyApp = None,
     status: str | None = None,
+    cause: str | None = None,
     since: When = None,
     until: When = None,
     limit: Limit = 20,
@@ -50,6 +55,8 @@ def runs(
     ----------
     status
         queued, running, retrying, awaiting_approval, waiting, completed, failed or terminated.
+    cause
+        As the overview gives it.
     """
     with Client() as client:
         show_table(
@@ -59,6 +66,7 @@ def runs(
                 tenant=tenant,
                 app=app,
                 status=status,
+                cause=cause,
                 since=moment(since),
                 until=moment(until),
             ),
@@ -71,7 +79,7 @@ def runs(
                 "APP": lambda run: run.app,
                 "EVENT": lambda run: brief(run.event_type, max_length=40),
                 "STATUS": lambda run: run.status,
-                "OUTCOME": lambda run: brief(outcome_of(run), max_length=60),
+                "OUTCOME": lambda run: brief(_outcome_or_replay(run), max_length=60),
             },
         )
 

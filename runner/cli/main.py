@@ -47,7 +47,8 @@ _COMMANDS = {
         "runs": ("history:runs", "List runs."),
         "logs": ("history:logs", "Show handlers' logs."),
         "trace": ("trace:trace", "Show an event, its runs and their logs as a timeline."),
-        "replay": ("runs:replay", "Run finished runs again."),
+        "replay": ("replays:replay", "Run finished runs again."),
+        "retry": ("replays:retry", "Retry runs now, ahead of their time."),
         "terminate": ("runs:terminate", "End an unfinished run."),
     },
     "See what is to come": {

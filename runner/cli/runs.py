@@ -1,44 +1,42 @@
-"""Commands that start and end runs: `send`, `invoke`, `replay`, `terminate` and `pull`."""
+"""Commands that start and end runs: `send`, `invoke`, `terminate` and `pull`."""
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from runner.cli.options import Json, OnlyApp, OnlyTenant, Tenant, When, duration, moment
-from runner.cli.output import progress, report, say, show_ending, show_json, styled, warn
+from runner.cli.options import Json, Tenant, duration
+from runner.cli.output import report, say, show_ending, show_json, styled, warn
 from runner.cli.trace import show_trace
 from runner.client import Client
-from runner.devtools.local.files import read_bytes, read_event
+from runner.devtools.local.files import read_event
 from runner.errors import InvalidInput, NotFound
-from runner.model.documents import read_text
 from runner.model.fixtures import RECORDING_GAPS
 from runner.model.runs import Result
 from runner.model.text import dumps
-from runner.model.views import Accepted, EventView, Replays, Trace
+from runner.model.views import Accepted, EventView, Trace
 
 _POLL_SECONDS = 0.05
-_REPLAY_BATCH_SIZE = 100
 
 
 def _own_event(trace: Trace, accepted: Accepted) -> EventView:
     """The event that was sent, among the others that may share its correlation ID."""
     for event in reversed(trace.events):
-        if event.event_id == accepted.event_id:
+        if event.event_id == accepted.event_id and event.replay_of is None:
             return event
     return trace.events[0]
 
 
 def _wait_for_first_attempts(
-    client: Client, accepted: Accepted, seconds: float
+    client: Client, tenant: str, accepted: Accepted, seconds: float
 ) -> tuple[Trace, list[Result]]:
     """Wait until each of the event's own runs has made an attempt. A retry may be hours away."""
     deadline = time.monotonic() + seconds
     while True:
         timed_out = time.monotonic() > deadline
         try:
-            trace = client.trace(accepted.correlation_id)
+            trace = client.trace(accepted.correlation_id, tenant=tenant, event_id=accepted.event_id)
         except NotFound:
             if timed_out:
                 raise
@@ -101,7 +99,7 @@ def send(
                 f"{word}. Follow it with: hookrunner trace {accepted.correlation_id}",
             )
             return 0
-        trace, runs = _wait_for_first_attempts(client, accepted, seconds)
+        trace, runs = _wait_for_first_attempts(client, tenant, accepted, seconds)
     if as_json:
         show_json(accepted.model_dump() | {"runs": runs})
     else:
@@ -157,92 +155,6 @@ def invoke(
         hint = f". Follow it with: hookrunner trace {result.correlation_id}"
         say(styled(result.status), (hint, "dim"), errors=True)
     return 0 if result.success else 1
-
-
-def replay(
-    run_id: str | None = None,
-    /,
-    *,
-    tenant: OnlyTenant = None,
-    app: OnlyApp = None,
-    version: int | None = None,
-    status: str | None = None,
-    since: When = None,
-    until: When = None,
-    again: bool = False,
-    event: Path | None = None,
-    fresh: bool = False,
-    dry_run: bool = False,
-    as_json: Json = False,
-) -> int:
-    """Run one finished run again, or all that fit a filter, on the current version.
-
-    Parameters
-    ----------
-    version
-        With --app: only runs that ended on this version, such as a canary's.
-    status
-        failed (the default), terminated or completed.
-    again
-        Include runs that have been replayed before.
-    event
-        For one run: a file to use as the event's body.
-    fresh
-        Do the finished steps and emits again.
-    dry_run
-        Only list the runs.
-    """
-    filters: dict[str, Any] = {
-        "tenant": tenant,
-        "app": app,
-        "version": version,
-        "status": status,
-        "since": moment(since),
-        "until": moment(until),
-    }
-    by_id = run_id is not None
-    by_filter = any(filters.values())
-    both_or_neither = by_id == by_filter
-    if both_or_neither or (event and not run_id):
-        raise InvalidInput(
-            "Give a run's ID, or a filter such as --status failed. --event goes with an ID."
-        )
-    with Client() as client:
-        if run_id is not None and not dry_run:
-            body = read_text(read_bytes(event), str(event)) if event else None
-            new = client.replay(run_id, fresh=fresh, event=body)
-            report(
-                new,
-                as_json,
-                f"Replaying as {new.run_id}. Follow it with: hookrunner trace {new.run_id}",
-            )
-            return 0
-        run_ids = [run_id] if run_id else None
-        found = client.replay_many(dry_run=True, again=again, run_ids=run_ids, **filters)
-        if run_id in found.skipped:
-            raise NotFound(f"There is no run {run_id!r}. It may be past retention.")
-        if dry_run or not found.matched:
-            lines = [*found.matched, f"{len(found.matched)} run(s) would be replayed."]
-            report(found, as_json, "\n".join(lines))
-            return 0
-        done = _replay_all(client, found.matched, fresh)
-    lines = [f"Skipped {id}: {reason}" for id, reason in done.skipped.items()]
-    lines.append(f"Replayed {len(done.replayed)} run(s).")
-    report(done, as_json, "\n".join(lines))
-    return 1 if done.skipped else 0
-
-
-def _replay_all(client: Client, ids: list[str], fresh: bool) -> Replays:
-    done = Replays(matched=ids, replayed=[], skipped={})
-    with progress() as bar:
-        task = bar.add_task("Replaying", total=len(ids))
-        for start in range(0, len(ids), _REPLAY_BATCH_SIZE):
-            batch = ids[start : start + _REPLAY_BATCH_SIZE]
-            replays = client.replay_many(run_ids=batch, fresh=fresh)
-            done.replayed.extend(replays.replayed)
-            done.skipped.update(replays.skipped)
-            bar.update(task, completed=start + len(batch))
-    return done
 
 
 def terminate(run_id: str, /, *, as_json: Json = False) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from datetime import datetime
 
-from runner.cli.options import Json
+from runner.cli.options import Json, OnlyTenant
 from runner.cli.output import brief, entry_pieces, say, show_dropped, show_ending, show_json, styled
 from runner.client import Client
 from runner.model.runs import Logs, Result
@@ -39,10 +39,15 @@ class _Timeline:
             (self._trace.correlation_id, "bold"),
             (f"  {brief(self._start)} UTC", "dim"),
         )
-        for event in self._trace.events:
+        for event in self._trace.leading_events():
             self._show_event(event)
         if self._trace.truncated:
-            say(("Only the first events and runs are shown, and a run's last records.", "yellow"))
+            say(
+                (
+                    "This is only a part. Trace an event's or a run's own ID to see that one.",
+                    "yellow",
+                )
+            )
 
     def _show_event(self, event: EventView) -> None:
         origin = f"replay of {event.replay_of}" if event.replay_of else f"from {event.source}"
@@ -59,18 +64,20 @@ class _Timeline:
                 self._show_run(run)
 
     def _show_run(self, run: Result) -> None:
-        for attempt in self._trace.attempts:
-            if attempt.run_id == run.run_id:
-                self._show_attempt(attempt)
-        has_record = any(attempt.run_id == run.run_id for attempt in self._trace.attempts)
-        if run.status in ("queued", "running") or not has_record:  # a long wait outlives it
+        records = [each for each in self._trace.attempts if each.run_id == run.run_id]
+        for record in records:
+            self._show_attempt(record)
+        if run.status in ("queued", "running") or not records:  # a long wait outlives its record
             self._show_attempt(run)
+        for id in run.replayed_as:
+            say((f"{_ATTEMPT_INDENT}replayed as {id}", "dim"))
 
     def _show_attempt(self, result: Result) -> None:
         took = f" in {result.duration_ms:.1f} ms" if result.duration_ms else ""
+        which = "" if result.called_off else f", attempt {result.attempt}"
         say(
             self._offset(result.started_at),
-            f"  {result.app} v{result.version}, attempt {result.attempt}: ",
+            f"  {result.app} v{result.version}{which}: ",
             styled(result.status),
             (f"{took}  {result.run_id}", "dim"),
         )
@@ -100,7 +107,7 @@ def show_trace(trace: Trace) -> None:
     _Timeline(trace).show()
 
 
-def trace(id: str, /, *, as_json: Json = False) -> None:
+def trace(id: str, /, *, tenant: OnlyTenant = None, as_json: Json = False) -> None:
     """Show an event, its runs and their logs as a timeline.
 
     Parameters
@@ -109,7 +116,7 @@ def trace(id: str, /, *, as_json: Json = False) -> None:
         A correlation, event, run or trace ID.
     """
     with Client() as client:
-        found = client.trace(id)
+        found = client.trace(id, tenant=tenant)
     if as_json:
         show_json(found)
     else:

@@ -83,6 +83,10 @@ class RunEndpoints:
         status: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        ended_since: datetime | None = None,
+        ended_until: datetime | None = None,
+        cause: str | None = None,
+        not_replayed: bool = False,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Call[Page[Result]]:
@@ -93,6 +97,10 @@ class RunEndpoints:
             status=status,
             since=since,
             until=until,
+            ended_since=ended_since,
+            ended_until=ended_until,
+            cause=cause,
+            not_replayed=not_replayed or None,
             limit=limit,
             cursor=cursor,
         )
@@ -116,21 +124,31 @@ class RunEndpoints:
         )
 
     @endpoint
-    def trace(self, id: str) -> Call[views.Trace]:
+    def trace(
+        self, id: str, *, tenant: str | None = None, event_id: str | None = None
+    ) -> Call[views.Trace]:
         """Events with their runs and logs, found by a correlation, event, run or trace ID."""
-        return call(views.Trace, "GET", "/traces/{}", id)
+        return call(views.Trace, "GET", "/traces/{}", id).where(tenant=tenant, event_id=event_id)
 
     @endpoint
-    def overview(self, *, seconds: int = 3600) -> Call[views.Overview]:
-        return call(views.Overview, "GET", "/overview").where(seconds=seconds)
+    def overview(self, *, seconds: int = 3600, causes: int | None = None) -> Call[views.Overview]:
+        return call(views.Overview, "GET", "/overview").where(seconds=seconds, causes=causes)
 
     @endpoint
     def replay(
-        self, run_id: str, *, fresh: bool = False, event: str | None = None
+        self,
+        run_id: str,
+        *,
+        fresh: bool = False,
+        event: str | None = None,
+        expected_replays: int | None = None,
     ) -> Call[views.Replayed]:
-        """Run a finished run again. `event` is a body to use in place of the stored one."""
+        """Run a finished run again. `event` is a body to use in place of the stored one.
+
+        Raises Conflict if `expected_replays` is given, and the run has another number of them.
+        """
         return call(views.Replayed, "POST", "/runs/{}/replay", run_id).sending(
-            fresh=fresh, event=event
+            fresh=fresh, event=event, expected_replays=expected_replays
         )
 
     @endpoint
@@ -144,6 +162,14 @@ class RunEndpoints:
         return call(views.Replays, "POST", "/replays").sending(
             dry_run=dry_run, fresh=fresh, **filters
         )
+
+    @endpoint
+    def retry_now(self, /, **filters: Any) -> Call[views.Retries]:
+        """Start now the next attempt of the runs that wait for one.
+
+        `filters` are the fields of `POST /v1/retries`, such as `run_ids` or `app`.
+        """
+        return call(views.Retries, "POST", "/retries").sending(**filters)
 
     @endpoint
     def terminate(self, run_id: str) -> Call[Result]:

@@ -1,11 +1,9 @@
 """How one attempt ended."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from runner.model.base import Record
-from runner.model.text import printable
 from runner.model.times import Time
 from runner.model.waits import Wait
 
@@ -21,12 +19,6 @@ class Fault(Record):
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
-
-
-def cause_of(kind: str, message: str) -> str:
-    """Failures that differ only in their numbers and IDs have one cause."""
-    line = message.partition("\n")[0][:200]
-    return printable(f"{kind}: " + re.sub(r"\b[\w-]*\d[\w-]{3,}\b|\b\d{4,}\b", "…", line))
 
 
 class LogEntry(Record):

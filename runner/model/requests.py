@@ -154,23 +154,39 @@ class Replay(Input):
     """Do the finished steps again."""
     event: str | None = None
     """A body to use in place of the stored one."""
+    expected_replays: int | None = Field(None, ge=0, le=2**53)
+    """How many replays the run is known to have. If it has another number, none is made."""
 
 
-class ReplayMany(Input):
+class RunFilter(Input):
+    """Chooses runs: those that are named, or else those that fit all the rest."""
+
     run_ids: list[Label] | None = Field(None, max_length=1000)
     tenant: TenantName | None = None
     app: Name | None = None
     version: Number | None = None
     """The one that a run ended on, such as a canary's."""
-    status: Literal["failed", "terminated", "completed"] = "failed"
     cause: str | None = Field(None, max_length=1000)
     since: Time | None = None
     until: Time | None = None
+    ended_since: Time | None = None
+    """`since` and `until` go by a run's event. These two go by the end of its last attempt."""
+    ended_until: Time | None = None
+    limit: int = Field(100_000, ge=1, le=100_000)
+    dry_run: bool = False
+
+    def conditions(self) -> dict[str, Any]:
+        names = RunFilter.model_fields.keys() - {"run_ids", "limit", "dry_run"}
+        return {name: getattr(self, name) for name in names}
+
+
+class ReplayMany(RunFilter):
+    status: Literal["failed", "terminated", "completed"] = "failed"
     again: bool = False
     """Include runs that have been replayed before."""
-    limit: int = Field(100_000, ge=1, le=100_000)
+    once: bool = False
+    """With `run_ids`: skip those that have been replayed before, as a filter does."""
     fresh: bool = False
-    dry_run: bool = False
 
 
 class PolicyCheck(Input):

@@ -67,6 +67,10 @@ class Result(Record):
     """The run that a debounce replaced this one by."""
     is_reply: bool = Field(False, exclude_if=lambda value: not value)
     """The handler returned a `Reply`, so `result` has its `status`, `headers` and `body`."""
+    called_off: bool = Field(False, exclude_if=lambda value: not value)
+    """This record is no attempt: the run was terminated while it waited. Only in the API."""
+    replayed_as: list[str] = Field([], exclude_if=lambda value: not value)
+    """The runs that replay this one, oldest first. Only in the API."""
 
     @classmethod
     def of(cls, event: Event, run_id: str, app: str, status: str, **fields: Any) -> Self:

@@ -14,6 +14,11 @@ def stamp(seconds: float) -> str:
     return f"{_to_the_second(whole)}.{milliseconds:03}Z"
 
 
+def just_after(seconds: float) -> datetime:
+    """A time that is later than `seconds`, even once it is written to the millisecond."""
+    return datetime.fromtimestamp(round(seconds + 0.002, 3), UTC)
+
+
 @lru_cache(16)  # a busy worker writes the same second a thousand times
 def _to_the_second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

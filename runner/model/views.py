@@ -237,6 +237,12 @@ class Trace(Record):
     """Every published record, oldest first."""
     logs: list[Logs]
     truncated: bool = False
+    found: list[int] = []
+    """The numbers of the events that were asked for by their own ID, or by a run's."""
+
+    def leading_events(self) -> list[EventView]:
+        """The events, with those that were asked for first."""
+        return sorted(self.events, key=lambda event: event.number not in self.found)
 
 
 class Replayed(Record):
@@ -255,6 +261,17 @@ class Replays(Record):
     replayed: list[Replayed]
     skipped: dict[str, str]
     """The reason, by run."""
+    already_replayed: list[str] = []
+    """Those that another request has replayed. They are not among `skipped`."""
+
+
+class Retries(Record):
+    """What came of retrying runs ahead of their time."""
+
+    matched: list[str]
+    """Oldest first."""
+    retried: list[str]
+    """The others were due already, or no longer wait for a retry."""
 
 
 class Point(Record):
@@ -271,7 +288,7 @@ class Point(Record):
 
 
 class FailureGroup(Record):
-    """The failed runs of one app that share a cause."""
+    """The runs of one app that share a cause."""
 
     app: str
     cause: str
@@ -279,6 +296,8 @@ class FailureGroup(Record):
     tenants: int
     example: str
     """A run's ID."""
+    ended_until: Time | None = None
+    """Just after the last of them. As a filter, it leaves out those that fail later."""
 
 
 class Overview(Record):
@@ -286,8 +305,14 @@ class Overview(Record):
     points: list[Point]
     unfinished: dict[str, int]
     failures: list[FailureGroup]
+    """The runs that failed in the span and have not been replayed, the commonest cause first."""
     rebuilding: bool
     """The index is still catching up, so the figures are low."""
+    more_failures: int = 0
+    """How many causes were left out of `failures`."""
+    retrying: list[FailureGroup] = []
+    """The runs that wait for a retry, by the cause of their last attempt."""
+    more_retrying: int = 0
 
 
 class RulesView(Record):

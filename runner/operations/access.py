@@ -89,8 +89,13 @@ class Actor:
 async def authenticate(catalog: Catalog, clock: Clock, secret: str | None) -> Actor:
     if not secret:
         raise Unauthorized("Send a token, as `Authorization: Bearer <token>`.")
+    return await holder_of(catalog, clock, token_key(secret))
+
+
+async def holder_of(catalog: Catalog, clock: Clock, key: str) -> Actor:
+    """The actor of the token that is stored under `key`, if that token still counts."""
     await catalog.sync()
-    token = catalog.tokens.get(ALL, token_key(secret))
+    token = catalog.tokens.get(ALL, key)
     if token is None:
         raise Unauthorized("This token is not known. Check it, or ask the operator for one.")
     if token.revoked:

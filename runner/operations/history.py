@@ -1,37 +1,39 @@
-"""Reads what has happened: events, runs and traces."""
+"""Reads what has happened: events and runs."""
 
 import asyncio
-import re
 from collections import defaultdict
-from itertools import chain
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from runner.errors import NotFound
 from runner.model.base import Page
 from runner.model.events import LIFECYCLE_SOURCE, Event, event_seq_of
+from runner.model.outcome import Fault
 from runner.model.runs import FINAL, Logs, Result
 from runner.model.source_lines import logs_without_source, result_without_source
 from runner.model.text import loads
-from runner.model.views import EventView, Trace
+from runner.model.times import just_after
+from runner.model.views import EventView
 from runner.operations.access import Actor
 from runner.operations.paging import number_in
 from runner.operations.parts import Operation
 from runner.store.index.search import Row, result_seqs
 from runner.store.results import StoredAttempt
 
-MAX_TRACE_EVENTS = 200
-MAX_TRACE_RUNS = 500
 MAX_RECORDS = 200
 """How many of a run's last records are read. A long job has one for each of its pages."""
-_MAX_ID_MATCHES = 20
-"""How many events with one event ID or trace ID a trace starts from."""
-_RUN_ID = re.compile(r"run_[0-9a-f]{20}")
 _NOTES = {
     "waiting": "No worker has read this event yet.",
     "unsubscribed": "No installation subscribes to this event, so nothing ran.",
     "hook": "This hook has no result. It is still running, or its worker stopped.",
     "repeat": "This is a duplicate of an event that retention has removed, so nothing runs.",
 }
+
+
+class Tally(NamedTuple):
+    runs: int
+    ended_until: datetime | None
+    """Just after the latest result of any of them."""
 
 
 def result_for(actor: Actor, result: Result) -> Result:
@@ -58,7 +60,7 @@ class History(Operation):
             for seq in reversed(result_seqs(run)[-MAX_RECORDS:]):
                 attempt = await self._store.results.read(seq, run["id"])
                 if attempt is not None and attempt.result.status == run["status"]:
-                    return attempt.result
+                    return await self._with_last_error(run, attempt.shown)
         if run["status"] in FINAL:
             return None
         event = await self._store.events.of_run(run["id"], run["app"])
@@ -76,9 +78,38 @@ class History(Operation):
             waiting_for=loads(run["waiting_for"]) if run["waiting_for"] else None,
         )
 
-    async def _results(self, actor: Actor, runs: list[Row]) -> list[Result]:
+    async def _with_last_error(self, run: Row, result: Result) -> Result:
+        """A run that was terminated as it waited for a retry still says why it was retrying."""
+        if not result.called_off or result.error is None:
+            return result
+        seqs = result_seqs(run)
+        before = await self._store.results.read(seqs[-2], run["id"]) if len(seqs) > 1 else None
+        if before is None or before.result.status != "retrying" or before.result.error is None:
+            return result
+        last = before.result.error
+        message = (
+            f"{result.error.message} Attempt {before.result.attempt} had failed: {last.message}"
+        )
+        error = Fault(kind=result.error.kind, message=message, traceback=last.traceback)
+        return result.model_copy(update={"error": error})
+
+    async def results(self, actor: Actor, runs: list[Row]) -> list[Result]:
+        """Each run as its latest record, but for those that are past retention."""
         found = await asyncio.gather(*map(self._latest, runs))
-        return [result_for(actor, result) for result in found if result is not None]
+        finished = [run["id"] for run in runs if run["status"] in FINAL]
+        replays = await self._search.replays_of(finished) if finished else {}
+        results = []
+        for result in filter(None, found):
+            if replayed_as := replays.get(result.run_id):
+                result = result.model_copy(update={"replayed_as": replayed_as})
+            results.append(result_for(actor, result))
+        return results
+
+    async def tally(self, actor: Actor, **filters: Any) -> Tally:
+        """Of the runs that `runs` lists with these filters."""
+        actor.require("read", tenant=filters.get("tenant"), app=filters.get("app"))
+        row = await self._search.tally(actor.scope, **filters)
+        return Tally(row["count"], row["latest"] and just_after(row["latest"]))
 
     async def runs(
         self, actor: Actor, limit: int = 50, cursor: str | None = None, **filters: Any
@@ -88,7 +119,7 @@ class History(Operation):
         await self._search.index.catch_up()
         rows = await self._search.runs(actor.scope, limit, before=cursor or None, **filters)
         next_cursor = rows[-1]["id"] if len(rows) == limit else None
-        return Page(items=await self._results(actor, rows), next=next_cursor)
+        return Page(items=await self.results(actor, rows), next=next_cursor)
 
     async def find_run(self, actor: Actor, run_id: str) -> Row:
         await self._search.index.catch_up()
@@ -98,14 +129,12 @@ class History(Operation):
 
     async def run(self, actor: Actor, run_id: str) -> Result:
         run = await self.find_run(actor, run_id)
-        result = await self._latest(run)
-        if result is None:
+        results = await self.results(actor, [run])
+        if not results:
             raise NotFound(f"The run {run_id!r} is past retention.")
-        return result_for(actor, result)
+        return results[0]
 
-    async def _event_views(
-        self, actor: Actor, rows: list[Row]
-    ) -> tuple[list[EventView], list[Row]]:
+    async def event_views(self, actor: Actor, rows: list[Row]) -> tuple[list[EventView], list[Row]]:
         """A view of each event, and the runs of them all."""
         runs = await self._search.runs_of(actor.scope, [row["seq"] for row in rows])
         run_ids_by_seq = defaultdict(list)
@@ -150,75 +179,17 @@ class History(Operation):
         rows = await self._search.events(
             actor.scope, limit, tenant=tenant, before=number_in(cursor)
         )
-        views, _ = await self._event_views(actor, rows)
+        views, _ = await self.event_views(actor, rows)
         return Page(items=views, next=str(rows[-1]["seq"]) if len(rows) == limit else None)
 
     async def event(self, actor: Actor, number: int) -> Event:
         """The stored event with this number, with its body."""
         await self._search.index.catch_up()
-        visible = await self._search.events_by(actor.scope, "seq", number, 1)
+        visible = await self._search.events_by(actor.scope, 1, seq=number)
         event = await self._store.events.read(number) if visible else None
         if event is None:
             raise NotFound(f"There is no event number {number}. It may be past retention.")
         return await self._store.events.fetch_body(event)
-
-    async def _trace_events(self, actor: Actor, id: str) -> list[Row]:
-        """The events that `id` names, and those that share a correlation ID with them.
-
-        It may give one more than MAX_TRACE_EVENTS, which shows that the trace is truncated.
-        """
-
-        async def by(column: str, value: object, limit: int = MAX_TRACE_EVENTS + 1) -> list[Row]:
-            return await self._search.events_by(actor.scope, column, value, limit)
-
-        if rows := await by("correlation_id", id):
-            return rows
-        if _RUN_ID.fullmatch(id):
-            runs = await self._search.runs_of(actor.scope, [event_seq_of(id)])
-            if any(run["id"] == id for run in runs):
-                rows = await by("seq", event_seq_of(id))
-        if not rows:
-            rows = await by("id", id, _MAX_ID_MATCHES)
-        if not rows:
-            rows = await by("trace_id", id.lower(), _MAX_ID_MATCHES)
-        found = {row["seq"]: row for row in rows}
-        for correlation_id in {row["correlation_id"] for row in rows}:
-            for row in await by("correlation_id", correlation_id):
-                if len(found) <= MAX_TRACE_EVENTS:
-                    found[row["seq"]] = row
-        return [found[seq] for seq in sorted(found)]
-
-    async def trace(self, actor: Actor, id: str) -> Trace:
-        """The events, runs and logs that go with a correlation, event, run or trace ID."""
-        await self._search.index.catch_up()
-        rows = await self._trace_events(actor, id)
-        if not rows:
-            still = " The index is still being rebuilt." if self._search.index.rebuilding else ""
-            raise NotFound(
-                f"No event has the correlation, event, run or trace ID {id[:200]!r}.{still}"
-            )
-        views, runs = await self._event_views(actor, rows[:MAX_TRACE_EVENTS])
-        shown = runs[:MAX_TRACE_RUNS]
-        attempts_by_run = await asyncio.gather(*map(self.attempts_of, shown))
-        attempts = list(chain.from_iterable(attempts_by_run))
-        attempts.sort(key=lambda each: each.seq)
-        has_long_run = any(len(result_seqs(run)) > MAX_RECORDS for run in shown)
-        return Trace(
-            correlation_id=rows[0]["correlation_id"],
-            events=list(await asyncio.gather(*map(self._with_origin, views))),
-            runs=await self._results(actor, shown),
-            attempts=[result_for(actor, each.result) for each in attempts],
-            logs=await self.logs_of(actor, attempts),
-            truncated=len(rows) > MAX_TRACE_EVENTS or len(runs) > MAX_TRACE_RUNS or has_long_run,
-        )
-
-    async def _with_origin(self, view: EventView) -> EventView:
-        """Adds the run that emitted the event, if an app did."""
-        if view.source.startswith("app:"):
-            event = await self._store.events.read(view.number)
-            if event is not None and event.lineage:
-                return view.model_copy(update={"emitted_by": event.lineage["run"]})
-        return view
 
     async def logs_of(self, actor: Actor, attempts: list[StoredAttempt]) -> list[Logs]:
         found = await asyncio.gather(*map(self._store.results.logs_of, attempts))

@@ -7,8 +7,10 @@ from runner.operations.app_secrets import AppSecrets
 from runner.operations.approvals import Approvals
 from runner.operations.apps import Apps
 from runner.operations.audit import Audit
+from runner.operations.background_replays import BackgroundReplays
 from runner.operations.backtests import Backtests
 from runner.operations.budgets import Budgets
+from runner.operations.call_replies import CallReplies
 from runner.operations.canaries import Canaries
 from runner.operations.connections import Connections
 from runner.operations.delayed import DelayedEvents
@@ -21,16 +23,19 @@ from runner.operations.logs import HandlerLogs
 from runner.operations.notices import Notices
 from runner.operations.overviews import Overviews
 from runner.operations.parts import Parts
+from runner.operations.replays import Replayer
 from runner.operations.rollouts import Rollouts
 from runner.operations.rules import Rules
 from runner.operations.runs import Runs
 from runner.operations.sandboxes import Sandboxes
 from runner.operations.schedules import Schedules
 from runner.operations.sending import Sending
+from runner.operations.sign_ins import SignIns
 from runner.operations.sources import Sources
 from runner.operations.suspensions import Suspensions
 from runner.operations.tenants import Tenants
 from runner.operations.tokens import Tokens
+from runner.operations.traces import Traces
 from runner.operations.usage import UsageReports
 
 
@@ -57,12 +62,17 @@ class Operations:
         self.notices = Notices(parts)
         self.sources = Sources(parts)
         self.tokens = Tokens(parts)
+        self.sign_ins = SignIns(parts)
         self.audit = Audit(parts)
         self.keys = Keys(parts)
         self.history = History(parts)
         self.overviews = Overviews(parts)
         self.logs = HandlerLogs(parts, self.history)
-        self.runs = Runs(parts, self.history, self.intake)
+        self.traces = Traces(parts, self.history)
+        self.call_replies = CallReplies(parts, self.history)
+        self.runs = Runs(parts, self.history)
+        self.replays = Replayer(parts, self.history, self.intake)
+        self.background_replays = BackgroundReplays(parts, self.replays)
         self.schedules = Schedules(parts, self.installations, self.intake)
         self.delayed = DelayedEvents(parts)
         self.rules = Rules(parts)

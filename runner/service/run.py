@@ -235,6 +235,7 @@ class Service:
         herald = Herald(parts, operations.installations.views)
         self._gauges = Gauges(parts, self._metrics, herald)
         self._stack.push_async_callback(operations.backtests.close)
+        self._stack.push_async_callback(operations.background_replays.close)
         self.connection["token"] = await operations.tokens.ensure_operator(previous_token)
         if settings.policy_file is not None:
             await operations.rules.load(settings.policy_text(), str(settings.policy_file))

@@ -18,6 +18,7 @@ from runner.model.fixtures import Backtest
 from runner.model.governance import Approval, StoredBudget
 from runner.model.health import Pulse
 from runner.model.notices import Notice, Told
+from runner.model.replays import ReplayProgress
 from runner.model.sandboxes import StoredSandbox
 from runner.model.text import loads
 from runner.model.ticks import Progress
@@ -384,6 +385,12 @@ BUDGETS = _declare(
     with_tenant=NamingTenant(), with_installation=KEPT, sealed_for=None,
 )
 
+# Only for show: each replay is claimed by its own event.
+REPLAY_PROGRESS = _declare(
+    "replay progress", streams.RECORDS, "replaying.*", ReplayProgress.model_validate,
+    with_tenant=NamingTenant(), with_installation=KEPT, sealed_for=None,
+)
+
 # A backtest's report may quote the results of any tenant whose runs it played.
 BACKTESTS = _declare(
     "backtests", streams.RECORDS, "backtest.*", Backtest.model_validate,
@@ -425,6 +432,12 @@ SANDBOX_LOGS = _declare(
 )
 TRANSFERS = _declare(
     "transfers", streams.FILES, "transfers.*", bytes,
+    with_tenant=KEPT, with_installation=KEPT, sealed_for=None,
+)
+
+# The console's sign-ins that were ended before their time.
+SIGN_OUTS: Collection[int] = _declare(
+    "sign-outs", streams.RECORDS, "signedout.*", int,
     with_tenant=KEPT, with_installation=KEPT, sealed_for=None,
 )
 

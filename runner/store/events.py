@@ -132,7 +132,8 @@ def envelope_of(event: Event) -> dict[str, str]:
 def _duplicate_key(event: Event, once: bool | str) -> str:
     """IDs are unique across the whole stream, so each is scoped by its tenant and source."""
     is_plain = event.id.isascii() and event.id.isprintable()
-    if event.source == PLATFORM and is_plain and event.invocation is None:
+    is_for_all = event.invocation is None and not event.replay
+    if event.source == PLATFORM and is_plain and is_for_all:
         return f"{event.tenant}/{event.id}"  # as a direct publisher writes it
     return f"{event.tenant}:{digest(event.source, event.id, once)}"
 

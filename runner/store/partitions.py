@@ -48,6 +48,8 @@ class Holder(Protocol):
 
     def wake(self, run_id: str) -> None: ...
 
+    async def retry_now(self, failed_attempts: dict[str, int]) -> list[str]: ...
+
     async def first_result(self, wanted: Wanted) -> Heard: ...
 
     async def erase(self, tenant: str) -> None: ...
@@ -73,6 +75,11 @@ class Partitions:
     async def wake(self, tenant: str, run_id: str) -> None:
         """Have a suspended run look now at whether its wait is over."""
         await self._calls.call(self._holder_of(tenant), {"do": "wake", "run_id": run_id})
+
+    async def retry_now(self, tenant: str, failed_attempts: dict[str, int]) -> list[str]:
+        """Ends each run's wait after the attempt that is given. Gives those that were waiting."""
+        request = {"do": "retry_now", "failed_attempts": failed_attempts}
+        return list(await self._calls.call(self._holder_of(tenant), request))
 
     async def first_result(self, wanted: Wanted) -> Heard:
         """Puts the run at the front of its line, and waits for it."""
@@ -102,6 +109,8 @@ class Partitions:
                     return await holder.terminate(request["run_id"])
                 case "wake":
                     return holder.wake(request["run_id"])
+                case "retry_now":
+                    return await holder.retry_now(request["failed_attempts"])
                 case "first_result":
                     return (await holder.first_result(Wanted(**request["wanted"])))._asdict()
                 case "erase":

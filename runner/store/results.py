@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from runner.model.places import Receipt
 from runner.model.recordings import Recording
-from runner.model.runs import FINAL, Logs, PendingRun, Result, stage_of
+from runner.model.runs import FINAL, TERMINATED, Logs, PendingRun, Result, stage_of
 from runner.model.text import dumps, loads
 from runner.model.waits import DECISION, SUSPENDED, Wait
 from runner.store.collections import LOGS, RECORDINGS, RESULTS
@@ -57,6 +57,11 @@ def waits_in(status: str, notes: Notes) -> int:
     return notes.get("waits", 1 if status in SUSPENDED else 0)
 
 
+def was_called_off(status: str, notes: Notes) -> bool:
+    """Whether a result only ends its run, with no attempt behind it."""
+    return status == TERMINATED and "seed" not in notes
+
+
 @dataclass(slots=True)
 class StoredAttempt:
     """A published result, with its notes and its place."""
@@ -83,6 +88,13 @@ class StoredAttempt:
     @property
     def stage(self) -> float:
         return stage_of(self.result.status, self.result.attempt, self.waits)
+
+    @property
+    def shown(self) -> Result:
+        """The result as the API gives it, which adds what only the notes tell."""
+        if was_called_off(self.result.status, self.notes):
+            return self.result.model_copy(update={"called_off": True})
+        return self.result
 
     def applied_to(self, run: PendingRun) -> PendingRun:
         return run.after(self.result, self.wait, self.waits)

@@ -13,7 +13,8 @@ from runner.clock import Alarm
 from runner.errors import HookrunnerError
 from runner.model.canaries import ATTEMPTS_OF_A_SMALL_SIDE
 from runner.model.catalog import Standing
-from runner.model.outcome import Outcome, cause_of
+from runner.model.causes import cause_of
+from runner.model.outcome import Outcome
 from runner.model.runs import NOT_STARTED, SKIPPED, SUPERSEDED, TERMINATED, Lane
 from runner.store.connection import Store
 from runner.store.erasure import erase_if_removed

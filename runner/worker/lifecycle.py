@@ -12,8 +12,9 @@ from functools import partial
 
 from runner.errors import HookrunnerError, NotFound, Unavailable
 from runner.model.catalog import ALL, Installation, Version
+from runner.model.causes import cause_of
 from runner.model.events import Event
-from runner.model.outcome import Outcome, cause_of
+from runner.model.outcome import Outcome
 from runner.model.runs import BUSY, SKIPPED, SUPERSEDED, PendingRun
 from runner.model.waits import FOR_SETUP, HOLD, Wait
 from runner.runtime.accounts.accounts import Accounts

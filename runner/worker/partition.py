@@ -144,6 +144,12 @@ class Partition:
         self._check_answerable()
         self._parts.timers.wake(run_id)
 
+    async def retry_now(self, failed_attempts: dict[str, int]) -> list[str]:
+        self._check_answerable()
+        due = [id for id, attempt in failed_attempts.items() if self.runs.retry_now(id, attempt)]
+        await self.runs.flush()  # or a takeover would put them back to their old times
+        return due
+
     async def first_result(self, wanted: Wanted) -> Heard:
         self._check_answerable()
         return await self._callers.first_result(wanted)

@@ -17,7 +17,15 @@ from runner.model.events import LIFECYCLE_SOURCE, Event
 from runner.model.governance import parse_amount
 from runner.model.manifest import RetryPlan
 from runner.model.outcome import Outcome
-from runner.model.runs import SUPERSEDED, Logs, PendingRun, Result, outcome_fields, status_after
+from runner.model.runs import (
+    SUPERSEDED,
+    TERMINATED,
+    Logs,
+    PendingRun,
+    Result,
+    outcome_fields,
+    status_after,
+)
 from runner.model.waits import TIME, WAITING
 from runner.runtime import host
 from runner.runtime.attempt import Attempt
@@ -69,13 +77,14 @@ def result_of(ended: Ended, now: float) -> Result:
     elif outcome.wait is not None and outcome.wait.kind == TIME:
         due = outcome.wait.until
     is_superseded = outcome.error is not None and outcome.error.kind == SUPERSEDED
+    is_called_off = status == TERMINATED and ended.executed is None
     return Result.of(
         ended.event,
         run.id,
         run.app,
         status,
         version=ended.version.number if ended.version else None,
-        attempt=run.attempt,
+        attempt=run.shown_attempt if is_called_off else run.attempt,
         next_attempt_at=None if due is None else datetime.fromtimestamp(due, UTC),
         approval_id=outcome.wait.approval_id if outcome.wait else None,
         replaced_by=run.yields_to if is_superseded else None,

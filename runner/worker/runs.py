@@ -100,6 +100,17 @@ class PartitionRuns:
         for run in woken_by(self._backlog, event):
             self._change_and_wake(run)
 
+    def retry_now(self, run_id: str, failed_attempt: int) -> bool:
+        """The attempt is named, so that asking twice does not use up two."""
+        run = self._backlog.get(run_id)
+        if run is None or run.status != "retrying" or run.shown_attempt != failed_attempt:
+            return False
+        now = self._parts.store.clock.now()
+        if run.due is None or run.due <= now:
+            return False
+        self._change_and_wake(run._replace(due=now))
+        return True
+
     def _change_and_wake(self, run: PendingRun) -> None:
         self.change(run)
         self._parts.timers.wake(run.id)

@@ -37,6 +37,7 @@ from runner.runtime.network.messages import (
 from runner.sandbox.job import Refusal
 from runner.telemetry.spans import span
 
+MAX_SHOWN_URL = 500
 MAX_CALLS = 500
 MAX_BODY = 1 << 30
 MAX_SNIPPET_BODY = 16 << 20
@@ -184,7 +185,7 @@ async def _send_traced(
     headers = [
         (name, value) for name, value in request.headers if name.lower() not in OF_THE_CONNECTION
     ]
-    shown = mask(to.url).partition("?")[0][:500]  # a query often holds a credential
+    shown = mask(to.url).partition("?")[0][:MAX_SHOWN_URL]  # a query often holds a credential
     started = time.monotonic()
     fault = None
     with span(method, "client") as call:

@@ -1,10 +1,12 @@
 """Questions put to the index. Each runs in a thread, on a connection of its own."""
 
 import asyncio
+import json
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from runner.errors import Unavailable
@@ -16,11 +18,11 @@ from runner.store.index.follower import Index
 from runner.store.nats.streams import BODIES, EVENT_OVERHEAD, EVENTS
 
 Row = sqlite3.Row
+_LABELS = "coalesce(labels, CAST(events.id || char(10) || correlation_id AS BLOB))"
 # The range finds the runs quickly. The ID leaves out those of a lost event with the same number.
 _RUNS_OF_EVENT = (
     "runs.id > printf('run_%010x', seq) AND runs.id < printf('run_%010x', seq + 1) "
-    "AND +runs.id = run_id_of(seq, events.tenant, runs.app, "
-    "coalesce(labels, CAST(events.id || char(10) || correlation_id AS BLOB)))"
+    f"AND +runs.id = run_id_of(seq, events.tenant, runs.app, {_LABELS})"
 )
 _IS_FINISHED = (
     "NOT EXISTS (SELECT 1 FROM runs WHERE runs.id > printf('run_%010x', seq) "
@@ -31,7 +33,7 @@ _MAY_GO = (
     f"AND runs.id < printf('run_%010x', seq + 1) AND (+status NOT IN {FINAL} OR +waited_until > ?))"
 )
 _BY_STATUS = "runs INDEXED BY runs_status WHERE status != 'completed'"
-_MAX_FAILURES = 20_000
+_NOT_REPLAYED = "NOT EXISTS (SELECT 1 FROM events WHERE replay_of = runs.id)"
 _ROOM_TAKEN = {
     EVENTS: "size * (blob IS NULL) + 400",
     BODIES: "size * (blob IS NOT NULL)",
@@ -118,40 +120,82 @@ class Search:
                     low = middle + 1
         return low
 
-    async def runs(
+    async def runs(self, scope: Scope, limit: int, **filters: Any) -> list[Row]:
+        """Newest first. `filters` are those of `_runs_that_fit`."""
+        source, values = await self._runs_that_fit(scope, **filters)
+        sql = f"SELECT * FROM {source} ORDER BY id DESC LIMIT ?"
+        return await self._rows(sql, [*values, limit])
+
+    async def tally(self, scope: Scope, **filters: Any) -> Row:
+        """The `count` of the runs that fit, and the time of their `latest` result."""
+        source, values = await self._runs_that_fit(scope, **filters)
+        sql = f"SELECT count(*) AS count, max(ended_at) AS latest FROM {source}"
+        return (await self._rows(sql, values))[0]
+
+    async def causes(self, scope: Scope, limit: int, **filters: Any) -> list[Row]:
+        """The runs that fit, by app and cause. Each row also says how many `causes` there are."""
+        source, values = await self._runs_that_fit(scope, **filters)
+        sql = (
+            "SELECT app, cause, count(*) AS count, count(DISTINCT tenant) AS tenants, "
+            "max(id) AS example, max(ended_at) AS latest, count(*) OVER () AS causes "
+            f"FROM {source} AND cause IS NOT NULL "
+            "GROUP BY app, cause ORDER BY count DESC, app, cause LIMIT ?"
+        )
+        return await self._rows(sql, [*values, limit])
+
+    async def _runs_that_fit(
         self,
         scope: Scope,
-        limit: int,
         *,
         tenant: str | None = None,
         app: str | None = None,
         status: str | None = None,
         cause: str | None = None,
         version: int | None = None,
-        since: float | None = None,
-        until: float | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        ended_since: datetime | None = None,
+        ended_until: datetime | None = None,
         before: str | None = None,
         run_id: str | None = None,
         not_replayed: bool = False,
         attempted: bool = False,
         waiting: bool = False,
-    ) -> list[Row]:
-        """Newest first. The times are those of the events."""
+    ) -> tuple[str, list[Any]]:
+        """What follows FROM, and its values.
+
+        `since` and `until` are the times of the events, and the other two of the latest results.
+        """
         where = _Where().runs_in(scope).add("tenant = ?", tenant).add("app = ?", app)
-        where.add("status = ?", status).add("cause = ?", cause).add("version = ?", version)
+        where.add("status = ?", status).add("version = ?", version)
+        where.add("(cause = ? OR narrow_cause = ?)", cause, cause)
         where.add("id < ?", before).add("id = ?", run_id)
         for clause, time in (("id > ?", since), ("id < ?", until)):
             if time is not None:
-                where.add(clause, run_id_prefix(await self.seq_at(time)))
+                where.add(clause, run_id_prefix(await self.seq_at(time.timestamp())))
+        for clause, time in (("ended_at >= ?", ended_since), ("ended_at < ?", ended_until)):
+            if time is not None:
+                where.add(clause, time.timestamp())
         if attempted:
             where.add("results != '' AND +status != 'terminated'")
         if not_replayed:
-            where.add("NOT EXISTS (SELECT 1 FROM events WHERE replay_of = runs.id)")
+            where.add(_NOT_REPLAYED)
         table = "runs WHERE 1" if status in (None, "completed") else _BY_STATUS
         if waiting:
             table = "runs INDEXED BY runs_waiting WHERE waiting_for IS NOT NULL"
-        sql = f"SELECT * FROM {table}{where.sql} ORDER BY id DESC LIMIT ?"
-        return await self._rows(sql, [*where.values, limit])
+        return table + where.sql, where.values
+
+    async def replays_of(self, run_ids: Sequence[str]) -> dict[str, list[str]]:
+        """The IDs of each run's replays, oldest first, even before a worker has read them."""
+        sql = (
+            f"SELECT runs.id, run_id_of(seq, events.tenant, runs.app, {_LABELS}) "
+            "FROM json_each(?) AS wanted CROSS JOIN events ON replay_of = wanted.value "
+            "CROSS JOIN runs ON runs.id = wanted.value ORDER BY seq"
+        )
+        replays: dict[str, list[str]] = {id: [] for id in run_ids}
+        for id, replay in await self._rows(sql, [json.dumps(list(replays))]):
+            replays[id].append(replay)
+        return replays
 
     async def runs_of(self, scope: Scope, seqs: Sequence[int]) -> list[Row]:
         where = _Where().add("+runs.tenant = ?", scope.tenant).among("+app", scope.apps)
@@ -169,8 +213,13 @@ class Search:
         sql = f"SELECT * FROM events WHERE replay_of IS NULL{where.sql} ORDER BY seq DESC LIMIT ?"
         return await self._rows(sql, [*where.values, limit])
 
-    async def events_by(self, scope: Scope, column: str, value: object, limit: int) -> list[Row]:
-        where = _Where().add(f"{column} = ?", value).events_in(scope)
+    async def events_by(
+        self, scope: Scope, limit: int, after: int | None = None, **columns: object
+    ) -> list[Row]:
+        """Those that have these values in these columns, oldest first."""
+        where = _Where().add("seq > ?", after).events_in(scope)
+        for column, value in columns.items():
+            where.add(f"{column} = ?", value)
         sql = f"SELECT * FROM events WHERE 1{where.sql} ORDER BY seq LIMIT ?"
         # The plus keeps SQLite off the tenant's index, since the column's own is far narrower.
         sql = sql.replace("events.tenant =", "+events.tenant =")
@@ -189,18 +238,6 @@ class Search:
             f"SELECT (minute - {first}) / {step} AS step, {sums}, max(slowest) AS slowest, "
             f"max(backlog) AS backlog FROM (SELECT minute, {sums}, max(slowest) AS slowest, "
             f"sum(backlog) AS backlog FROM minutes WHERE 1{where.sql} GROUP BY minute) GROUP BY 1"
-        )
-        return await self._rows(sql, where.values)
-
-    async def failures(self, scope: Scope, since: float) -> list[Row]:
-        """The newest failed runs that have not been replayed, by app and cause."""
-        where = _Where().runs_in(scope).add("id > ?", run_id_prefix(await self.seq_at(since)))
-        sql = (
-            "SELECT app, cause, count(*) AS count, count(DISTINCT tenant) AS tenants, "
-            f"max(id) AS example FROM (SELECT id, tenant, app, cause FROM {_BY_STATUS} "
-            f"AND status = 'failed'{where.sql} ORDER BY id DESC LIMIT {_MAX_FAILURES}) AS runs "
-            "WHERE NOT EXISTS (SELECT 1 FROM events WHERE replay_of = runs.id) "
-            "GROUP BY app, cause ORDER BY count DESC LIMIT 20"
         )
         return await self._rows(sql, where.values)
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
 
+from runner.model.causes import cause_of, narrow_cause_of
 from runner.model.events import event_seq_of, run_id_prefix
-from runner.model.outcome import cause_of
-from runner.model.runs import FINAL, TERMINATED, PendingRun, stage_of
+from runner.model.runs import FINAL, PendingRun, stage_of
 from runner.model.text import dumps, loads, printable
 from runner.model.usage import Counted, Used
 from runner.model.waits import SUSPENDED
@@ -17,7 +17,7 @@ from runner.store.index.holdings import Holdings
 from runner.store.nats.replies import Message
 from runner.store.nats.streams import EVENT_OVERHEAD, LOGS, RECORDINGS, RESULTS
 
-SCHEMA_VERSION = 4
+SCHEMA_VERSION = 5
 _SCHEMA = """
 CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE events (
@@ -34,13 +34,14 @@ CREATE INDEX events_blob ON events (blob) WHERE blob IS NOT NULL;
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, tenant TEXT, app TEXT, status TEXT, attempt INTEGER, rank INTEGER,
     results TEXT NOT NULL DEFAULT '', cause TEXT, waiting_for BLOB,
-    waited_until REAL, version INTEGER) WITHOUT ROWID;
+    waited_until REAL, version INTEGER, ended_at REAL, narrow_cause TEXT) WITHOUT ROWID;
 CREATE INDEX runs_waiting ON runs (id) WHERE waiting_for IS NOT NULL;
 CREATE INDEX runs_waited ON runs (tenant, id, waited_until) WHERE waited_until IS NOT NULL;
 CREATE INDEX runs_tenant ON runs (tenant, id);
 CREATE INDEX runs_app ON runs (app, id);
 CREATE INDEX runs_installation ON runs (tenant, app, id);
-CREATE INDEX runs_status ON runs (status, id, tenant, app, cause) WHERE status != 'completed';
+CREATE INDEX runs_status ON runs (status, id, tenant, app, cause, ended_at)
+    WHERE status != 'completed';
 CREATE TABLE minutes (
     scope TEXT, minute INTEGER, completed INTEGER, failed INTEGER, attempts INTEGER,
     duration REAL, wait REAL, slowest REAL, backlog INTEGER,
@@ -58,8 +59,11 @@ CREATE TABLE holdings (
 """
 # Results and checkpoints arrive in either order, so a run's status only ever moves up in rank,
 # which is its stage. A run that has waited has `waited_until`: endless, and then when it ended.
-_UPSERT_RUN = """
-INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, iif(?4 = 'waiting', 9e999, NULL), ?11)
+# Its causes and `ended_at` are those of its latest result.
+_IS_LATEST_RESULT = f"excluded.results != '' AND (excluded.rank >= rank OR status NOT IN {FINAL})"
+_UPSERT_RUN = f"""
+INSERT INTO runs VALUES (
+    ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, iif(?4 = 'waiting', 9e999, NULL), ?11, ?12, ?13)
 ON CONFLICT DO UPDATE SET
     waiting_for = iif(excluded.rank >= rank, excluded.waiting_for, waiting_for),
     waited_until = iif(
@@ -68,7 +72,9 @@ ON CONFLICT DO UPDATE SET
     results = results || excluded.results,
     status = iif(excluded.rank >= rank, excluded.status, status),
     attempt = iif(excluded.rank >= rank, excluded.attempt, attempt),
-    cause = coalesce(excluded.cause, cause),
+    cause = iif({_IS_LATEST_RESULT}, excluded.cause, cause),
+    narrow_cause = iif({_IS_LATEST_RESULT}, excluded.narrow_cause, narrow_cause),
+    ended_at = iif({_IS_LATEST_RESULT}, excluded.ended_at, ended_at),
     version = coalesce(excluded.version, version),
     rank = max(rank, excluded.rank)
 """
@@ -118,8 +124,7 @@ class _Minute:
 def _used_by(message: Message, record: dict[str, Any], notes: results.Notes) -> Used:
     """An attempt counts when it ends, and a run with its first. A wait adds only what it spent."""
     status = record["status"]
-    was_called_off = status == TERMINATED and "seed" not in notes
-    attempts = int(status not in SUSPENDED and not was_called_off)
+    attempts = int(status not in SUSPENDED and not results.was_called_off(status, notes))
     runs = attempts if record["attempt"] == 1 else 0
     cpu_microseconds = round((record["cpu_ms"] or 0) * 1000)
     amounts = (runs, attempts, cpu_microseconds, notes.get("http_calls", 0))
@@ -130,7 +135,14 @@ def _row_of(run: PendingRun) -> tuple[Any, ...]:
     waiting_for = run.waiting_for()
     state = (run.status, run.shown_attempt, run.stage)
     waiting = waiting_for and dumps(waiting_for)
-    return run.id, run.tenant, run.app, *state, "", None, waiting, None, None
+    return run.id, run.tenant, run.app, *state, "", None, waiting, None, None, None, None
+
+
+def _causes_of(record: dict[str, Any]) -> tuple[str | None, str | None]:
+    if record["status"] not in ("failed", "retrying"):
+        return None, None
+    fault = (record["error"]["kind"], record["error"]["message"])
+    return cause_of(*fault), narrow_cause_of(*fault)
 
 
 class Tables:
@@ -184,18 +196,19 @@ class Tables:
             status = record["status"]
             attempt = record["attempt"]
             stage = stage_of(status, attempt, results.waits_in(status, notes))
-            error = record["error"]
-            cause = cause_of(error["kind"], error["message"]) if status == "failed" else None
+            cause, narrow_cause = _causes_of(record)
             run = (record["run_id"], record["tenant"], record["app"])
             waiting_for = dumps(record["waiting_for"]) if "waiting_for" in record else None
             ended = message.time if status in FINAL else None
             state = (status, attempt, stage, f" {message.seq}", cause, waiting_for, ended)
-            rows.append((*run, *state, record["version"]))
+            rows.append((*run, *state, record["version"], message.time, narrow_cause))
             used.append(_used_by(message, record, notes))
             if "canary" in notes:
                 trial = (record["app"], notes["canary"], record["version"], record["tenant"])
                 self.db.execute(_ADD_TRIAL, (*trial, notes["failing"]))
             self._add_holdings(message, record, notes)
+            if results.was_called_off(status, notes):
+                continue
             for scope in _scopes(record["tenant"], record["app"]):
                 minute = minutes[scope, int(message.time // 60)]
                 minute.add(status, record["duration_ms"] or 0, notes.get("wait_ms", 0))

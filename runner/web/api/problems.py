@@ -30,7 +30,7 @@ def problem(error: HookrunnerError, challenge: str = "Bearer") -> Response:
     return _reply(error.problem(), error.status, headers)
 
 
-async def _on_error(_: Request, error: Exception) -> Response:
+async def on_error(_: Request, error: Exception) -> Response:
     if isinstance(error, HookrunnerError):
         return problem(error)
     if isinstance(error, RequestValidationError):
@@ -61,4 +61,4 @@ def handle_errors(app: FastAPI) -> None:
         ClientDisconnect,
         Exception,
     ):
-        app.add_exception_handler(kind, _on_error)
+        app.add_exception_handler(kind, on_error)

@@ -10,11 +10,12 @@ from fastapi.responses import StreamingResponse
 from runner.errors import HookrunnerError
 from runner.model.base import Page
 from runner.model.fixtures import Fixture
-from runner.model.requests import Replay, ReplayMany
+from runner.model.requests import Replay, ReplayMany, RunFilter
 from runner.model.runs import Logs, Result, Status
 from runner.model.text import dumps
 from runner.model.times import Time
-from runner.model.views import EventView, Overview, Replayed, Replays, Trace
+from runner.model.views import EventView, Overview, Replayed, Replays, Retries, Trace
+from runner.operations.overviews import CAUSES_SHOWN, MAX_CAUSES
 from runner.web.api.routing import DOWNLOAD, Cursor, Do, Limit, Who, bearer_token, content, router
 
 routes = router("runs")
@@ -51,10 +52,17 @@ async def list_runs(
     status: Status | None = None,
     since: Time | None = None,
     until: Time | None = None,
+    ended_since: Time | None = None,
+    ended_until: Time | None = None,
+    cause: str | None = None,
+    not_replayed: bool = False,
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> Page[Result]:
-    """Each run as its latest record, newest first. The times are those of the events."""
+    """Each run as its latest record, newest first.
+
+    `since` and `until` go by a run's event, and the other two by the end of its last attempt.
+    """
     return await do.history.runs(
         who,
         limit,
@@ -62,8 +70,12 @@ async def list_runs(
         tenant=tenant or None,
         app=app or None,
         status=status,
-        since=since.timestamp() if since else None,
-        until=until.timestamp() if until else None,
+        since=since,
+        until=until,
+        ended_since=ended_since,
+        ended_until=ended_until,
+        cause=cause or None,
+        not_replayed=not_replayed,
     )
 
 
@@ -74,13 +86,19 @@ async def get_run(who: Who, do: Do, id: str) -> Result:
 
 @routes.post("/runs/{id}/replay", status_code=202)
 async def replay_run(who: Who, do: Do, id: str, body: Replay | None = None) -> Replayed:
-    return await do.runs.replay(who, id, body or Replay())
+    return await do.replays.replay(who, id, body or Replay())
 
 
 @routes.post("/replays")
 async def replay_runs(who: Who, do: Do, body: ReplayMany) -> Replays:
     """Replay the runs that are named, or else those that fit the filter."""
-    return await do.runs.replay_many(who, body)
+    return await do.replays.replay_many(who, body)
+
+
+@routes.post("/retries")
+async def retry_runs(who: Who, do: Do, body: RunFilter) -> Retries:
+    """Start now the next attempt of the runs that are named, or else of those that fit."""
+    return await do.runs.retry_now(who, body)
 
 
 @routes.post("/runs/{id}/terminate")
@@ -108,16 +126,21 @@ async def list_logs(
 
 
 @routes.get("/traces/{correlation_id:path}")
-async def get_trace(who: Who, do: Do, correlation_id: str) -> Trace:
-    """An event, run or trace ID works too."""
-    return await do.history.trace(who, correlation_id)
+async def get_trace(
+    who: Who, do: Do, correlation_id: str, tenant: str | None = None, event_id: str | None = None
+) -> Trace:
+    """An event, run or trace ID works too. The event that `event_id` names is never cut off."""
+    return await do.traces.get(who, correlation_id, tenant or None, event_id or None)
 
 
 @routes.get("/overview")
 async def get_overview(
-    who: Who, do: Do, seconds: Annotated[int, Query(ge=_HOUR, le=90 * _DAY)] = _HOUR
+    who: Who,
+    do: Do,
+    seconds: Annotated[int, Query(ge=_HOUR, le=90 * _DAY)] = _HOUR,
+    causes: Annotated[int, Query(ge=1, le=MAX_CAUSES)] = CAUSES_SHOWN,
 ) -> Overview:
-    return await do.overviews.get(who, seconds)
+    return await do.overviews.get(who, seconds, causes)
 
 
 @routes.get("/stream", response_class=Response, responses=content("text/event-stream"))

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from runner.model.schedules import show_local_time
 from runner.model.text import dumps
+from runner.model.times import stamp
 from runner.model.units import show_duration, show_size
 from runner.model.waits import SUSPENDED
 
@@ -48,6 +49,9 @@ _TONES = {
         "result_changed",
         "calls_changed",
         "cannot_tell",
+        "inconclusive",
+        "partly_judged",
+        "awaiting_review",
     ),
     "busy": ("canary", "queued", "running", "waiting", "initializing", "ready"),
 }
@@ -73,6 +77,13 @@ def words(name: str) -> str:
 def moment(time: datetime) -> str:
     time = time.astimezone(UTC)
     return f"{time:%b} {time.day}, {time:%H:%M:%S}"
+
+
+def for_a_field(time: datetime | None) -> str:
+    """As an input of the type datetime-local takes it, with nothing rounded off."""
+    if time is None:
+        return ""
+    return stamp(time.timestamp()).removesuffix("Z").removesuffix(".000").removesuffix(":00")
 
 
 def clock(time: datetime) -> str:
@@ -116,6 +127,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "words": words,
     "moment": moment,
     "clock": clock,
+    "stamp": lambda time: time and stamp(time.timestamp()),
+    "for_a_field": for_a_field,
     "local_time": lambda time, zone: show_local_time(time.timestamp(), zone),
     "elapsed": elapsed,
     "size": size,

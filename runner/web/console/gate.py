@@ -2,11 +2,12 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from http import HTTPStatus
 
 from fastapi import Request, Response
 
-from runner.errors import HookrunnerError, Unauthorized
+from runner.errors import HookrunnerError, NotFound, Unauthorized, Unavailable
 from runner.web.api.routing import operations_of
 from runner.web.console import session
 from runner.web.console.section import Route, Section
@@ -39,32 +40,48 @@ def guarded(endpoint: Endpoint) -> Endpoint:
             response = _sign_in_page(request, error.status, obstacle or error.message)
         for name, value in HEADERS.items():
             response.headers.setdefault(name, value)
+        if session.OLD_TOKEN in request.cookies:
+            session.write_cookie(request, response, session.OLD_TOKEN, "")
         return response
 
     return answer
 
 
 def signed_in(section: Section, route: Route) -> Endpoint:
-    """The endpoint for a route. It checks the token, and a form's proof, before the view runs."""
+    """The endpoint for a route. It checks the sign-in, and a form's proof, before the view."""
 
     async def answer(request: Request) -> Response:
-        token = session.read_cookie(request, session.TOKEN)
+        cookie = session.read_cookie(request, session.SESSION)
         try:
-            actor = await operations_of(request).authenticate(token)
+            actor = await operations_of(request).sign_ins.actor_of(cookie)
         except Unauthorized as error:
             status = 200 if request.url.path == "/" else 401
-            return _sign_in_page(request, status, error.message if token else "")
+            return _sign_in_page(request, status, error.message if cookie else "")
         visit = Visit(request, actor, section.path)
         try:
             if route.method == "POST":
                 visit.form = await read_form(request, _MAX_FORM)
-                session.check_form(request, token, visit.field("proof"))
+                session.check_form(request, cookie, visit.field("proof"))
             return await _perform(route, visit)
         except HookrunnerError as error:
-            visit.problem = error
-            return visit.show("problem", heading=HTTPStatus(error.status).phrase.capitalize())
+            return _problem_page(visit, error)
 
     return answer
+
+
+def _problem_page(visit: Visit, error: HookrunnerError) -> Response:
+    visit.problem = error
+    return visit.show("problem", heading=HTTPStatus(error.status).phrase.capitalize())
+
+
+async def no_such_page(request: Request) -> Response:
+    error = NotFound("There is no page at this address. Check how it is spelt.")
+    cookie = session.read_cookie(request, session.SESSION)
+    try:
+        actor = await operations_of(request).sign_ins.actor_of(cookie)
+    except Unauthorized:
+        return _sign_in_page(request, error.status, error.message, "/")
+    return _problem_page(Visit(request, actor, ""), error)
 
 
 async def _perform(route: Route, visit: Visit) -> Response:
@@ -78,9 +95,9 @@ async def _perform(route: Route, visit: Visit) -> Response:
         return await route.again(visit)
 
 
-def _sign_in_page(request: Request, status: int, problem: str, then: str = "/") -> Response:
+def _sign_in_page(request: Request, status: int, problem: str, then: str = "") -> Response:
     """The sign-in form, which leads to `then` or, for a GET, to the page that was asked for."""
-    if request.method == "GET":
+    if not then and request.method == "GET":
         then = request.url.path
         if request.url.query:
             then += f"?{request.url.query}"
@@ -98,19 +115,39 @@ async def sign_in(request: Request) -> Response:
     then = session.local_path(form.get("then", ""))
     visitor = session.read_cookie(request, session.VISITOR)
     session.check_form(request, visitor, form.get("proof", ""))
+    sign_ins = operations_of(request).sign_ins
     try:
-        await operations_of(request).authenticate(token)
+        cookie = await sign_ins.begin(token)
     except Unauthorized as error:
         return _sign_in_page(request, 401, error.message if token else "Enter a token.", then)
+    with suppress(Unavailable):  # it lapses by itself, and must not keep anyone out
+        await sign_ins.end(session.read_cookie(request, session.SESSION))
     response = redirect(request, then)
-    session.write_cookie(request, response, session.TOKEN, token)
+    session.write_cookie(request, response, session.SESSION, cookie)
     return response
 
 
+async def check_sign_in(request: Request) -> Response:
+    """Gives a page's script the current proof for its forms, or else the form to sign in with."""
+    cookie = session.read_cookie(request, session.SESSION)
+    try:
+        await operations_of(request).sign_ins.actor_of(cookie)
+    except Unauthorized as error:
+        return _sign_in_page(request, 401, error.message if cookie else "", "/")
+    if "x-refresh" not in request.headers:
+        return redirect(request, "/")
+    return Response(status_code=204, headers={"X-Proof": session.form_proof(cookie)})
+
+
 async def sign_out(request: Request) -> Response:
-    form = await read_form(request, _MAX_SIGN_IN)
-    token = session.read_cookie(request, session.TOKEN)
-    session.check_form(request, token, form.get("proof", ""))
+    """It takes no proof, so that it works from a page that is older than the sign-in."""
+    session.check_site(request)
     response = redirect(request, "/")
-    session.write_cookie(request, response, session.TOKEN, "")
+    if cookie := session.read_cookie(request, session.SESSION):
+        try:
+            await operations_of(request).sign_ins.end(cookie)
+        except Unavailable as error:
+            problem = f"This browser is signed out, but a copy of its cookie is not. {error}"
+            response = _sign_in_page(request, error.status, problem, "/")
+        session.write_cookie(request, response, session.SESSION, "")
     return response

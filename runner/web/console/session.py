@@ -8,11 +8,14 @@ from fastapi import Request, Response
 from runner.errors import Forbidden
 from runner.web.api.prefix import prefix_of
 
-TOKEN = "hookrunner_token"
+SESSION = "hookrunner_session"
+OLD_TOKEN = "hookrunner_token"
+"""The first release kept the token itself in this cookie. It is removed wherever it is seen."""
 VISITOR = "hookrunner_visitor"
 """The cookie with a random value that the sign-in form is tied to."""
 NOTICE = "hookrunner_notice"
-"""The cookie with a line for the next page to show."""
+"""The cookie with a line for the next page to show, after its tone and a colon."""
+_REFUSED = "This form is out of date, or came from another site. Reload the page."
 
 
 def read_cookie(request: Request, name: str) -> str:
@@ -30,7 +33,7 @@ def write_cookie(request: Request, response: Response, name: str, value: str) ->
         name,
         quote(value, safe="", errors="replace"),
         max_age=None if value else 0,
-        path=prefix or "/",  # the host's other applications must not be sent a token
+        path=prefix or "/",  # the host's other applications must not be sent a sign-in
         secure=secure,
         httponly=True,
         samesite="lax",  # so that a link in an alert opens without signing in again
@@ -42,12 +45,15 @@ def form_proof(secret: str) -> str:
     return hmac.new(secret.encode("utf-8", "replace"), b"console form", "sha256").hexdigest()
 
 
+def check_site(request: Request) -> None:
+    if request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
+        raise Forbidden(_REFUSED)
+
+
 def check_form(request: Request, secret: str, proof: str) -> None:
-    site = request.headers.get("sec-fetch-site", "same-origin")
-    from_our_site = site in ("same-origin", "none")
-    proof_matches = hmac.compare_digest(form_proof(secret).encode(), proof.encode())
-    if not (from_our_site and secret and proof_matches):
-        raise Forbidden("This form is out of date, or came from another site. Reload the page.")
+    check_site(request)
+    if not (secret and hmac.compare_digest(form_proof(secret).encode(), proof.encode())):
+        raise Forbidden(_REFUSED)
 
 
 def local_path(target: str) -> str:

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runner.operations.connections import CALLBACK
 from runner.web.api.prefix import Prefix, serve_under
+from runner.web.api.problems import on_error
 from runner.web.console import callback, display, gate, highlight
 from runner.web.console.pages import (
     approvals,
@@ -33,11 +34,16 @@ MENU = {
     "Develop": [playground.section, sandboxes.section, backtests.section],
     "Govern": [approvals.section, budgets.section, usage.section, audit.section],
 }
-_ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_FOR_PROGRAMS = ("/hooks", "/v1", "/healthz", "/readyz", "/metrics")
+_ASSETS = {
+    "console.css": "text/css",
+    "console.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 
 
 def add_console(app: FastAPI, public_url: str | None = None) -> None:
-    paths = ["/hooks", "/v1", "/healthz", "/readyz", "/metrics"]
+    paths = list(_FOR_PROGRAMS)
 
     def add(method: str, path: str, endpoint: gate.Endpoint) -> None:
         paths.append(path)
@@ -49,6 +55,7 @@ def add_console(app: FastAPI, public_url: str | None = None) -> None:
         digest = hashlib.sha256(content).hexdigest()[:12]
         assets[name] = f"/static/{name}?v={digest}"
         add("GET", f"/static/{name}", _asset(content, media_type))
+    add("GET", "/sign-in", gate.check_sign_in)
     add("POST", "/sign-in", gate.sign_in)
     add("POST", "/sign-out", gate.sign_out)
     add("GET", CALLBACK, callback.finish_connecting)
@@ -56,8 +63,18 @@ def add_console(app: FastAPI, public_url: str | None = None) -> None:
         for section in sections:
             for route in section.routes:
                 add(route.method, route.path, gate.signed_in(section, route))
+    for status in (404, 405):
+        app.add_exception_handler(status, _no_such_route)
     app.state.templates = _templates(assets)
     serve_under(app, Prefix(public_url, paths))
+
+
+async def _no_such_route(request: Request, error: Exception) -> Response:
+    """A person gets a page, and a program the problem as JSON."""
+    is_for_programs = f"/{request.url.path.split('/')[1]}" in _FOR_PROGRAMS
+    if is_for_programs or "json" in request.headers.get("accept", ""):
+        return await on_error(request, error)
+    return await gate.guarded(gate.no_such_page)(request)
 
 
 def _asset(content: bytes, media_type: str) -> gate.Endpoint:

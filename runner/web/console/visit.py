@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
@@ -19,15 +19,22 @@ from runner.operations.registry import Operations
 from runner.web.api.prefix import prefix_of
 from runner.web.api.routing import operations_of, read_body
 from runner.web.console import session
+from runner.web.console.display import clip
 
 M = TypeVar("M", bound=BaseModel)
 Form = ImmutableMultiDict[str, str]
+Tone = Literal["good", "warn"]
 PAGE_SIZE = 50
 _MAX_FIELDS = 5000
 _MAX_DIGITS = 15
-_MAX_NOTICE_LENGTH = 300
+_MAX_NOTICE_LENGTH = 400
 _OWN_LINK = re.compile(r'\s(?:href|src|action|formaction|data-load)="(?=/(?!/))')
 """Where a prefix goes. Users' text has its quotes escaped, so only a template can write this."""
+
+
+class Notice(NamedTuple):
+    tone: str
+    text: str
 
 
 async def read_form(request: Request, limit: int) -> Form:
@@ -106,15 +113,16 @@ class Visit:
         # A page that refreshes itself must not use up the notice that is meant for the next one.
         refreshing = "x-refresh" in request.headers
         notice = "" if refreshing else session.read_cookie(request, session.NOTICE)
+        tone, _, text = notice.partition(":")
         response = render(
             request,
             template,
             self.problem.status if self.problem else 200,
             visit=self,
             actor=self.actor,
-            notice=notice,
+            notice=Notice(tone, text) if tone in get_args(Tone) else None,
             troubles=self._troubles(),
-            proof=session.form_proof(session.read_cookie(request, session.TOKEN)),
+            proof=session.form_proof(session.read_cookie(request, session.SESSION)),
             **values,
         )
         if notice:
@@ -125,10 +133,14 @@ class Visit:
         """Only those who see the whole service are told what is wrong with its machines."""
         return self.do.health.everyones if self.actor.role in ("operator", "viewer") else []
 
-    def go(self, path: str, notice: str) -> Response:
-        """Redirects to `path`, whose page shows the notice once."""
+    def go(self, path: str, notice: str, tone: Tone = "good") -> Response:
+        """Redirects to `path`, whose page shows the notice once.
+
+        The tone is good only if all that was asked for has come about.
+        """
         response = redirect(self.request, path)
-        session.write_cookie(self.request, response, session.NOTICE, notice[:_MAX_NOTICE_LENGTH])
+        cookie = f"{tone}:{clip(notice, _MAX_NOTICE_LENGTH)}"
+        session.write_cookie(self.request, response, session.NOTICE, cookie)
         return response
 
 

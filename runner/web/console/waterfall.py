@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from runner.model.outcome import LogEntry
 from runner.model.runs import FINAL, Logs, Result
 from runner.model.text import dumps
+from runner.model.times import stamp
 from runner.model.views import EventView, Trace
 from runner.model.waits import AWAITING_APPROVAL, SUSPENDED, WAITING
+from runner.web.console.display import link
 from runner.web.console.timescale import Timescale
 
 CALLS = ("http", "tcp", "step", "tool", "emit")
@@ -45,6 +47,11 @@ class Row:
     """Whether its output is left out, to keep the page small."""
     reply: str = ""
     """An HTTP call's status, apart from its label so that a long URL does not hide it."""
+    reply_link: str = ""
+    """The page with the whole of that reply."""
+    is_asked_for: bool = False
+    is_last: bool = False
+    """Whether it is its run's last attempt."""
 
 
 class Waterfall:
@@ -59,14 +66,21 @@ class Waterfall:
         self._attempts: dict[str, list[Result]] = defaultdict(list)
         self._logs: dict[tuple[str, int], list[Logs]] = defaultdict(list)
         self._emitted: dict[str | None, list[EventView]] = defaultdict(list)
+        self._found = trace.found
         for attempt in trace.attempts:
             self._attempts[attempt.run_id].append(attempt)
+        self.attempts = sum(not attempt.called_off for attempt in trace.attempts)
         for logs in trace.logs:
             self._logs[logs.run_id, logs.attempt].append(logs)
-        for event in trace.events:
-            # An event is at the top, under None, unless a run in this trace emitted it.
-            emitter = event.emitted_by if event.emitted_by in self._runs else None
-            self._emitted[emitter].append(event)
+        # An ID that names a whole chain, as a trace ID does, leaves the chain as it is.
+        runs_found = {
+            id for event in trace.events if event.number in trace.found for id in event.run_ids
+        }
+        for event in trace.leading_events():
+            # An event stands under the run that emitted it, or else at the top, under None.
+            is_lifted = event.number in trace.found and event.emitted_by not in runs_found
+            is_nested = event.emitted_by in self._runs and not is_lifted
+            self._emitted[event.emitted_by if is_nested else None].append(event)
         self.rows = [row for event in self._emitted[None] for row in self._event_rows(event, 0)]
         start = min(row.start for row in self.rows)
         end = max(row.end for row in self.rows)
@@ -78,24 +92,37 @@ class Waterfall:
         time = event.stored_at.timestamp()
         yield Row("event", f"event-{event.number}", depth, event.type, time, time, event=event)
         runs = [self._runs[id] for id in event.run_ids if id in self._runs]
-        for run in runs:
+        for run in sorted(runs, key=lambda run: run.run_id != self._asked_for):
             inside = list(self._rows_of_run(run, time, depth + 2))
             end = max((row.end for row in inside), default=time)
+            if self._is_asked_for(run, event):
+                for row in inside:
+                    row.is_asked_for = True
             yield Row("run", run.run_id, depth + 1, run.app, time, end, run.status, event, run)
             yield from inside
             for emitted in self._emitted[run.run_id]:
                 yield from self._event_rows(emitted, depth + 2)
 
+    def _is_asked_for(self, run: Result, event: EventView) -> bool:
+        if self._asked_for in self._runs:
+            return run.run_id == self._asked_for
+        return self._found == [event.number]
+
     def _rows_of_run(self, run: Result, since: float, depth: int) -> Iterator[Row]:
         """The run's waits and attempts by turns, each attempt followed by its calls."""
         wait_label = "Wait in the queue"
-        for index, attempt in enumerate(self._attempts[run.run_id]):
+        records = self._attempts[run.run_id]
+        last = sum(not record.called_off for record in records) - 1
+        for index, attempt in enumerate(records):
             id = f"{run.run_id}-{index}"
             start = max(since, attempt.started_at.timestamp()) if attempt.started_at else since
             end = start + (attempt.duration_ms or 0) / 1000
             yield Row("wait", f"{id}-wait", depth, wait_label, since, start)
+            if attempt.called_off:
+                break
             label = f"Attempt {attempt.attempt}"
             row = Row("attempt", id, depth, label, start, end, attempt.status, result=attempt)
+            row.is_last = index == last
             self._add_output(row, attempt)
             yield row
             yield from self._call_rows(row)
@@ -175,6 +202,10 @@ def _call_row(attempt: Row, index: int, entry: LogEntry) -> Row | None:
         succeeded = isinstance(status, int) and status < 400
         row.status = "" if succeeded else "failed"
         row.reply = str(status or "no reply")[:_MAX_REPLY_LENGTH]
+        if status and attempt.result and attempt.result.started_at:
+            started = stamp(attempt.result.started_at.timestamp())
+            path = f"/runs/{attempt.result.run_id}/reply"
+            row.reply_link = link(path, attempt=started, line=index)
     elif kind == "tcp" and not entry.fields.get("connected"):
         row.status = "failed"
     return row

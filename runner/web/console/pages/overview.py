@@ -4,6 +4,7 @@ from fastapi import Response
 
 from runner.model.times import stamp
 from runner.model.views import Point
+from runner.operations.overviews import CAUSES_SHOWN, MAX_CAUSES
 from runner.web.console.charts import Chart, Series, chart
 from runner.web.console.display import elapsed
 from runner.web.console.section import Section
@@ -18,7 +19,8 @@ async def show_overview(visit: Visit) -> Response:
     chosen = visit.query("range") or ""
     if chosen not in RANGES:
         chosen = "1h"
-    overview = await visit.do.overviews.get(visit.actor, RANGES[chosen])
+    causes = MAX_CAUSES if visit.query("causes") == "all" else CAUSES_SHOWN
+    overview = await visit.do.overviews.get(visit.actor, RANGES[chosen], causes)
     points = overview.points
     attempts = sum(point.attempts for point in points)
     total_duration = sum((point.mean_duration_ms or 0) * point.attempts for point in points)
