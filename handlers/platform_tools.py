@@ -4,8 +4,8 @@ from runner import tool
 from runner.sdk import ToolError
 
 _CAFE = {"name": "Blue Harbour Cafe", "email": "accounts@blueharbour.example"}
-# `hookrunner run` calls its tenant "local".
-_CUSTOMERS = {("acme", "cus_7"): _CAFE, ("local", "cus_7"): _CAFE}
+# `hookrunner run` calls its tenant "local", and the playground calls it "_workbench".
+_CUSTOMERS = {(tenant, "cus_7"): _CAFE for tenant in ("acme", "local", "_workbench")}
 
 
 @tool

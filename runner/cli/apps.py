@@ -169,7 +169,9 @@ def list_apps(*, as_json: Json = False) -> None:
 def _version_state(version: VersionView) -> str:
     if version.live:
         return "live"
-    return "" if version.approved else "not approved"
+    if version.approved:
+        return ""
+    return f"not approved ({version.review})" if version.review else "not approved"
 
 
 @app.command

@@ -13,6 +13,7 @@ from runner.errors import HookrunnerError, SetupError
 from runner.guest.channel import MAX_THREADS
 from runner.guest.kernel import landlock_version
 from runner.model.health import BLOCKING, MAX_SKEW, describe_skew
+from runner.model.rule_checks import review_rules
 from runner.model.rules import read_rules
 from runner.runtime.toolbox import load_tools
 from runner.sandbox.executor import Executor
@@ -224,6 +225,8 @@ def _check_rules(settings: Settings) -> tuple[Status, str]:
     if file is None:
         return "ok", "no `policy_file`"
     rules = read_rules(settings.policy_text(), str(file))
+    if warnings := review_rules(settings.policy_text(), str(file)).all:
+        return "warning", "a rule may never apply. " + " ".join(warnings)
     own_rules = rules[:-1]  # The last one is the default rule, which is not in the file.
     return "ok", f"{len(own_rules)} in {file}"
 

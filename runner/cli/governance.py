@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from runner.cli.options import Json, assignments, fetch_pages
-from runner.cli.output import report, show_table
+from runner.cli.output import report, show_table, warn_of
 from runner.client import Client
 from runner.devtools.local.files import read_bytes
 from runner.model.documents import read_text
 from runner.model.governance import Budget
 from runner.model.iparams import json_or_text
+from runner.model.rule_checks import check_rules
 from runner.model.rules import read_rules
 
 policy = App(name="policy", help="Load, show and try the rules.")
@@ -26,8 +27,14 @@ def load(file: Path, /, *, as_json: Json = False) -> None:
     text = read_text(read_bytes(file), str(file))
     read_rules(text, str(file))  # The rules are checked here so that an error names the file.
     with Client() as client:
+        if text != client.rules().text:
+            check_rules(text, str(file))
         rules = client.put_rules(text)
-    report(rules, as_json, f"In force, in order: {', '.join(rules.rules)}")
+    message = f"In force, in order: {', '.join(rules.rules)}"
+    if count := len(rules.removed):
+        message += f"\nRemoved {count} rule{'' if count == 1 else 's'}: {', '.join(rules.removed)}"
+    report(rules, as_json, message)
+    warn_of(rules.warnings)
 
 
 @policy.command
@@ -36,6 +43,7 @@ def show(*, as_json: Json = False) -> None:
     with Client() as client:
         rules = client.rules()
     report(rules, as_json, rules.text.rstrip() or "# Only the default rules are in force.")
+    warn_of(rules.warnings)
 
 
 @policy.command
@@ -91,7 +99,9 @@ def list_approvals(
 def approve(id: str, /, *, note: Note = "", as_json: Json = False) -> None:
     """Approve a request."""
     with Client() as client:
-        report(client.approve(id, note=note), as_json, f"Approved {id}.")
+        decided = client.approve(id, note=note)
+    message = f"The decision is recorded. {decided.caveat}" if decided.caveat else f"Approved {id}."
+    report(decided, as_json, message)
 
 
 @approval.command
@@ -117,6 +127,7 @@ def set_budget(
     tenant: str | None = None,
     app: str | None = None,
     period: Literal["day", "month"] | None = None,
+    new: bool = False,
     as_json: Json = False,
 ) -> None:
     """Create or change a budget.
@@ -131,18 +142,25 @@ def set_budget(
         With --tenant: only to that installation's.
     period
         Start afresh each UTC day or month.
+    new
+        Refuse an ID that is taken, and an app that is not deployed.
     """
+    exists = False if new else None
     with Client() as client:
-        status = client.create_budget(id, limit, tenant=tenant, app=app, period=period)
+        status = client.create_budget(
+            id, limit, tenant=tenant, app=app, period=period, exists=exists
+        )
     report(status, as_json, _summary(status))
+    warn_of(status.warnings)
 
 
 @budget.command(name="list")
 def list_budgets(*, as_json: Json = False) -> None:
     """List budgets."""
     with Client() as client:
+        budgets = fetch_pages(client.budgets)
         show_table(
-            fetch_pages(client.budgets),
+            budgets,
             as_json,
             "No budgets. Make one with `hookrunner budget set ID --limit 5.00`.",
             {
@@ -154,6 +172,7 @@ def list_budgets(*, as_json: Json = False) -> None:
                 "ATTACHED TO": lambda budget: "/".join(filter(None, [budget.tenant, budget.app])),
             },
         )
+    warn_of(f"{each.id}: {warning}" for each in budgets.items for warning in each.warnings)
 
 
 @budget.command

@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from runner.cli.options import Json, Limit, OnlyTenant, Tenant, fetch_pages
-from runner.cli.output import report, show_table
+from runner.cli.output import report, show_table, warn_of
 from runner.client import Client
 from runner.errors import InvalidInput
 from runner.model.views import SourceView
@@ -92,6 +92,7 @@ def add(
     content_type: str | None = None,
     reply_from: str | None = None,
     reply_timeout: str | None = None,
+    keep_options: bool = False,
     as_json: Json = False,
 ) -> None:
     """Add or replace a source, and print its URL.
@@ -138,7 +139,12 @@ def add(
         The app whose handler answers the sender.
     reply_timeout
         How long that may take, before the sender gets the receipt instead.
+    keep_options
+        If the source exists, keep its scheme, and each option that is not given.
     """
+    if keep_options and scheme is None:
+        with Client() as client:
+            scheme = _scheme_of(client, tenant, name)
     scheme = (scheme or name).lower()
     if secret:
         made_secret = None
@@ -170,8 +176,17 @@ def add(
             content_type=content_type,
             reply_from=reply_from,
             reply_timeout=reply_timeout,
+            keep_options=keep_options or None,
         )
     _show_source(view, made_secret, as_json)
+    if dropped := ", ".join(view.dropped_options):
+        warn_of([f"It has replaced a source, whose {dropped} it lacks. --keep-options keeps them."])
+
+
+def _scheme_of(client: Client, tenant: str, name: str) -> str:
+    """Empty if there is no such source."""
+    existing = fetch_pages(client.sources, tenant=tenant).items
+    return next((view.scheme for view in existing if view.name == name), "")
 
 
 @source.command
@@ -192,13 +207,18 @@ def rotate(
         How many older secrets stay valid.
     """
     with Client() as client:
-        existing = fetch_pages(client.sources, tenant=tenant).items
-        schemes = {view.name: view.scheme for view in existing}
-        scheme = schemes.get(name, "")
+        scheme = _scheme_of(client, tenant, name)
         value = _make_secret(scheme) if secret is None else _read_secret(secret)
         rotated = client.rotate_source(tenant, name, value, keep=keep)
     made_secret = None if secret else value
     _show_source(rotated, made_secret, as_json)
+
+
+@source.command
+def retire(name: str, /, *, tenant: Tenant, as_json: Json = False) -> None:
+    """Stop accepting every secret of a source but its newest."""
+    with Client() as client:
+        report(client.retire_secrets(tenant, name), as_json, "Only its newest secret works now.")
 
 
 @source.command

@@ -119,10 +119,14 @@ class GovernanceEndpoints:
         tenant: str | None = None,
         app: str | None = None,
         period: str | None = None,
+        exists: bool | None = None,
     ) -> Call[Budget]:
-        """Create or change a budget. What was spent stays, so this is safe to repeat."""
+        """Create or change a budget. What was spent stays, so this is safe to repeat.
+
+        With `exists`, it only changes one (True), or only adds one (False).
+        """
         return call(Budget, "PUT", "/budgets/{}", id).sending(
-            limit=str(limit), tenant=tenant, app=app, period=period
+            limit=str(limit), tenant=tenant, app=app, period=period, exists=exists
         )
 
     @endpoint

@@ -22,13 +22,16 @@ class TenantEndpoints:
         *,
         set: dict[str, str] | None = None,
         version: int | Literal["live"] | None = None,
+        change: dict[str, Any] | None = None,
+        revision: str | None = None,
     ) -> Call[views.InstallationView]:
         """Create or update an installation.
 
-        `iparams` replaces all its iparams but the secrets. `set` changes some, from text.
+        `iparams` replaces all its iparams but the secrets. `change` changes some, and `set` does
+        so from text. With the `revision` that was read, a change since then raises Conflict.
         """
         return call(views.InstallationView, "PUT", _INSTALLATION, tenant, app).sending(
-            iparams=iparams, set=set, version=version
+            iparams=iparams, set=set, version=version, change=change, revision=revision
         )
 
     @endpoint
@@ -78,7 +81,7 @@ class TenantEndpoints:
 
     @endpoint
     def put_source(
-        self, /, tenant: str, name: str, scheme: str, secrets: list[str], **options: Any
+        self, /, tenant: str, name: str, scheme: str, secrets: list[str] | None, **options: Any
     ) -> Call[views.SourceView]:
         return call(views.SourceView, "PUT", _SOURCE, tenant, name).sending(
             scheme=scheme, secrets=secrets, **options
@@ -91,6 +94,14 @@ class TenantEndpoints:
         return call(views.SourceView, "POST", _SOURCE + "/rotate", tenant, name).sending(
             secret=secret, keep=keep
         )
+
+    @endpoint
+    def retire_secrets(
+        self, tenant: str, name: str, *, revision: str | None = None
+    ) -> Call[views.SourceView]:
+        """Leave only a source's newest secret."""
+        request = call(views.SourceView, "POST", _SOURCE + "/retire", tenant, name)
+        return request.sending(revision=revision)
 
     @endpoint
     def remove_source(self, tenant: str, name: str) -> Call[None]:

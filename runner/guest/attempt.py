@@ -78,7 +78,8 @@ def confine(job: JobMessage, snapshot: SnapshotConfig) -> tuple[int, int] | None
         from runner.guest import scratch
 
         scratch.enter(job, snapshot["scratch"], snapshot["landlock"])
-    setrlimit(RLIMIT_CPU, (job["cpu"], job["cpu"]))
+    # At the first limit the run reports its line and exits. At the second the kernel kills it.
+    setrlimit(RLIMIT_CPU, (job["cpu"], job["cpu"] + 1))
     if not snapshot["size"]:
         return None
     hard_limit = snapshot["size"] + job["memory"] + _RESERVE

@@ -28,6 +28,7 @@ A fork first writes its process ID in four bytes, and then sends any number of t
 
 It ends with one of these:
 
+    ["stopped", traceback]              Where it was when it was told that its time is up.
     ["done", dropped, None]             The result is attached, as JSON.
     ["done", dropped, "reply"]          The same, for a Reply.
     ["done", dropped, size]             The result was too large to send.

@@ -15,7 +15,7 @@ import time
 from itertools import repeat, starmap, takewhile
 from os import _exit, close, dup2, getpid, write
 
-from runner.guest import channel, current, guards, huge_pages, kernel, output, threads
+from runner.guest import channel, current, guards, huge_pages, kernel, output, threads, whereabouts
 from runner.guest.adapters import Adapters, give_a_home
 from runner.guest.attempt import confine, perform
 from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE, receive, receive_job
@@ -170,6 +170,7 @@ def main(inherited: int) -> None:
     channel.fd = fd
     seal = kernel.sealer(config["run_filter"])
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    whereabouts.listen()
     control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
     control.setblocking(True)  # a package may have set a default timeout
     channel.send(["ready"])

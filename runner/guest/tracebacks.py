@@ -7,6 +7,7 @@ from runner.guest import current
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from types import FrameType
 
 MAX_MESSAGE = 32 << 10
 CUT = "… [cut]"
@@ -18,6 +19,7 @@ _MAX_DEPTH = 3
 _MAX_WRAPPINGS = 12
 _MAX_NOTES = 10
 _MAX_GROUP_MEMBERS = 3
+_HEADING = "Traceback (most recent call last):\n"
 _CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
 _CONTEXT = "\nDuring handling of the above exception, another exception occurred:\n\n"
 
@@ -69,8 +71,15 @@ def _is_shown(file: str) -> bool:
     return file in current.sources or is_in_a_package
 
 
-def _frames(error: BaseException) -> list[str]:
-    places = [place for place in _places(error) if _is_shown(place[0])]
+def of_stack(stack: list[FrameType]) -> str:
+    """A traceback of running frames, outermost first, with no last line. Empty if none is shown."""
+    places = ((each.f_code.co_filename, each.f_lineno or 0, each.f_code.co_name) for each in stack)
+    frames = _frames(places)
+    return "".join([_HEADING, *frames]) if frames else ""
+
+
+def _frames(every_place: Iterator[tuple[str, int, str]]) -> list[str]:
+    places = [place for place in every_place if _is_shown(place[0])]
     if len(places) <= 2 * _FRAMES_AT_EACH_END:
         return [_frame(*place) for place in places]
     return [
@@ -107,10 +116,10 @@ def render(error: BaseException, depth: int = 0) -> str:
         before = render(error.__cause__, depth + 1) + _CAUSE
     elif may_go_deeper and error.__context__ is not None and not error.__suppress_context__:
         before = render(error.__context__, depth + 1) + _CONTEXT
-    frames = _frames(error)
+    frames = _frames(_places(error))
     if depth and not frames:
         return before + summary(error) + "\n"
-    lines = [before, "Traceback (most recent call last):\n", *frames, summary(error), "\n"]
+    lines = [before, _HEADING, *frames, summary(error), "\n"]
     notes = vars(error).get("__notes__")  # not getattr: an exception may answer to any name
     if isinstance(notes, list):
         lines += [f"{note}\n" for note in notes[:_MAX_NOTES]]

@@ -190,6 +190,11 @@ class Installation(Stored):
     def lane(self) -> Lane:
         return Lane(self.tenant, self.app, self.id)
 
+    @property
+    def revision(self) -> str:
+        """Changes whenever its iparams are saved, or its pin moves."""
+        return digest(self.id, self.sealed, self.pinned)
+
     def was_there_for(self, event: Event) -> bool:
         if event.seq > self.after:
             return True
@@ -288,6 +293,11 @@ class Source(Stored):
     @property
     def purpose(self) -> str:
         return source_purpose(self.tenant, self.name)
+
+    @property
+    def revision(self) -> str:
+        """Changes whenever it is saved, since its secrets are then sealed anew."""
+        return digest(self.sealed)
 
     def url_under(self, root: str) -> str:
         return f"{root}/hooks/{self.tenant}/{self.name}"

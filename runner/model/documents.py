@@ -155,6 +155,8 @@ def line_of(text: str, place: Place) -> int:
             if brackets == "[[":
                 last_index[name] = last_index.get(name, -1) + 1
                 table.append(last_index[name])
+            elif len(table) > 1 and table[0] in last_index:  # a table within the latest of those
+                table.insert(1, last_index[str(table[0])])
             path = table
         elif key := re.match(r"([\w.\"' \t-]+)=", line):
             path = [*table, *_dotted(key[1])]

@@ -112,3 +112,15 @@ class Backtest(Stored):
     def passed(self) -> bool:
         """Whether the deploy may go on. It says nothing of the runs under `cannot_tell`."""
         return self.status == "finished" and not self.counts.get("newly_failing")
+
+    @property
+    def outcome(self) -> str:
+        """In a word, for people. Only a backtest that judged every run has `passed`."""
+        unjudged = self.counts.get("cannot_tell", 0)
+        if self.status != "finished":
+            return self.status
+        if not self.passed:
+            return "newly_failing"
+        if unjudged == self.total:
+            return "inconclusive"
+        return "partly_judged" if unjudged else "passed"

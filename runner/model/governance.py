@@ -4,7 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
+from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from runner.model.base import Record, Stored
 from runner.model.rules import to_amount
@@ -59,6 +59,8 @@ class Approval(Stored):
     note: str = ""
     used: bool = False
     """Set once a caller that is not a run has had its answer. Asking again makes a new request."""
+    caveat: str | None = Field(None, exclude_if=lambda value: value is None)
+    """Why approving it does not bring about what it asks for. It is worked out, not stored."""
 
     def at(self, time: datetime) -> "Approval":
         """The approval as it stands at `time`, by when it may have expired."""
@@ -79,6 +81,8 @@ class Budget(Record):
     tenant: str | None = None
     app: str | None = None
     period: Period | None = None
+    warnings: list[str] = Field([], exclude_if=lambda value: not value)
+    """Why it may not limit what it seems to."""
 
 
 class StoredBudget(Stored):

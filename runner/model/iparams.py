@@ -1,5 +1,6 @@
 """An installation's parameters: their declared types, and the check against them."""
 
+import json
 import math
 from collections.abc import Callable, Mapping
 from datetime import date
@@ -177,11 +178,47 @@ _TYPES: dict[str, tuple[Callable[[Any, Iparam], bool], str]] = {
 
 
 def from_texts(declared: Mapping[str, Iparam] | None, texts: Mapping[str, str]) -> dict[str, Any]:
+    """Raises InvalidInput if a `json` iparam is given a text that is JSON with a slip in it."""
     specs = declared or {}
-    return {
-        name: specs[name].from_text(text) if name in specs else json_or_text(text)
-        for name, text in texts.items()
-    }
+    values = {}
+    for name, text in texts.items():
+        if name not in specs:
+            values[name] = json_or_text(text)
+        elif specs[name].type == "json" and text.lstrip().startswith(("{", "[", '"')):
+            values[name] = json_of(name, text)
+        else:
+            values[name] = specs[name].from_text(text)
+    return values
+
+
+def json_of(name: str, text: str) -> Any:
+    """The value of a `json` iparam. An error says where its text stops being JSON."""
+    try:
+        return parse_json(text)
+    except json.JSONDecodeError as error:
+        # `parse_json` strips leading white space, which the place must count.
+        offset = error.pos + len(text) - len(text.lstrip(" \t\r\n"))
+        place = json.JSONDecodeError(error.msg, text, offset)
+        reason = f"{error.msg}, at line {place.lineno}, column {place.colno}"
+    except (ValueError, RecursionError) as error:
+        reason = str(error)
+    fault = f"Not valid JSON: {reason}."
+    raise InvalidInput(f"{name}: {fault}", fields={name: fault})
+
+
+def tidied(
+    declared: Mapping[str, Iparam] | None, given: Mapping[str, Any], stored: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The `given` values, with each new one-line secret rid of what a file or a pipe adds."""
+    values = dict(given)
+    for name, spec in (declared or {}).items():
+        value = given.get(name)
+        if spec.type != "secret" or spec.multiline or value == stored.get(name):
+            continue
+        if isinstance(value, str):
+            bare = value.removeprefix("\ufeff").strip("\r\n")
+            values[name] = value if "\n" in bare else bare
+    return values
 
 
 def unknown_names(declared: Mapping[str, Iparam] | None, values: Mapping[str, Any]) -> list[str]:
@@ -235,9 +272,17 @@ def checked(
     declared: Mapping[str, Iparam] | None,
     values: Mapping[str, Any],
     given: Mapping[str, Any],
+    stored: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """As `resolve`, but raises InvalidInput. Of the `values`, only those `given` must be known."""
+    """As `resolve`, but raises InvalidInput. Of the `values`, only those `given` must be known.
+
+    An empty text that is `stored` already stays good. A new one does not do for a required iparam.
+    """
     resolved, fields = _resolve(declared, values)
+    for name, spec in (declared or {}).items():
+        is_newly_empty = given.get(name) == "" and stored.get(name) != ""
+        if spec.type == "text" and spec.required and is_newly_empty:
+            fields[name] = f"{name} is required, and cannot be empty."
     if faults := [*unknown_names(declared, given), *fields.values()]:
         raise InvalidInput.listing(heading, faults, fields=fields)
     return resolved

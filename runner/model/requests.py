@@ -22,6 +22,7 @@ MAX_REPLY_TIMEOUT = 60
 
 Label = Annotated[str, Field(min_length=1, max_length=256)]
 Number = Annotated[int, Field(ge=1, le=2**53)]
+Revision = Annotated[str, Field(max_length=100)]
 Secrets = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=1024)]], Field(min_length=1, max_length=8)
 ]
@@ -99,6 +100,10 @@ class Install(Input):
     """Values as a person types them, read by their declared types, on top of the rest."""
     version: Number | Literal["live"] | None = None
     """A version to pin to, or "live" to follow deploys again."""
+    change: dict[str, Any] = {}
+    """Values on top of the rest, as they are. Null removes one."""
+    revision: Revision | None = None
+    """The one that was read, or "" for none. If the installation has another, nothing changes."""
 
 
 class PutSecret(Input):
@@ -115,7 +120,12 @@ class Authorize(Input):
 
 class PutSource(Input):
     scheme: Annotated[str, Lowered]
-    secrets: Secrets
+    secrets: Secrets | None = None
+    """Null keeps those of the source that this replaces."""
+    keep_options: bool = False
+    """Keep each option of that source that this request leaves out."""
+    revision: Revision | None = None
+    """The one that was read. If the source has another, nothing changes."""
     header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")] | None = None
     hash: Annotated[Literal["sha1", "sha256", "sha512"], Lowered] = "sha256"
     encoding: Annotated[Literal["hex", "base64"], Lowered] = "hex"
@@ -140,6 +150,11 @@ class RotateSource(Input):
     secret: str = Field(min_length=1, max_length=1024)
     keep: int = Field(1, ge=0, le=7)
     """How many of the older secrets stay valid."""
+
+
+class RetireSecrets(Input):
+    revision: Revision | None = None
+    """As in a PutSource, so that the newest secret is the one that its sender knows of."""
 
 
 class CreateToken(Input):
@@ -209,6 +224,8 @@ class PutBudget(Input):
     tenant: TenantName | None = None
     app: Name | None = None
     period: Period | None = None
+    exists: bool | None = None
+    """True only changes a budget. False only adds one, and only for an app that is deployed."""
 
 
 class Spend(Input):

@@ -90,6 +90,8 @@ class VersionView(Record):
     files: dict[str, str] | None = None
     data_files: dict[str, int] | None = None
     """The size of each. Like `files`, it is not in a list of versions."""
+    review: str | None = None
+    """For one that is not approved: `pending`, `denied` or `expired`, while that is on record."""
 
 
 class Deployment(Record):
@@ -172,6 +174,10 @@ class InstallationView(Record):
     pending_permissions: list[str] = []
     """What `pending_version` asks for beyond what the tenant has accepted."""
     pending_version: int | None = None
+    unfit_for: int | None = None
+    """The live version, if only its iparams keep it from that."""
+    revision: str = ""
+    """Send it with a change, to be told if someone else has made one since."""
 
 
 class SourceView(Record):
@@ -182,6 +188,9 @@ class SourceView(Record):
     secret_count: int
     options: SourceOptions
     created_at: Time
+    revision: str = ""
+    dropped_options: list[str] = []
+    """In the answer to a PUT: the options that the source had, and the request left out."""
 
 
 class RefusedDelivery(Record):
@@ -318,6 +327,10 @@ class Overview(Record):
 class RulesView(Record):
     text: str
     rules: list[str]
+    warnings: list[str] = []
+    """The conditions that may never hold, each with its line."""
+    removed: list[str] = []
+    """In the answer to a PUT: the names of the rules that are no longer in force."""
 
 
 class KeyRotation(Record):

@@ -1,10 +1,14 @@
 """Lists approvals, decides them, and carries out what was approved."""
 
+from contextlib import suppress
+
 from runner.errors import Conflict, NotFound, Unavailable
 from runner.model.base import Page
 from runner.model.governance import Approval
+from runner.model.runs import FINAL
 from runner.operations.access import Actor
 from runner.operations.deploys import Deploys
+from runner.operations.history import History
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
 from runner.operations.rollouts import Rollouts
@@ -17,13 +21,21 @@ def _creation_order(approval: Approval) -> str:
 class Approvals(Operation):
     """The deploys and actions that wait for the operator's decision."""
 
-    def __init__(self, parts: Parts, deploys: Deploys, rollouts: Rollouts) -> None:
+    def __init__(
+        self, parts: Parts, deploys: Deploys, rollouts: Rollouts, history: History
+    ) -> None:
         super().__init__(parts)
         self._deploys = deploys
         self._rollouts = rollouts
+        self._history = history
 
     async def page(
-        self, actor: Actor, status: str | None = None, limit: int = 100, cursor: str | None = None
+        self,
+        actor: Actor,
+        status: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+        newest_first: bool = True,
     ) -> Page[Approval]:
         found = (
             approval
@@ -31,13 +43,40 @@ class Approvals(Operation):
             if status in (None, approval.status)
             and actor.scope.covers(approval.tenant, approval.app)
         )
-        return page_of(found, _creation_order, limit, cursor, newest_first=True)
+        page = page_of(found, _creation_order, limit, cursor, newest_first=newest_first)
+        items = [await self._with_caveat(actor, each) for each in page.items]
+        return Page(items=items, next=page.next)
 
     async def get(self, actor: Actor, id: str) -> Approval:
         approval = await self._governor.approvals.get(id)
         if approval is None or not actor.scope.covers(approval.tenant, approval.app):
             raise NotFound(f"There is no approval {id[:80]!r}.")
-        return approval
+        return await self._with_caveat(actor, approval)
+
+    async def _with_caveat(self, actor: Actor, approval: Approval) -> Approval:
+        if approval.status != "pending":
+            return approval
+        caveat = None
+        if later := self._later_version(approval):
+            caveat = (
+                f"Version {approval.version} does not go live, since the later version {later} "
+                "has been released."
+            )
+        elif approval.run_id is not None:
+            # A decision must not depend on the index, so a run that is not found counts as waiting.
+            with suppress(NotFound, Unavailable):
+                run = await self._history.find_run(actor, approval.run_id)
+                if run["status"] in FINAL:
+                    caveat = f"Its run has ended as {run['status']}, so nothing is carried out."
+        return approval.model_copy(update={"caveat": caveat})
+
+    def _later_version(self, approval: Approval) -> int | None:
+        """The live version or the canary that a late approval of a deploy must not replace."""
+        app = self._catalog.app(approval.app or "")
+        if app is None or approval.version is None:
+            return None
+        newest = app.canary.version if app.canary else app.live
+        return newest if newest and newest > approval.version else None
 
     async def decide(self, actor: Actor, id: str, approved: bool, note: str = "") -> Approval:
         actor.require("operate")
@@ -62,12 +101,11 @@ class Approvals(Operation):
             covers={approval.action: approval.context},
         )
         if approved and version is not None:
-            version = version.model_copy(update={"approved": True})
+            is_late = self._later_version(approval) is not None
+            # A version that was never live is none for a plain rollback to go back to.
+            version = version.model_copy(update={"approved": True, "only_staged": is_late})
             await self._catalog.versions.put(version.app, version.number, version)
-            app = self._catalog.app(version.app)
-            # A late approval must not replace a later version that is already live, or a canary.
-            newest = app and (app.canary.version if app.canary else app.live)
-            if app is not None and (newest or 0) < version.number:
+            if self._catalog.app(version.app) is not None and not is_late:
                 context = approval.context
                 await self._rollouts.release(version, context["force"], context.get("canary"))
         if approval.run_id is not None and approval.tenant is not None:
@@ -75,4 +113,4 @@ class Approvals(Operation):
                 await self._store.partitions.wake(approval.tenant, approval.run_id)
             except Unavailable:
                 pass  # the waiting run also checks for a decision by itself
-        return approval
+        return approval.model_copy(update={"caveat": waiting.caveat if approved else None})

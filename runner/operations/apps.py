@@ -14,6 +14,7 @@ from runner.operations.access import Actor
 from runner.operations.installation_views import suspension_view
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation
+from runner.runtime.governance.approvals import approval_id
 from runner.store.catalog import Catalog
 
 _MAX_TENANTS_NAMED = 20
@@ -114,10 +115,14 @@ class Apps(Operation):
         await self._audit(actor, "set_audience", app=name, tenants=tenants)
         return self.get(actor, name)
 
-    def _version_view(
+    async def _version_view(
         self, app: App, version: Version, bundle: Bundle | None = None
     ) -> VersionView:
+        approval = None
+        if not version.approved:
+            approval = await self._governor.approvals.get(approval_id("deploy", version.bundle))
         return VersionView(
+            review=approval.status if approval else None,
             **version.model_dump(include={"app", "approved", "created_at", "created_by"}),
             version=version.number,
             live=version.number == app.live,
@@ -128,14 +133,14 @@ class Apps(Operation):
             data_files={name: len(data) for name, data in bundle.data.items()} if bundle else None,
         )
 
-    def versions(
+    async def versions(
         self, actor: Actor, name: str, limit: int = 100, cursor: str | None = None
     ) -> Page[VersionView]:
         app = self.find(actor, "read code", name)
-        views = [
-            self._version_view(app, each) for each in self._catalog.versions.within(name).values()
-        ]
-        return page_of(views, lambda each: f"{each.version:09}", limit, cursor, newest_first=True)
+        every = self._catalog.versions.within(name).values()
+        page = page_of(every, lambda each: f"{each.number:09}", limit, cursor, newest_first=True)
+        views = [await self._version_view(app, each) for each in page.items]
+        return Page(items=views, next=page.next)
 
     def find_version(self, name: str, number: int) -> Version:
         if (version := self._catalog.versions.get(name, number)) is None:
@@ -145,7 +150,7 @@ class Apps(Operation):
     async def version(self, actor: Actor, name: str, number: int) -> VersionView:
         app = self.find(actor, "read code", name)
         version = self.find_version(name, number)
-        return self._version_view(app, version, await self._parts.programs.bundle(version))
+        return await self._version_view(app, version, await self._parts.programs.bundle(version))
 
     async def delete(self, actor: Actor, name: str, force: bool = False) -> None:
         app = self.find(actor, "deploy", name)

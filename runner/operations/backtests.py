@@ -44,6 +44,12 @@ class Side(NamedTuple):
         return self.program
 
 
+def _may_see(actor: Actor, report: Backtest) -> bool:
+    """An app that is not deployed is nobody's yet. Its backtest has no runs to give away."""
+    is_own_first = report.created_by == actor.name and report.live_version is None
+    return is_own_first or actor.may("read code", app=report.app)
+
+
 class Backtests(Operation):
     """Plays recorded runs through the live version and a candidate, and reports what differs."""
 
@@ -211,7 +217,7 @@ class Backtests(Operation):
     async def get(self, actor: Actor, id: str) -> Backtest:
         actor.require("read code")
         report = await self._reports.get(digest(id))
-        if report is None or not actor.may("read code", app=report.app):
+        if report is None or not _may_see(actor, report):
             raise NotFound(f"There is no backtest {id[:80]!r}.")
         if report.status != "finished" or not report.total:
             return self._current(report)
@@ -223,11 +229,11 @@ class Backtests(Operation):
         self, actor: Actor, app: str | None = None, limit: int = 100, cursor: str | None = None
     ) -> Page[Backtest]:
         """The backtests, newest first and without their findings."""
-        actor.require("read code", app=app)
+        actor.require("read code", app=app if app and self._catalog.app(app) else None)
         found = (
             self._current(report)
             for report in await self._reports.all()
-            if app in (None, report.app) and actor.may("read code", app=report.app)
+            if app in (None, report.app) and _may_see(actor, report)
         )
         return page_of(found, lambda each: each.id, limit, cursor, newest_first=True)
 

@@ -5,14 +5,21 @@ import base64
 import mimetypes
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from runner.devtools.workbench.bench import TENANT
 from runner.devtools.workbench.files import names_in
 from runner.devtools.workbench.layers import check_ceiling
-from runner.devtools.workbench.messages import Ending, EndingError, ExecuteOrder, OrderEvent
+from runner.devtools.workbench.messages import (
+    AppTrial,
+    Ending,
+    EndingError,
+    ExecuteOrder,
+    OrderEvent,
+)
 from runner.devtools.workbench.transfers import hand_over, take_over
-from runner.errors import Conflict, Forbidden, HookrunnerError, InvalidInput, Unavailable
+from runner.errors import Conflict, Forbidden, HookrunnerError, InvalidInput, NotFound, Unavailable
 from runner.model.base import Page
 from runner.model.events import PLATFORM, Event
 from runner.model.names import new_id
@@ -31,6 +38,18 @@ _PING_SECONDS = 3
 _GRACE_SECONDS = 120
 """How long past an execution's own timeout the worker's answer is waited for."""
 _EXIT_WITH_CODE = re.compile(r"SystemExit: -?\d+")
+
+
+@dataclass(frozen=True)
+class AppModule:
+    """Says that an execution's code is an edit of one file of a deployed app."""
+
+    app: str
+    version: int
+    file: str
+    call: str
+    event_type: str
+    """Of a sample event."""
 
 
 def _last_lines(ending: Ending, called_handler: bool) -> Iterator[dict[str, Any]]:
@@ -86,14 +105,33 @@ class Executions(Operation):
         )
         return "delete_files" in sandbox.policy["capabilities"] and not guarded
 
-    async def _event(self, actor: Actor, request: Execute) -> OrderEvent | None:
+    def _trial(self, actor: Actor, module: AppModule) -> AppTrial:
+        """The code may use the tools that a review has granted the app, as in a test tenant."""
+        actor.require("read code", app=module.app)
+        versions = self._catalog.versions
+        if (version := versions.get(module.app, module.version)) is None:
+            raise NotFound(f"{module.app} has no version {module.version}.")
+        version.check_understood()
+        reviewed = [each for each in versions.within(module.app).values() if each.approved]
+        granted = {tool for each in reviewed for tool in each.manifest.tools}
+        ceiling = self._settings.sandbox_ceiling.capabilities
+        if ceiling is not None and "tools" not in ceiling:
+            granted = set()
+        return AppTrial(
+            version=version.model_dump(mode="json", exclude_unset=True),
+            file=module.file,
+            call=module.call,
+            tools=[tool for tool in version.manifest.tools if tool in granted],
+        )
+
+    async def _event(self, actor: Actor, request: Execute, type: str) -> OrderEvent | None:
         """The stored or sample event that the request gives, if it gives one."""
         if request.event_number is not None:
             event = await self._history.event(actor, request.event_number)
         elif request.event is not None:
             event = Event(
                 tenant=TENANT,
-                type="sample",
+                type=type,
                 source=PLATFORM,
                 id=new_id("evt"),
                 correlation_id="",
@@ -113,7 +151,7 @@ class Executions(Operation):
         )
 
     async def execute(
-        self, actor: Actor, id: str, request: Execute
+        self, actor: Actor, id: str, request: Execute, module: AppModule | None = None
     ) -> AsyncIterator[dict[str, Any]]:
         """Runs code, and gives its output as it comes. Refusals are raised before any line."""
         sandbox = await self._usable(actor, id)
@@ -127,11 +165,13 @@ class Executions(Operation):
             timeout=request.timeout,
             iparams=request.iparams,
             execution=new_id("exe"),
-            event=await self._event(actor, request),
+            event=await self._event(actor, request, module.event_type if module else "sample"),
             policy=sandbox.policy,
             wheels=sandbox.wheels,
             deletes=self._code_may_delete(sandbox),
         )
+        if module is not None:
+            order["app"] = self._trial(actor, module)
         if sandbox.status == "ready":
             await self._sandboxes.change(sandbox, _USABLE, status="running")
         lines = self._lines(sandbox, order)

@@ -42,6 +42,7 @@ class InstallationViews(Operation):
         pending = []
         if app is not None and (installation.pinned is None or installation.held):
             pending = self._catalog.releases.unaccepted(app, installation, app.live)
+        is_unfit = installation.held and not pending
         return InstallationView(
             **installation.model_dump(
                 include={"tenant", "app", "paused", "created_at", "updated_at"}
@@ -55,6 +56,8 @@ class InstallationViews(Operation):
             permissions=in_plain_words(version.manifest) if version else [],
             pending_permissions=pending,
             pending_version=app.live if app and pending else None,
+            unfit_for=app.live if app and is_unfit else None,
+            revision=installation.revision,
         )
 
     def _health(

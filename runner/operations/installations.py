@@ -73,6 +73,7 @@ class Installations(Operation):
         chosen = request.version if isinstance(request.version, int) else found.live
 
         def change(old: Installation | None) -> Installation:
+            _check_revision(old, request.revision, tenant, app)
             time = self._clock.utc()
             fresh = Installation(
                 id=secrets.token_hex(8),
@@ -95,7 +96,7 @@ class Installations(Operation):
             return new
 
         installation = await self._apply(tenant, app, change)
-        names = sorted({*(request.iparams or ()), *request.set})
+        names = sorted({*(request.iparams or ()), *request.change, *request.set})
         audited = [name[:_MAX_AUDITED_NAME_LENGTH] for name in names[:_MAX_AUDITED_NAMES]]
         await self._audit(
             actor, "install", tenant, app, iparams=audited, pinned=installation.pinned
@@ -155,7 +156,7 @@ class Installations(Operation):
         number = app.live or app.latest
         if isinstance(asked, int):
             number = asked
-        elif old is not None and old.pinned and asked is None and not self._may_move(app, old):
+        elif old is not None and old.pinned and asked is None:
             number = old.pinned
         elif old is not None:
             number = self._catalog.releases.followed(app, old) or number
@@ -307,6 +308,18 @@ class Installations(Operation):
     def explain(self, actor: Actor, tenant: str, app: str) -> Explanation:
         installation = self.find(actor, "read a tenant's set-up", tenant, app)
         return self.views.explain(installation, self._running(installation))
+
+
+def _check_revision(old: Installation | None, revision: str | None, tenant: str, app: str) -> None:
+    if revision is None or revision == (old.revision if old else ""):
+        return
+    if not revision:
+        raise Conflict(f"{app} is already installed for {tenant}. Change that installation.")
+    _existing(old, tenant, app)
+    raise Conflict(
+        f"Nothing was saved: someone else has changed {app} for {tenant} since you read it. "
+        "Look at what it has now, and save again."
+    )
 
 
 def _existing(installation: Installation | None, tenant: str, app: str) -> Installation:

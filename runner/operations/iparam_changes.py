@@ -28,7 +28,8 @@ class IparamChanges(Operation):
         was_hidden = set(old.hidden)
         was_secret = was_private - was_hidden
 
-        given = (request.iparams or {}) | iparams.from_texts(declared, request.set)
+        given = (request.iparams or {}) | request.change | iparams.from_texts(declared, request.set)
+        given = iparams.tidied(declared, given, stored)
         # A private value is shown as the mask, so the mask sent back means "leave it as it is".
         masked = {name for name in was_private if given.get(name) == MASK}
         given = {name: value for name, value in given.items() if name not in masked}
@@ -45,10 +46,11 @@ class IparamChanges(Operation):
         values = kept | given
         if declared is not None:
             values = _without_nulls(values)
+        removed = {name for name, value in request.change.items() if value is None}
+        values = {name: value for name, value in values.items() if name not in removed}
 
-        iparams.checked(
-            f"The iparams do not fit {old.app}:", declared, values, _without_nulls(given)
-        )
+        heading = f"The iparams do not fit {old.app}:"
+        iparams.checked(heading, declared, values, _without_nulls(given), stored)
         _check_size(values)
         self._check_stays_unreadable(old, version, kept.keys() - given.keys())
 

@@ -55,9 +55,11 @@ class Rollouts(Operation):
         if misfits and not (force or is_only_a_test):
             heading = (
                 f"{len(misfits)} installation(s) lack iparams that this version needs. Give each a "
-                "default, or use --force, which leaves them on their old version:"
+                "default, or force it (--force), which leaves them on their old version:"
             )
-            message = "\n  ".join([heading, *lines[:_MAX_MISFITS_LISTED]])
+            if (unlisted := len(lines) - _MAX_MISFITS_LISTED) > 0:
+                lines[_MAX_MISFITS_LISTED:] = [f"and {unlisted:,} more"]
+            message = "\n  ".join([heading, *lines])
             raise Conflict(message, tenants=[each.tenant for each in misfits])
         return misfits
 

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from runner.errors import InvalidInput, NotFound
-from runner.ingress.schemes import SCHEMES, SIGNING_OPTIONS
-from runner.ingress.senders.described import check_description, key_of
+from runner.errors import Conflict, InvalidInput, NotFound
+from runner.ingress.schemes import SCHEMES
+from runner.ingress.senders.described import key_of
 from runner.model.base import Page
-from runner.model.catalog import Source, SourceOptions
+from runner.model.catalog import Source
 from runner.model.documents import suggestion
 from runner.model.events import PLATFORM, TENANT_SOURCE
 from runner.model.names import check_name, check_tenant
-from runner.model.queries import names_a_credential
-from runner.model.requests import PutSource, RotateSource
+from runner.model.requests import PutSource, RetireSecrets, RotateSource
 from runner.model.views import RefusedDelivery, SourceView, SourceWarning
 from runner.operations.access import Actor
 from runner.operations.paging import number_in, page_of, page_of_feed
 from runner.operations.parts import Operation
+from runner.operations.source_options import keeping_options, left_out, options_of
 from runner.store.collections import REFUSALS, SOURCE_WARNINGS, Collection
 from runner.store.feeds import Item
 
@@ -28,7 +28,14 @@ class Sources(Operation):
     """
 
     def _view(self, source: Source, base: str) -> SourceView:
-        return SourceView(**source.model_dump(), url=source.url_under(self._public_url(base)))
+        url = source.url_under(self._public_url(base))
+        return SourceView(**source.model_dump(), url=url, revision=source.revision)
+
+    def get(self, actor: Actor, base: str, tenant: str, name: str) -> SourceView:
+        return self._view(self._find(actor, "read a tenant's set-up", tenant, name), base)
+
+    def _secrets_of(self, source: Source) -> list[str]:
+        return list(self._store.keyring.open(source.sealed, source.purpose))
 
     def page(
         self,
@@ -71,12 +78,33 @@ class Sources(Operation):
                 f"scheme: {request.scheme[:40]!r} is not one. "
                 f"{suggestion(request.scheme, list(SCHEMES))}"
             )
-        options = _options_of(request)
+        dropped: list[str] = []
+
+        def change(old: Source | None) -> Source:
+            _check_revision(old, request.revision)
+            if old is not None and request.keep_options:
+                return self._made(actor, tenant, name, keeping_options(old, request), old)
+            dropped[:] = left_out(old, request) if old else ()
+            return self._made(actor, tenant, name, request, old)
+
+        source = await self._catalog.sources.update(check_tenant(tenant), name, change)
+        await self._audit(actor, "put_source", tenant, source=name, scheme=request.scheme)
+        return self._view(source, base).model_copy(update={"dropped_options": dropped})
+
+    def _made(
+        self, actor: Actor, tenant: str, name: str, request: PutSource, old: Source | None
+    ) -> Source:
+        """The source that the request describes, in place of the `old` one."""
+        options = options_of(request)
         most_rate = self._settings.source_rate_limit
-        if (request.rate_limit or 0) > most_rate and not actor.may("operate"):
+        is_new_rate = old is None or old.options.rate_limit != request.rate_limit
+        if is_new_rate and (request.rate_limit or 0) > most_rate and not actor.may("operate"):
             raise InvalidInput(f"rate_limit: at most {most_rate:g}.")
+        secrets = request.secrets or (self._secrets_of(old) if old else None)
+        if secrets is None:
+            raise InvalidInput("secrets is required for a new source.")
         source = Source(
-            tenant=check_tenant(tenant),
+            tenant=tenant,
             name=name,
             scheme=request.scheme,
             sealed="",
@@ -84,10 +112,7 @@ class Sources(Operation):
             options=options,
             created_at=self._clock.utc(),
         )
-        source = self._with_secrets(source, request.secrets)
-        source = await self._catalog.sources.put(tenant, name, source)
-        await self._audit(actor, "put_source", tenant, source=name, scheme=request.scheme)
-        return self._view(source, base)
+        return self._with_secrets(source, secrets)
 
     def _find(self, actor: Actor, action: str, tenant: str, name: str) -> Source:
         actor.require(action, tenant=tenant)
@@ -100,11 +125,27 @@ class Sources(Operation):
 
         def change(old: Source | None) -> Source:
             old = _existing(old, tenant, name)
-            older = self._store.keyring.open(old.sealed, old.purpose)
+            # Sending the same secret twice must not push out the one that senders still use.
+            older = [each for each in self._secrets_of(old) if each != request.secret.strip()]
             return self._with_secrets(old, [request.secret, *older[: request.keep]])
 
         source = await self._catalog.sources.update(tenant, name, change)
         await self._audit(actor, "rotate_source", tenant, source=name)
+        return self._view(source, base)
+
+    async def retire(
+        self, actor: Actor, base: str, tenant: str, name: str, request: RetireSecrets
+    ) -> SourceView:
+        """Leaves only the newest secret."""
+        self._find(actor, "install", tenant, name)
+
+        def change(old: Source | None) -> Source:
+            old = _existing(old, tenant, name)
+            _check_revision(old, request.revision)
+            return self._with_secrets(old, self._secrets_of(old)[:1])
+
+        source = await self._catalog.sources.update(tenant, name, change)
+        await self._audit(actor, "retire_secrets", tenant, source=name)
         return self._view(source, base)
 
     async def remove(self, actor: Actor, tenant: str, name: str) -> None:
@@ -151,26 +192,12 @@ class Sources(Operation):
         return await self._store.feed(feed).newest(pattern, limit, number_in(cursor))
 
 
-def _options_of(request: PutSource) -> SourceOptions:
-    scheme = SCHEMES[request.scheme]
-    for option in SIGNING_OPTIONS:
-        given = getattr(request, option) != PutSource.model_fields[option].default
-        if given and option not in scheme.takes:
-            raise InvalidInput(
-                f"{option}: the scheme {request.scheme} has its own. Leave it out, or use hmac."
-            )
-    if request.reply_timeout is not None and request.reply_from is None:
-        raise InvalidInput("reply_timeout: give it with reply_from, the app that answers.")
-    for option in ("type_from", "id_from"):
-        kind, _, name = (getattr(request, option) or "").partition(":")
-        if kind.lower() == "query" and names_a_credential(name.strip()):
-            raise InvalidInput(f"{option}: {name} may be a credential, and would be stored.")
-    fields = request.model_dump()
-    if "tolerance" not in request.model_fields_set:
-        fields["tolerance"] = scheme.tolerance
-    options = SourceOptions(**fields)
-    check_description(options)
-    return options
+def _check_revision(old: Source | None, revision: str | None) -> None:
+    if revision not in (None, old.revision if old else ""):
+        raise Conflict(
+            "Nothing was saved: someone else has changed this source since you read it. "
+            "Look at what it has now, and try again."
+        )
 
 
 def _existing(source: Source | None, tenant: str, name: str) -> Source:

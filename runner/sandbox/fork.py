@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from runner.guest.channel import MAX_ATTACHMENT, MAX_JSON
+from runner.guest.whereabouts import TIME_IS_UP
 from runner.sandbox.scratch import ScratchRoot
 
 _UNINTERNED = 2  # a later marshal format has the guest intern names, which copies pages
@@ -173,6 +174,11 @@ class Fork:
         for _ in range(_READS_TO_DRAIN):
             if self._closed or not self._read():
                 return
+
+    def ask_where(self) -> None:
+        """Tell the run that its time is up. An honest one answers with its line, and exits."""
+        with suppress(OSError):
+            os.kill(self.pid, TIME_IS_UP)
 
     def cpu_seconds(self) -> float:
         """The CPU time that the fork has used, by the kernel's count, which it cannot forge."""

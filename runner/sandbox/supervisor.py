@@ -29,6 +29,8 @@ PARSED_EVENT_FACTOR = 32
 MAX_CALLS_AT_ONCE = 32
 _PROMPT_SECONDS = 0.05  # a run that takes longer gives way to those that have just started
 _WATCH_SECONDS = 0.1  # between checks of a run's CPU time and files
+_LAST_WORD_SECONDS = 0.25  # for a run whose time is up to say which line it is on
+_CALLERS_LAST_WORD_SECONDS = 0.05
 _SPENT_CPU_SHARE = 0.98  # a run that has used this much of its CPU time counts as out of it
 _TIMEOUT_EXIT_CODE = 124
 _LARGE_BODY = 256 << 10
@@ -105,6 +107,7 @@ class Supervisor:
         self._frames = 0
         self._frame_bytes = 0
         self._dropped = 0
+        self._timed_out_at: float | None = None
 
     @property
     def began(self) -> bool:
@@ -141,7 +144,8 @@ class Supervisor:
             if "body_follows" in message:
                 fork.send_bytes(self._job.body)
             outcome = await self._ended
-            outcome.duration_ms = round((time.monotonic() - self._started) * 1000, 3)
+            ended = self._timed_out_at or time.monotonic()
+            outcome.duration_ms = round((ended - self._started) * 1000, 3)
             outcome.cpu_ms = round(fork.cpu_seconds() * 1000, 3)
         finally:
             self._timer.cancel()
@@ -169,7 +173,7 @@ class Supervisor:
         self._fork.lower_priority()
         if left <= 0 or self._out_of_cpu():
             self._fork.drain()
-            self._time_out()
+            self._stop()
         elif excess := self._disk.excess():
             self._fail("output", excess)
         else:
@@ -185,7 +189,20 @@ class Supervisor:
             return False
         return self._fork.cpu_seconds() >= self._job.cpu * _SPENT_CPU_SHARE
 
-    def _time_out(self) -> None:
+    def _stop(self) -> None:
+        """The run has timed out, whatever it does next. It gets a moment to say where it is."""
+        assert self._fork is not None
+        if self._ended.done() or self._is_task or not self._fork.pid:
+            self._time_out()
+            return
+        self._timed_out_at = time.monotonic()
+        for task in self._calls | self._relays:
+            task.cancel()
+        self._fork.ask_where()
+        wait = _CALLERS_LAST_WORD_SECONDS if self._job.is_callers_timeout else _LAST_WORD_SECONDS
+        self._timer = self._loop.call_later(wait, self._time_out)
+
+    def _time_out(self, stack: str = "") -> None:
         job = self._job
         if job.cpu and self._out_of_cpu():
             limit = f"CPU time limit of {show_duration(job.cpu)} ({job.limits_at}cpu)"
@@ -193,7 +210,9 @@ class Supervisor:
             limit = "caller's timeout"
         else:
             limit = f"time limit of {show_duration(job.timeout)} ({job.limits_at}timeout)"
-        self._fail("timeout", f"The run was stopped at its {limit}.", exit_code=_TIMEOUT_EXIT_CODE)
+        message = f"The run was stopped at its {limit}."
+        traceback = f"{stack}{message}\n" if stack else None
+        self._fail("timeout", message, traceback, _TIMEOUT_EXIT_CODE)
 
     def _end(self, outcome: Outcome) -> None:
         if not self._ended.done():
@@ -215,7 +234,9 @@ class Supervisor:
         self._end(Outcome(error=fault, exit_code=exit_code, **details))
 
     def on_closed(self, garbled: bool) -> None:
-        if garbled:
+        if self._timed_out_at:
+            self._time_out()
+        elif garbled:
             self._fail("security", _GARBLED)
         elif self._out_of_cpu():
             self._time_out()
@@ -227,6 +248,8 @@ class Supervisor:
             return
         self._frames += 1
         self._frame_bytes += len(text)
+        if self._timed_out_at and not text.startswith(b'["stopped"'):
+            return
         if self._frames > _MAX_FRAMES or self._frame_bytes > _MAX_FRAME_BYTES:
             self._fail("security", "The sandbox flooded the host, and was stopped.")
             return
@@ -254,6 +277,8 @@ class Supervisor:
             case ["error", int(dropped), {"kind": str(kind), "message": str(), "traceback": str()}]:
                 self._set_dropped(dropped)
                 self._end_with_error(kind if kind in _GUEST_KINDS else "runtime", frame[2])
+            case ["stopped", str(stack)]:
+                self._time_out(stack)
             case _:
                 raise ValueError("unknown frame")
 

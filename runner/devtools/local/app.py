@@ -18,7 +18,7 @@ from runner.model.documents import suggestion
 from runner.model.events import LIFECYCLE_SOURCE, PLATFORM, SCHEDULE_SOURCE, Event, value_at
 from runner.model.fixtures import Fixture
 from runner.model.hooks import MAX_HOOK_SECONDS, hook_body
-from runner.model.iparams import checked, from_texts
+from runner.model.iparams import checked, from_texts, tidied
 from runner.model.manifest import Manifest, matches_any
 from runner.model.names import new_id
 from runner.model.outcome import LogEntry, Outcome
@@ -190,8 +190,9 @@ class LocalApp:
             given = files.read_iparams(file) if file else {}
         specs = self.bundle.declared
         given = (secret or {}) | given | from_texts(specs, texts or {})
+        given = tidied(specs, given, stored={})
         heading = "The iparams do not fit the app (give them with --iparams):"
-        return checked(heading, specs, given, given)
+        return checked(heading, specs, given, given, stored={})
 
     def hook(self, name: str, previous: dict[str, Any], sources: dict[str, str]) -> Event:
         """The event of a hook. `previous` is the iparams before the change."""

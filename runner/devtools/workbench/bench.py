@@ -19,6 +19,7 @@ from runner.devtools.workbench.messages import (
     OrderEvent,
 )
 from runner.devtools.workbench.transfers import hand_over, take_over
+from runner.devtools.workbench.trials import try_app
 from runner.errors import Conflict, HookrunnerError, LimitReached, NotFound
 from runner.model.documents import read_text
 from runner.model.events import PLATFORM, Event, is_credential
@@ -217,12 +218,18 @@ class Bench:
         packages = await self._programs.packages(order["wheels"])
         # The code uses the worker's connections, tools and rules, but its state lasts for one run.
         tools = self._services.tools if "tools" in policy["capabilities"] else {}
+        if trial := order.get("app"):
+            offered = self._services.tools
+            tools = {name: offered[name] for name in trial["tools"] if name in offered}
         services = in_memory(self._services.transport, tools, clock=self._store.clock)
         services = replace(services, governor=self._services.governor)
         limits = Policy(
             timeout=order["timeout"], memory=policy["memory"], network=network_rules(policy)
         )
         async with self._slots:
+            if trial:
+                given = (order["code"], event, order["iparams"])
+                return await try_app(self._programs, trial, *given, limits, services, watcher)
             granted, env = self._grant(folder, policy, order["deletes"])
             snippet = Snippet(
                 code=order["code"],

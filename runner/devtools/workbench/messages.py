@@ -23,6 +23,17 @@ class OrderEvent(TypedDict):
     """The name of the transfer that holds the body."""
 
 
+class AppTrial(TypedDict):
+    """The deployed app of which an execution's code is one module."""
+
+    version: dict[str, Any]
+    """A stored Version."""
+    file: str
+    """The one that the code takes the place of."""
+    call: str
+    tools: list[str]
+
+
 class ExecuteOrder(TypedDict):
     """The code that an `execute` request runs, and what that code is given."""
 
@@ -37,6 +48,7 @@ class ExecuteOrder(TypedDict):
     wheels: list[str]
     deletes: bool
     """Whether the code may delete files."""
+    app: NotRequired[AppTrial]
 
 
 class EndingError(TypedDict):

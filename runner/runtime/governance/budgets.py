@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from runner.clock import Clock
-from runner.errors import BudgetExceeded, NotFound
+from runner.errors import BudgetExceeded, Conflict, NotFound
 from runner.model.governance import Budget, StoredBudget
 from runner.model.names import digest
 from runner.store.collections import BUDGETS, SPENDS
@@ -38,10 +38,16 @@ class Budgets:
     def _current(self, budget: StoredBudget) -> StoredBudget:
         return budget.at(self._clock.utc())
 
-    async def set(self, id: str, **fields: Any) -> Budget:
-        """Create a budget or change it. What was spent stays."""
+    async def set(self, id: str, exists: bool | None = None, **fields: Any) -> Budget:
+        """Create a budget or change it, as far as `exists` allows. What was spent stays."""
 
         def change(old: StoredBudget | None) -> StoredBudget:
+            if exists and old is None:
+                raise missing_budget(id)
+            if exists is False and old is not None:
+                raise Conflict(
+                    f"There is a budget {id!r} already. Change that one, or choose another ID."
+                )
             serial = old.serial if old else secrets.token_hex(8)
             fresh = self._current(StoredBudget(id=id, serial=serial, **fields))
             if old is None:

@@ -34,7 +34,7 @@ async def delete_app(who: Who, do: Do, app: str, force: bool = False) -> None:
 async def list_versions(
     who: Who, do: Do, app: str, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[VersionView]:
-    return do.apps.versions(who, app, limit, cursor)
+    return await do.apps.versions(who, app, limit, cursor)
 
 
 @routes.get("/apps/{app}/versions/{version}")

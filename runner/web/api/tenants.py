@@ -1,7 +1,14 @@
 """Routes for tenants, their installations and their sources."""
 
 from runner.model.base import Page
-from runner.model.requests import Authorize, Install, PutSource, PutTenant, RotateSource
+from runner.model.requests import (
+    Authorize,
+    Install,
+    PutSource,
+    PutTenant,
+    RetireSecrets,
+    RotateSource,
+)
 from runner.model.sandboxes import Explanation
 from runner.model.views import (
     Authorization,
@@ -137,6 +144,14 @@ async def rotate_source(
     who: Who, do: Do, base: Base, tenant: str, name: str, body: RotateSource
 ) -> SourceView:
     return await do.sources.rotate(who, base, tenant, name, body)
+
+
+@routes.post(_SOURCE + "/retire")
+async def retire_secrets(
+    who: Who, do: Do, base: Base, tenant: str, name: str, body: RetireSecrets | None = None
+) -> SourceView:
+    """Leave only the newest secret."""
+    return await do.sources.retire(who, base, tenant, name, body or RetireSecrets())
 
 
 @routes.delete(_SOURCE, status_code=204)

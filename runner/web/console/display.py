@@ -135,6 +135,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "counted": counted,
     "clip": clip,
     "plain": plain,
+    "zip": zip,
     "grouped": "{:,}".format,
     "amount": "{:,f}".format,
     "duration_setting": show_duration,

@@ -20,7 +20,10 @@ section = Section(
 @section.get("/approvals")
 async def list_approvals(visit: Visit) -> Response:
     status = visit.query("status") or "pending"
-    page = await visit.do.approvals.page(visit.actor, status, PAGE_SIZE, visit.cursor)
+    # New requests join at the end, where they move no button.
+    page = await visit.do.approvals.page(
+        visit.actor, status, PAGE_SIZE, visit.cursor, newest_first=status != "pending"
+    )
     return visit.show("approvals", page=page, status=status, statuses=get_args(ApprovalStatus))
 
 
@@ -35,7 +38,10 @@ async def decide(visit: Visit) -> Response:
     approved = visit.field("decision") == "approve"
     note = visit.filled(Decide, "note").note
     approval = await visit.do.approvals.decide(visit.actor, visit.path("id"), approved, note)
-    return visit.go(f"/approvals/{approval.id}", "Approved." if approved else "Denied.")
+    page = f"/approvals/{approval.id}"
+    if approval.caveat:
+        return visit.go(page, f"The decision is recorded. {approval.caveat}", "warn")
+    return visit.go(page, "Approved." if approved else "Denied.")
 
 
 @section.get("/approvals/{id}/arguments")

@@ -7,6 +7,7 @@ from fastapi import Response
 from runner.model.manifest import Manifest
 from runner.model.permissions import new_uses_of_credentials
 from runner.model.requests import Promote, PutAudience, PutSecret, Rollback, Suspend
+from runner.model.views import Deployment
 from runner.web.console.display import counted
 from runner.web.console.section import Section
 from runner.web.console.visit import PAGE_SIZE, Visit, whole_number
@@ -40,7 +41,7 @@ async def show_app(visit: Visit) -> Response:
         version=version,
         file=_file_to_show(version.files or {}, visit.query("file")),
         compared=await visit.do.canaries.compare(actor, app.name) if app.canary else None,
-        page=apps.versions(actor, app.name, _VERSIONS_PER_PAGE, visit.cursor),
+        page=await apps.versions(actor, app.name, _VERSIONS_PER_PAGE, visit.cursor),
     )
 
 
@@ -60,9 +61,22 @@ def _file_to_show(files: dict[str, str], asked_for: str | None) -> str:
 
 @section.post("/apps/{name}/rollback", again=show_app)
 async def roll_back(visit: Visit) -> Response:
-    request = visit.filled(Rollback, "version")
-    done = await visit.do.deploys.rollback(visit.actor, visit.path("name"), request)
-    return visit.go(f"/apps/{done.app}", f"Version {done.version} is live.")
+    request = visit.filled(Rollback, "version", "force")
+    return _released(
+        visit, await visit.do.deploys.rollback(visit.actor, visit.path("name"), request)
+    )
+
+
+def _released(visit: Visit, done: Deployment) -> Response:
+    caveats = list(done.warnings)
+    if done.held:
+        caveats.append(f"Left on an older version: {counted(len(done.held), 'installation')}.")
+    if done.awaiting_consent:
+        caveats.append(f"{counted(done.awaiting_consent, 'tenant')} must accept it first.")
+    if done.missing_secrets:
+        caveats.append(f"Its runs wait for the secrets {', '.join(done.missing_secrets)}.")
+    notice = " ".join([f"Version {done.version} is live.", *caveats])
+    return visit.go(f"/apps/{done.app}", notice, "warn" if caveats else "good")
 
 
 @section.post("/apps/{name}/secrets", again=show_app)
@@ -81,8 +95,10 @@ async def remove_secret(visit: Visit) -> Response:
 
 @section.post("/apps/{name}/promote", again=show_app)
 async def promote(visit: Visit) -> Response:
-    done = await visit.do.rollouts.promote(visit.actor, visit.path("name"), Promote())
-    return visit.go(f"/apps/{done.app}", f"Version {done.version} is live.")
+    request = visit.filled(Promote, "force")
+    return _released(
+        visit, await visit.do.rollouts.promote(visit.actor, visit.path("name"), request)
+    )
 
 
 @section.post("/apps/{name}/audience", again=show_app)

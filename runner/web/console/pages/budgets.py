@@ -18,10 +18,21 @@ async def list_budgets(visit: Visit) -> Response:
 
 
 @section.post("/budgets", again=list_budgets)
-async def put_budget(visit: Visit) -> Response:
-    request = visit.filled(PutBudget, "limit", "tenant", "app", "period")
-    budget = await visit.do.budgets.put(visit.actor, visit.form.get("id", ""), request)
-    return visit.go("/budgets", f"The limit of {budget.id} is {budget.limit:,f}.")
+async def add_budget(visit: Visit) -> Response:
+    request = visit.filled(PutBudget, "limit", "tenant", "app", "period", exists=False)
+    return await _put(visit, visit.field("id"), request)
+
+
+@section.post("/budgets/limit")
+async def set_limit(visit: Visit) -> Response:
+    request = visit.filled(PutBudget, "limit", exists=True)
+    return await _put(visit, visit.form.get("id", ""), request)
+
+
+async def _put(visit: Visit, id: str, request: PutBudget) -> Response:
+    budget = await visit.do.budgets.put(visit.actor, id, request)
+    notice = " ".join([f"The limit of {budget.id} is {budget.limit:,f}.", *budget.warnings])
+    return visit.go("/budgets", notice, "warn" if budget.warnings else "good")
 
 
 @section.post("/budgets/delete")

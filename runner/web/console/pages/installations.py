@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from fastapi import Response
 
-from runner.errors import Conflict, NotFound
+from runner.errors import Conflict
 from runner.model.catalog import Version
 from runner.model.documents import read_json
 from runner.model.names import digest, new_id
@@ -17,7 +17,7 @@ from runner.operations.sending import event_sent_by
 from runner.web.console.display import link
 from runner.web.console.iparam_form import changes_in, sections_of
 from runner.web.console.section import Section
-from runner.web.console.visit import PAGE_SIZE, Visit, redirect, whole_number
+from runner.web.console.visit import PAGE_SIZE, Form, Visit, redirect, whole_number
 
 section = Section(
     "Installations",
@@ -49,13 +49,7 @@ async def show_installation(visit: Visit) -> Response:
 
 @section.post("/apps/{app}/install", again=show_new)
 async def install(visit: Visit) -> Response:
-    tenant = visit.field("tenant")
-    app = visit.path("app")
-    try:
-        visit.do.installations.get(visit.actor, tenant, app)
-    except NotFound:
-        return await _save(visit, tenant, None)
-    raise Conflict(f"{app} is already installed for {tenant}. Change it under Installations.")
+    return await _save(visit, visit.field("tenant"), None)
 
 
 @section.post(_INSTALLATION, again=show_installation)
@@ -69,8 +63,10 @@ async def set_paused(visit: Visit) -> Response:
     done = await visit.do.installations.set_paused(
         visit.actor, visit.path("tenant"), visit.path("app"), paused
     )
-    notice = "Paused. Its events wait until you resume it." if paused else "Resumed."
-    return visit.go(f"/installations/{done.tenant}/{done.app}", notice)
+    page = f"/installations/{done.tenant}/{done.app}"
+    if not paused and done.health == "needs_connection":
+        return visit.go(page, f"Resumed, but its runs wait: {done.health_cause}", "warn")
+    return visit.go(page, "Paused. Its events wait until you resume it." if paused else "Resumed.")
 
 
 @section.post(_INSTALLATION + "/uninstall")
@@ -87,8 +83,11 @@ async def accept(visit: Visit) -> Response:
     request = visit.filled(Accept, "version")
     names = (visit.path("tenant"), visit.path("app"))
     done = await visit.do.installations.accept(visit.actor, *names, request)
-    notice = f"Accepted. It is on version {done.version}."
-    return visit.go(f"/installations/{done.tenant}/{done.app}", notice)
+    page = f"/installations/{done.tenant}/{done.app}"
+    if done.unfit_for:
+        notice = f"Accepted, but it stays on version {done.version} until its iparams fit."
+        return visit.go(page, notice, "warn")
+    return visit.go(page, f"Accepted. It is on version {done.version}.")
 
 
 @section.post(_INSTALLATION + "/invoke", again=show_installation)
@@ -112,6 +111,8 @@ async def set_suspended(visit: Visit) -> Response:
     if visit.field("lift"):
         done = await visit.do.suspensions.unsuspend(visit.actor, tenant, app)
         page = f"/installations/{tenant}/{app}" if done else "/installations"
+        if done and done.suspended:
+            return visit.go(page, "The whole app is still suspended, so its events wait.", "warn")
         return visit.go(page, "The suspension is lifted.")
     reason = visit.filled(Suspend, "reason").reason
     await visit.do.suspensions.suspend(visit.actor, tenant, app, reason)
@@ -133,7 +134,9 @@ async def disconnect(visit: Visit) -> Response:
     tenant = visit.path("tenant")
     app = visit.path("app")
     done = await visit.do.connections.disconnect(visit.actor, tenant, app, visit.field("name"))
-    return visit.go(f"/installations/{tenant}/{app}", done.detail)
+    return visit.go(
+        f"/installations/{tenant}/{app}", done.detail, "good" if done.revoked else "warn"
+    )
 
 
 def _find(visit: Visit) -> InstallationView:
@@ -158,6 +161,11 @@ async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
     declared = version.declared
     stored = old.iparams if old else {}
     faults = visit.problem.details.get("fields", {}) if visit.problem else {}
+    # The page has other forms, whose refusal must not blank these fields.
+    form = Form() if visit.request.url.path.endswith(("/accept", "/invoke")) else visit.form
+    revision = old.revision if old else ""
+    if not isinstance(visit.problem, Conflict):  # one that was not told yet must still be
+        revision = form.get("revision", revision)
     explanation = None
     if old is not None:
         explanation = visit.do.installations.explain(visit.actor, old.tenant, old.app)
@@ -170,7 +178,8 @@ async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
         shown=version.number,
         title=version.manifest.title or app.name,
         permissions=in_plain_words(version.manifest),
-        sections=None if declared is None else sections_of(declared, stored, visit.form, faults),
+        sections=None if declared is None else sections_of(declared, stored, form, faults),
+        revision=revision,
         stored=dumps(stored, indent=2).decode(),
         explanation=explanation,
     )
@@ -178,21 +187,23 @@ async def _show_form(visit: Visit, old: InstallationView | None) -> Response:
 
 async def _save(visit: Visit, tenant: str, old: InstallationView | None) -> Response:
     version = _version(visit, old)
-    if old is None and visit.field("shown") not in ("", str(version.number)):
-        raise Conflict(f"Version {version.number} is live by now. Read what it asks for first.")
-    declared = version.declared
-    stored = old.iparams if old else {}
+    if visit.field("shown") not in ("", str(version.number)):
+        raise Conflict(
+            f"Nothing was saved: this is now the form of version {version.number}. "
+            "Read what it asks for, and save again."
+        )
     changes: dict[str, Any]
-    if declared is None:
+    if version.declared is None:
         text = visit.field("iparams") or "{}"
         changes = {"iparams": read_json(text.encode(), "The iparams")}
     else:
-        # Drop the values that only other versions declare.
-        stored = {name: value for name, value in stored.items() if name in declared}
-        changes = changes_in(declared, stored, visit.form)
-    request = visit.filled(Install, **changes, version=_asked_version(visit))
+        changes = {"change": changes_in(version.declared, old.iparams if old else {}, visit.form)}
+    revision = visit.form.get("revision") if old else ""
+    request = visit.filled(Install, **changes, version=_asked_version(visit), revision=revision)
     done = await visit.do.installations.put(
         visit.actor, visit.base, tenant, visit.path("app"), request
     )
     notice = "Saved." if old else f"Installed {done.app} for {done.tenant}."
+    if old and old.version != done.version:
+        notice += f" It is now on version {done.version}."
     return visit.go(f"/installations/{done.tenant}/{done.app}", notice)

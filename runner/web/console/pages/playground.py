@@ -5,10 +5,14 @@ from typing import Any
 
 from fastapi import Response
 
-from runner.errors import HookrunnerError
+from runner.errors import HookrunnerError, InvalidInput
 from runner.model.bundles import Bundle
 from runner.model.documents import read_json
 from runner.model.sandboxes import CreateSandbox, Execute, Finish
+from runner.model.text import dumps
+from runner.model.waits import SUSPENDED
+from runner.operations.executions import AppModule
+from runner.web.console.opened_app import OpenedApp
 from runner.web.console.section import Section
 from runner.web.console.visit import Visit, whole_number
 
@@ -44,7 +48,7 @@ class Outcome:
 
     sandbox: str
     lines: list[dict[str, Any]]
-    failed: bool
+    status: str
 
 
 @section.get("/playground")
@@ -66,6 +70,11 @@ async def run_handler(visit: Visit) -> Response:
         iparams=read_json(iparams.encode(), "The iparams"),
     )
     hosts = visit.field("hosts").replace(",", " ").split()
+    module = None
+    if opened := await _opened(visit):
+        module = _module_of(opened, visit.field("call"))
+        if visit.field("iparam_hosts"):
+            hosts += opened.hosts_in(request.iparams)
     sandbox_request = visit.filled(
         CreateSandbox,
         task_id="playground",
@@ -76,16 +85,20 @@ async def run_handler(visit: Visit) -> Response:
     actor = visit.actor
     sandbox = await sandboxes.create(actor, sandbox_request)
     try:
-        output = await visit.do.executions.execute(actor, sandbox.id, request)
+        output = await visit.do.executions.execute(actor, sandbox.id, request, module)
         lines = [line async for line in output]
     except HookrunnerError:
         await sandboxes.delete(actor, sandbox.id)
         raise
-    error = next((line["error"] for line in lines if "error" in line), None)
-    failed = bool(error)
-    finish = Finish(error=None if error is None else error[:_MAX_ERROR_LENGTH])
-    await sandboxes.move(actor, sandbox.id, "fail" if failed else "complete", finish)
-    return await _show(visit, Outcome(sandbox.id, lines, failed))
+    fault = next((line for line in lines if "error" in line), None)
+    if fault is None or fault["kind"] in SUSPENDED:
+        status = fault["kind"] if fault else "completed"
+        await sandboxes.move(actor, sandbox.id, "complete", Finish())
+    else:
+        status = "failed"
+        finish = Finish(error=fault["error"][:_MAX_ERROR_LENGTH])
+        await sandboxes.move(actor, sandbox.id, "fail", finish)
+    return await _show(visit, Outcome(sandbox.id, lines, status))
 
 
 async def _show(visit: Visit, outcome: Outcome | None) -> Response:
@@ -96,24 +109,35 @@ async def _show(visit: Visit, outcome: Outcome | None) -> Response:
         "hosts": "",
         "event_number": visit.query("event"),
     }
+    opened = await _opened(visit)
     if visit.form:
         values |= dict(visit.form)
+    elif opened is None:
+        values["code"] = _SAMPLE_CODE
     else:
-        values["code"] = await _initial_code(visit)
+        values["code"] = opened.bundle.files[opened.file]
+        values["iparams"] = dumps(opened.example_iparams(), indent=2).decode()
+        values["hosts"] = ", ".join(opened.hosts)
+        values["iparam_hosts"] = "on"
     events = await visit.do.history.events(visit.actor, limit=_RECENT_EVENTS)
-    return visit.show("playground", typed=values, events=events.items, outcome=outcome)
+    return visit.show(
+        "playground", typed=values, events=events.items, outcome=outcome, opened=opened
+    )
 
 
-async def _initial_code(visit: Visit) -> str:
-    """The sample or, if a link named an app, the module that its first subscription calls."""
+async def _opened(visit: Visit) -> OpenedApp | None:
+    """The app that the address names, if it names one."""
     if (name := visit.query("app")) is None:
-        return _SAMPLE_CODE
+        return None
     app = visit.do.apps.get(visit.actor, name)
     number = whole_number(visit.query("version"), "version") or app.version or app.latest
     version = await visit.do.apps.version(visit.actor, name, number)
-    manifest = version.manifest
-    call = manifest.subscriptions[0].call if manifest.subscriptions else manifest.schedule[0].call
-    module, _, function = call.partition(":")
-    bundle = Bundle(version.files or {}, version.manifest)
-    _, code = bundle.modules[module]
-    return code if function == "handler" else f"{code}\n\nhandler = {function}\n"
+    return OpenedApp(number, Bundle(version.files or {}, version.manifest), visit.query("file"))
+
+
+def _module_of(opened: OpenedApp, call: str) -> AppModule:
+    types = opened.event_types
+    call = call or next(iter(types))
+    if call not in types:
+        raise InvalidInput(f"The app does not call {call[:80]!r}. Choose one of its functions.")
+    return AppModule(opened.manifest.name, opened.version, opened.file, call, types[call])
