@@ -11,7 +11,7 @@ from runner.model.hooks import HookName
 from runner.model.iparams import Iparam
 from runner.model.manifest import Manifest
 from runner.model.manifest_forms import THE_WHOLE, read_stored, stored_form
-from runner.model.names import trial_tenant_of
+from runner.model.names import digest, trial_tenant_of
 from runner.model.runs import Lane
 from runner.model.times import Time
 

@@ -36,7 +36,7 @@ class OpenedApp:
     def file(self) -> str:
         """The module that was asked for, or else the one with the first function."""
         modules = self.bundle.modules
-        if self.asked_file in (file for file, _ in modules.values()):
+        if self.asked_file in [file for file, _ in modules.values()]:
             return str(self.asked_file)
         first_call = next(iter(self.event_types))
         file, _ = modules[first_call.partition(":")[0]]
