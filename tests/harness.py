@@ -122,6 +122,11 @@ class Server:
     def log(self):
         return self.log_file.read_text()
 
+    def another_api(self, folder):
+        """A second API process on the same store. It is not started yet."""
+        keys = (self.data / "keys").read_text().strip()
+        return Server(folder, role="api", nats_url=self.nats_url, secret_keys=keys)
+
     def cli(self, *arguments, **options):
         return hookrunner(*arguments, env={"HOOKRUNNER_DATA": str(self.data)}, **options)
 

@@ -10,7 +10,7 @@ from runner.client import BudgetExceeded, Client, Forbidden, InvalidInput, NotFo
 from runner.clock import SYSTEM_CLOCK
 from runner.runtime.governance.budgets import Budgets
 from runner.store.table import MemoryTable
-from tests.harness import Server, eventually
+from tests.harness import eventually
 from tests.runtime.governance.cases import network_of
 
 RETURNS = "def handler(payload):\n    print('started')\n    return 'ran'"
@@ -18,9 +18,7 @@ RETURNS = "def handler(payload):\n    print('started')\n    return 'ran'"
 
 @pytest.fixture(scope="module")
 def second(priced, tmp_path_factory):
-    keys = (priced.data / "keys").read_text().strip()
-    folder = tmp_path_factory.mktemp("second")
-    with Server(folder, role="api", nats_url=priced.nats_url, secret_keys=keys) as running:
+    with priced.another_api(tmp_path_factory.mktemp("second")) as running:
         yield running
 
 

@@ -3,7 +3,9 @@
 import itertools
 from functools import cached_property
 
-from tests.harness import app_files, eventually
+from runner.model.times import stamp
+from tests.harness import StandIn, app_files, eventually
+from tests.web.console.browsing import signed_in
 
 CODE = """
 def handler(payload):
@@ -31,6 +33,11 @@ FAILS = """
 from runner.sdk import Fail
 def handler(payload):
     raise Fail("on purpose")
+"""
+CALLS = """
+from runner.sdk import http
+def handler(payload):
+    http.get(payload.event["url"])
 """
 ROLES = {"o": "operator", "v": "viewer", "d": "developer", "t": "tenant"}
 LISTS = "apps backtests installations sources events runs tokens audit approvals budgets sandboxes"
@@ -120,6 +127,29 @@ class Party:
         self.do("developer", "POST", "/apps", json={"files": files})
         self.server.client.install(self.tenant, name)
         return self.server.run(self.tenant, type="fail", statuses=["failed"]).run_id
+
+    @cached_property
+    def replays(self):
+        """The ID of the progress page of a replay that its tenant asked for."""
+        with signed_in(self.server, self.token("tenant")) as (http, proof):
+            reply = http.post("/replays", data={"proof": proof, "app": "none"})
+        return reply.headers["location"].removeprefix("/replays/")
+
+    @cached_property
+    def calling_run(self):
+        name = f"{self.mark}-calling"
+        self.do("developer", "POST", "/apps", json={"files": app_files(name, CODE)})
+        self.server.deploy(
+            name, CALLS, '[[on]]\nevents = ["call"]\n[[network]]\nhost = "127.0.0.1"'
+        )
+        self.server.client.install(self.tenant, name)
+        with StandIn() as service:
+            event = self.server.client.invoke(self.tenant, name, "call", {"url": service.url})
+        return event.run_id
+
+    @property
+    def calling_attempt(self):
+        return stamp(self.server.client.run(self.calling_run).started_at.timestamp())
 
     def _another_app(self, name, manifest):
         self.do("developer", "POST", "/apps", json={"files": app_files(name, CODE)})

@@ -29,6 +29,13 @@ def without_a_reload(page):
     assert page.evaluate("window.stayed")
 
 
+def after_refreshes(page, count=2):
+    """Returns once the page has fetched itself `count` times, and so has applied one at least."""
+    for _ in range(count):
+        with page.expect_response(lambda reply: reply.url == page.url):
+            pass
+
+
 def proof_in(reply):
     return re.search(r'name="proof" value="(\w+)"', reply.text)[1]
 

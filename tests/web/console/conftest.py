@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.web.console.browsing import PATIENCE, sign_in
+from tests.web.console.browsing import PATIENCE, sign_in, signed_in
 
 
 @pytest.fixture(scope="module")
@@ -33,3 +33,14 @@ def blank_page(browser):
 def page(blank_page, server):
     """Signed in as the operator."""
     return sign_in(blank_page, server)
+
+
+@pytest.fixture
+def submit(server):
+    """Sends a form as the operator, as a browser with no script would."""
+    with signed_in(server) as (http, proof):
+
+        def post(path, /, **form):
+            return http.post(path, data=form | {"proof": proof}, follow_redirects=True)
+
+        yield post

@@ -1,23 +1,11 @@
 """The forms, sent as a browser with no script would send them."""
 
 import httpx
-import pytest
 
 from runner.client import Client
 from tests.harness import app_files
-from tests.web.console.browsing import signed_in
 
 ECHO = "def handler(payload):\n    return payload.iparams"
-
-
-@pytest.fixture
-def submit(server):
-    with signed_in(server) as (http, proof):
-
-        def post(path, /, **form):
-            return http.post(path, data=form | {"proof": proof}, follow_redirects=True)
-
-        yield post
 
 
 def test_an_app_is_rolled_back_and_an_installation_pinned_and_removed(server, name, submit):
@@ -70,7 +58,7 @@ def test_a_budget_is_added_changed_and_deleted(server, name, submit):
     refused = submit("/budgets", id=name, limit="-1")
     assert refused.status_code == 400 and f'value="{name}"' in refused.text
     submit("/budgets", id=name, limit="5.00", tenant=name, period="day")
-    submit("/budgets", id=name, limit="7.25")
+    submit("/budgets/limit", id=name, limit="7.25")
     budget = server.client.budget_status(name)
     assert (str(budget.limit), budget.tenant, budget.period) == ("7.25", name, "day")
     submit("/budgets/delete", id=name)

@@ -95,6 +95,7 @@ def test_the_overview_replays_the_failures_of_one_cause(blank_page, tmp_path):
         expect(page.get_by_role("img", name="Failures: at most")).to_be_visible()
         press(page.get_by_role("row").filter(has_text="KeyError"), "Replay these")
         expect(page.get_by_text("Replayed 2 runs.")).to_be_visible()
+        page.get_by_role("link", name="See the runs").click()
         expect(page.locator("#runs .badge.good")).to_have_count(2)
         assert {run.replay_of for run in server.client.runs(status="completed").items} == alike
 

@@ -39,6 +39,12 @@ EXPECTED = {
     "POST /runs/{id}/replay": Allow("ot", {"id": "failed_run"}),
     "POST /runs/{id}/terminate": Allow("o", {"id": "waiting_run"}),
     "POST /replays": Allow("ot", {"tenant": "tenant"}),
+    "GET /replays/{id}": Allow("ot", {"id": "replays"}),
+    "POST /retries": Allow("ot", {"tenant": "tenant"}),
+    "POST /runs/{id}/retry": Allow("ot", {"id": "failed_run"}),
+    "GET /runs/{id}/reply": Allow(
+        "od", {"id": "calling_run", "attempt": "calling_attempt"}, {"line": "0"}
+    ),
     "GET /events": Allow("ovdt"),
     "GET /events/{number}": Allow("ovdt", EVENT),
     "GET /events/{number}/body": Allow("ovdt", EVENT),
@@ -69,9 +75,12 @@ EXPECTED = {
     f"POST {INSTALLATION}/disconnect": Allow("ot", CONNECTABLE, {"name": "in"}),
     f"POST {INSTALLATION}/invoke": Allow("ot", BOTH, {"type": "test"}),
     "GET /sources": Allow("ovt"),
-    "POST /sources": Allow("ot", SOURCE, {"scheme": "github", "secret": "s"}),
+    "POST /sources": Allow("ot", SOURCE, {"scheme": "bearer", "secret": "s"}),
     "POST /sources/{tenant}/{name}/rotate": Allow("ot", SOURCE, {"secret": "new"}),
     "POST /sources/{tenant}/{name}/remove": Allow("ot", SOURCE),
+    "GET /sources/{tenant}/{name}": Allow("ot", SOURCE),
+    "POST /sources/{tenant}/{name}": Allow("ot", SOURCE, {"scheme": "bearer"}),
+    "POST /sources/{tenant}/{name}/retire": Allow("ot", SOURCE),
     "GET /playground": Allow("od"),
     "POST /playground": Allow(
         "od", EVENT | {"event_number": "event_number"}, {"code": "handler=id"}
@@ -86,7 +95,8 @@ EXPECTED = {
     "POST /approvals/{id}": Allow("o", {"id": "approval"}, {"decision": "deny"}),
     "GET /approvals/{id}/arguments": Allow("ovd", {"id": "approval"}),
     "GET /budgets": Allow("ovt"),
-    "POST /budgets": Allow("o", {"id": "budget"}, {"limit": "1"}),
+    "POST /budgets": Allow("o", {"id": "tenant"}, {"limit": "1"}),
+    "POST /budgets/limit": Allow("o", {"id": "budget"}, {"limit": "1"}),
     "POST /budgets/delete": Allow("o", {"id": "budget"}),
     "GET /usage": Allow("ovdt"),
     "GET /usage.csv": Allow("ovdt"),
@@ -107,7 +117,9 @@ def ours(hub):
 
 @pytest.fixture(scope="module")
 def theirs(hub):
-    return furnished(Party(hub, "theirs"), "waiting_run", "app_with_secret").made_private()
+    return furnished(
+        Party(hub, "theirs"), "waiting_run", "app_with_secret", "replays", "calling_run"
+    ).made_private()
 
 
 def visit(route, session, party, query=None):
@@ -116,7 +128,7 @@ def visit(route, session, party, query=None):
     values = {name: getattr(party, attribute) for name, attribute in allow.names.items()}
     url = re.sub(r"{(\w+)}", lambda found: str(values.pop(found[1])), path)
     if method == "GET":
-        return http.get(url, params=values | (query or {}))
+        return http.get(url, params=values | allow.form | (query or {}))
     return http.post(url, data=values | allow.form | {"proof": proof})
 
 

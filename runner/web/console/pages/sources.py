@@ -99,7 +99,7 @@ async def show_source(visit: Visit) -> Response:
 async def edit_source(visit: Visit) -> Response:
     if visit.field("retype") and not visit.field("secret"):
         raise InvalidInput("Type the new secret again. To keep the old one, reload the page.")
-    request = _request_in(visit, revision=visit.field("revision"))
+    request = _request_in(visit, revision=visit.form.get("revision"))
     source = await visit.do.sources.put(
         visit.actor, visit.base, visit.path("tenant"), visit.path("name"), request
     )
