@@ -272,7 +272,7 @@ def checked(
     declared: Mapping[str, Iparam] | None,
     values: Mapping[str, Any],
     given: Mapping[str, Any],
-    stored: Mapping[str, Any],
+    stored: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """As `resolve`, but raises InvalidInput. Of the `values`, only those `given` must be known.
 
@@ -280,7 +280,7 @@ def checked(
     """
     resolved, fields = _resolve(declared, values)
     for name, spec in (declared or {}).items():
-        is_newly_empty = given.get(name) == "" and stored.get(name) != ""
+        is_newly_empty = given.get(name) == "" and (stored or {}).get(name) != ""
         if spec.type == "text" and spec.required and is_newly_empty:
             fields[name] = f"{name} is required, and cannot be empty."
     if faults := [*unknown_names(declared, given), *fields.values()]:

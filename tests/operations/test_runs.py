@@ -31,7 +31,7 @@ def test_a_replay_is_a_new_linked_run_on_the_current_version_of_one_app(server, 
     new = ended(server, server.client.replay(old.run_id))
     assert (new.version, new.result, new.attempt, new.replay_of) == (2, {"n": 1}, 1, old.run_id)
     assert (new.event_id, new.correlation_id) == (old.event_id, old.correlation_id)
-    assert server.client.run(old.run_id) == old
+    assert server.client.run(old.run_id) == old.model_copy(update={"replayed_as": [new.run_id]})
     assert len(server.runs_of(old.correlation_id)) == 3
 
 

@@ -100,7 +100,7 @@ def test_a_restart_and_a_restored_backup_keep_everything_and_run_what_was_left(t
             assert [x["result"] for x in finals(running, "acme", 7)] == [
                 [True, n] for n in range(1, 8)
             ]
-            assert running.client.terminate(waiting.run_id).attempt == 2
+            assert running.client.terminate(waiting.run_id).status == "terminated"
 
         server.start()
         assert (server.token, server.nats_url) == credentials

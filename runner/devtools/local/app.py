@@ -192,7 +192,7 @@ class LocalApp:
         given = (secret or {}) | given | from_texts(specs, texts or {})
         given = tidied(specs, given, stored={})
         heading = "The iparams do not fit the app (give them with --iparams):"
-        return checked(heading, specs, given, given, stored={})
+        return checked(heading, specs, given, given)
 
     def hook(self, name: str, previous: dict[str, Any], sources: dict[str, str]) -> Event:
         """The event of a hook. `previous` is the iparams before the change."""

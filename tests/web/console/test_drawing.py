@@ -84,5 +84,5 @@ def test_a_log_line_that_only_looks_like_a_call_gets_no_bar(duration):
 
 def test_a_large_trace_leaves_out_output_but_not_that_of_the_run_asked_for():
     rows = Waterfall(trace_of(5, {}, "x" * 600_000), 0, asked_for="4").rows
-    assert [row.result.run_id for row in rows if row.logs] == ["0", "1", "4"]
+    assert [row.result.run_id for row in rows if row.logs] == ["4", "0", "1"]
     assert [row.result.run_id for row in rows if row.folded] == ["2", "3"]

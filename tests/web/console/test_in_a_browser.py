@@ -42,7 +42,7 @@ def test_an_id_leads_to_the_failing_line_and_its_replay_completes_live(page, ser
         expect(page.locator(".run-row > summary .badge")).to_have_text(["Failed", "Completed"])
         expect(page.locator(".event-row pre")).to_contain_text('"order": 7')
         expect(page.locator(".event-row pre")).to_be_visible()
-        expect(page.locator(".cause")).to_have_count(0)
+        expect(page.locator(".cause")).to_contain_text("Replayed as run_")
 
 
 def test_the_waterfall_has_retries_calls_steps_and_emitted_events(page, server, name, stand_in):
@@ -202,7 +202,6 @@ def test_the_playground_runs_a_handler_on_a_sample_and_on_a_past_event(page, ser
 
     server.setup(name, NEEDS_A_TOTAL)
     page.goto(f"{server.url}/trace?id={server.run(name, {'total': BIG}).run_id}")
-    page.locator(".run-row > summary").click()
     page.get_by_role("link", name="Open in the playground").click()
     press(page, "Run")
     expect(page.locator("#output pre")).to_have_text(["adding up", str(BIG + 1)])
