@@ -202,9 +202,10 @@ class Supervisor:
         wait = _CALLERS_LAST_WORD_SECONDS if self._job.is_callers_timeout else _LAST_WORD_SECONDS
         self._timer = self._loop.call_later(wait, self._time_out)
 
-    def _time_out(self, stack: str = "") -> None:
+    def _time_out(self, stack: str = "", is_unasked: bool = False) -> None:
+        """A run that stops unasked was told to by the kernel, whose count of CPU time is coarse."""
         job = self._job
-        if job.cpu and self._out_of_cpu():
+        if job.cpu and (is_unasked or self._out_of_cpu()):
             limit = f"CPU time limit of {show_duration(job.cpu)} ({job.limits_at}cpu)"
         elif job.is_callers_timeout:
             limit = "caller's timeout"
@@ -278,7 +279,7 @@ class Supervisor:
                 self._set_dropped(dropped)
                 self._end_with_error(kind if kind in _GUEST_KINDS else "runtime", frame[2])
             case ["stopped", str(stack)]:
-                self._time_out(stack)
+                self._time_out(stack, is_unasked=self._timed_out_at is None)
             case _:
                 raise ValueError("unknown frame")
 

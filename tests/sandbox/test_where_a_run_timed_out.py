@@ -55,9 +55,9 @@ def test_so_has_the_limit_on_cpu_time(server, name):
 
 def test_so_has_a_call_that_hangs(server, name):
     code = """
-        from runner.sdk import http
+        import requests
         def handler(payload):
-            http.get(payload.event["url"])  # here
+            requests.get(payload.event["url"])  # here
     """
     server.setup(name, code, '[[network]]\nhost = "127.0.0.1"\n' + limits('timeout = "1500ms"'))
     with StandIn(lambda _: time.sleep(5) or (200, {})) as slow:

@@ -35,9 +35,9 @@ def handler(payload):
     raise Fail("on purpose")
 """
 CALLS = """
-from runner.sdk import http
+import requests
 def handler(payload):
-    http.get(payload.event["url"])
+    requests.get(payload.event["url"])
 """
 ROLES = {"o": "operator", "v": "viewer", "d": "developer", "t": "tenant"}
 LISTS = "apps backtests installations sources events runs tokens audit approvals budgets sandboxes"

@@ -7,7 +7,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.harness import Server, StandIn, app_files, eventually
-from tests.store.direct import finals, results, send_many
 from tests.web.console.browsing import ONE_ATTEMPT, press, sign_in
 
 NEEDS_A_TOTAL = "def handler(payload):\n    return payload.event['total']"
@@ -17,6 +16,19 @@ from runner.sdk import Fail
 def handler(payload):
     raise Fail(payload.event["why"])
 """
+
+
+def send_many(server, tenant, events):
+    for event in events:
+        server.client.send(tenant, "test", event)
+
+
+def runs_once(server, tenant, status, count):
+    def enough():
+        runs = server.client.runs(tenant=tenant, status=status, limit=1000).items
+        return len(runs) == count and runs
+
+    return eventually(enough, what=f"{count} runs that are {status}")
 
 
 @pytest.fixture
@@ -29,7 +41,7 @@ def alone(tmp_path):
 def test_failing_attempts_are_grouped_at_once_and_retried_now(blank_page, alone):
     alone.setup("shop", NEEDS_A_TOTAL, '[retry]\nattempts = 5\nfirst_delay = "1h"')
     send_many(alone, "shop", [{}] * 200)
-    eventually(lambda: len(results(alone, "shop")) == 200)
+    runs_once(alone, "shop", "retrying", 200)
     page = sign_in(blank_page, alone)
     row = page.locator("#retrying tbody tr")
     expect(row).to_contain_text("KeyError: 'total'")
@@ -39,8 +51,7 @@ def test_failing_attempts_are_grouped_at_once_and_retried_now(blank_page, alone)
     alone.deploy("shop", FIXED)
     press(row, "Retry now")
     expect(page.get_by_text("Retrying 200 runs now.")).to_be_visible()
-    ended = finals(alone, "shop", 200)
-    assert {(each["status"], each["attempt"]) for each in ended} == {("completed", 2)}
+    assert {run.attempt for run in runs_once(alone, "shop", "completed", 200)} == {2}
     assert alone.client.retry_now(app="shop").retried == []
 
 
@@ -60,9 +71,9 @@ def test_causes_are_grouped_counted_as_listed_and_never_cut_in_silence(blank_pag
     closed = [{"why": f"customer {number} is closed"} for number in range(100, 160)]
     others = [{"why": f"cause {letter}"} for letter in "abcdefghijklmnopqrstuv"]
     send_many(alone, "shop", closed + others)
-    failed = [each for each in finals(alone, "shop", 82) if "closed" in each["error"]["message"]]
+    failed = [x for x in runs_once(alone, "shop", "failed", 82) if "closed" in x.error.message]
     alone.deploy("shop", FIXED)
-    alone.client.replay_many(run_ids=[each["run_id"] for each in failed[:53]])
+    alone.client.replay_many(run_ids=[run.run_id for run in failed[:53]])
 
     page = sign_in(blank_page, alone)
     expect(page.locator("#failures tbody tr")).to_have_count(20)
@@ -79,7 +90,7 @@ def test_causes_are_grouped_counted_as_listed_and_never_cut_in_silence(blank_pag
 def test_a_backtests_list_says_that_it_is_cut(page, server, name):
     server.setup(name, FIXED, "record = false")
     send_many(server, name, [{}] * 205)
-    finals(server, name, 205)
+    runs_once(server, name, "completed", 205)
     page.goto(
         f"{server.url}/backtests/{server.client.start_backtest(app_files(name, FIXED), 999).id}"
     )
@@ -91,7 +102,7 @@ def test_what_was_searched_for_comes_first_and_open(page, server, name):
     server.setup(name, NEEDS_A_TOTAL)
     for number in range(211):
         server.client.send(name, "test", {"total": 7000 + number}, correlation_id=name)
-    last = max(each["run_id"] for each in finals(server, name, 211))
+    last = max(run.run_id for run in runs_once(server, name, "completed", 211))
     page.get_by_label("Find a trace").fill(last)
     page.keyboard.press("Enter")
     expect(page.locator(".run-row").first).to_have_attribute("id", last)
@@ -122,10 +133,10 @@ def test_a_timeout_shows_its_line(page, server, name):
 
 def test_a_call_opens_to_its_own_masked_reply(page, server, name):
     code = """
-        from runner.sdk import http
+        import requests
         def handler(payload):
             for field in ("email", "phone"):
-                http.post(payload.event["url"], json={"field": field})
+                requests.post(payload.event["url"], json={"field": field})
     """
     manifest = '[iparams.key]\ntype = "secret"\n[[network]]\nhost = "127.0.0.1"'
     server.setup(name, code, manifest, {"key": "open sesame"})

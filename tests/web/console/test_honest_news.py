@@ -8,6 +8,7 @@ from tests.harness import Server, app_files, eventually
 from tests.web.console.browsing import ONE_ATTEMPT, press, sign_in
 
 RETURNS = "def handler(payload):\n    return 1"
+CALLS = "from runner.sdk import state\ndef handler(payload):\n    return state.get('a')"
 FAILS = "def handler(payload):\n    raise KeyError('total')"
 NEW_HOST = '[[network]]\nhost = "api.example.com"'
 SLOW_RETRIES = '[retry]\nattempts = 5\nfirst_delay = "1h"'
@@ -28,14 +29,14 @@ def backtested(client, files):
 
 def test_a_backtest_that_judged_nothing_is_inconclusive(page, server, name):
     def outcome():
-        page.goto(f"{server.url}/backtests/{backtested(server.client, app_files(name, RETURNS))}")
+        page.goto(f"{server.url}/backtests/{backtested(server.client, app_files(name, CALLS))}")
         return page.locator(".heading .badge")
 
-    server.setup(name, RETURNS, "record = false")
+    server.setup(name, CALLS, "record = false")
     expect(outcome()).to_have_text("Inconclusive")
     server.run(name)
     expect(outcome()).to_have_text("Inconclusive")
-    server.deploy(name, RETURNS)
+    server.deploy(name, CALLS)
     server.run(name)
     expect(outcome()).to_have_text("Partly judged")
     page.goto(f"{server.url}/backtests?app={name}")
@@ -68,11 +69,11 @@ def test_a_replay_that_skipped_every_run_is_not_green(page, server, name):
 def test_a_late_approval_says_that_its_version_stays_out(page, server, name, developer):
     client, _ = developer
     client.deploy(app_files(name, RETURNS))
-    late, denied, _ = (client.deploy(app_files(name, RETURNS, NEW_HOST)) for _ in range(3))
+    late, denied = (client.deploy(app_files(name, RETURNS, NEW_HOST)) for _ in range(2))
     server.deploy(name, RETURNS)
     server.client.deny(denied.approval_id)
     page.goto(f"{server.url}/apps/{name}")
-    expect(page.locator("tbody .badge")).to_have_text(["Live", "Awaiting review", "Denied"])
+    expect(page.locator("tbody .badge")).to_have_text(["Live", "Denied", "Awaiting review"])
 
     page.goto(f"{server.url}/approvals/{late.approval_id}")
     expect(page.get_by_text("Approving comes too late.")).to_be_visible()
@@ -85,7 +86,7 @@ def test_approving_a_run_that_has_ended_says_so(blank_page, tmp_path):
     code = """
         from runner.sdk import policy
         def handler(payload):
-            policy.enforce("billing", amount=5)
+            policy.check_and_enforce("billing", amount=5)
     """
     with Server(tmp_path) as server:
         server.client.put_rules(

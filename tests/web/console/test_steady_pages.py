@@ -10,7 +10,7 @@ FAILS = "def handler(payload):\n    raise KeyError('total')"
 REFUNDS = """
 from runner.sdk import policy
 def handler(payload):
-    policy.enforce("billing", amount=payload.event["amount"])
+    policy.check_and_enforce("billing", amount=payload.event["amount"])
 """
 ASKS = '[[rule]]\nname = "refunds"\naction = "billing"\neffect = "require_approval"'
 
@@ -93,7 +93,7 @@ def test_a_refresh_leaves_a_limit_that_is_being_typed(blank_page, tmp_path):
         server.client.create_budget("mine", 5)
         page = sign_in(blank_page, server)
         page.goto(f"{server.url}/budgets")
-        page.get_by_text("Change").click()
+        page.get_by_text("Change", exact=True).click()
         page.get_by_label("New limit").press_sequentially("12")
         server.client.spend("mine", 1)
         server.client.create_budget("above it", 5)
@@ -104,12 +104,12 @@ def test_a_refresh_leaves_a_limit_that_is_being_typed(blank_page, tmp_path):
 
 def test_back_shows_the_filter_of_the_list_that_it_shows(page, server):
     page.goto(f"{server.url}/runs")
-    page.get_by_label("App").fill("something")
+    page.get_by_role("textbox", name="App").fill("something")
     page.get_by_label("Status").select_option("failed")
     with page.expect_navigation():
         press(page, "Filter")
     page.go_back()
-    expect(page.get_by_label("App")).to_have_value("")
+    expect(page.get_by_role("textbox", name="App")).to_have_value("")
     expect(page.get_by_label("Status")).to_have_value("")
 
 
