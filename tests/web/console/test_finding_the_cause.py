@@ -88,12 +88,12 @@ def test_causes_are_grouped_counted_as_listed_and_never_cut_in_silence(blank_pag
 
 
 def test_a_backtests_list_says_that_it_is_cut(page, server, name):
-    server.setup(name, FIXED, "record = false")
+    server.setup(name, FIXED)
     send_many(server, name, [{}] * 205)
     runs_once(server, name, "completed", 205)
-    page.goto(
-        f"{server.url}/backtests/{server.client.start_backtest(app_files(name, FIXED), 999).id}"
-    )
+    report = server.client.start_backtest(app_files(name, NEEDS_A_TOTAL), 999)
+    eventually(lambda: server.client.backtest(report.id).status == "finished", 240)
+    page.goto(f"{server.url}/backtests/{report.id}")
     page.get_by_text("Examples").click()
     expect(page.get_by_text("These are the first 200 of 205.")).to_be_visible()
 

@@ -94,6 +94,7 @@ def test_a_tool_that_no_review_has_granted_stays_out_of_reach(blank_page, server
     ],
 )
 def test_our_examples_run(page, server, stand_in, example, event, ending):
+    stand_in.answer = lambda _: (200, {"id": "pay_1"})
     server.client.deploy(read_app(EXAMPLES / example))
     page.goto(f"{server.url}/playground?app={example}")
     iparams = json.loads(page.get_by_label("Iparams").input_value())
