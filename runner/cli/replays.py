@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.cli.options import Json, OnlyApp, OnlyTenant, When, moment
-from runner.cli.output import progress, report
+from runner.cli.output import progress, report, warn_of
 from runner.client import Client
 from runner.devtools.local.files import read_bytes
 from runner.errors import InvalidInput, NotFound
@@ -69,12 +69,14 @@ def replay(
     with Client() as client:
         if run_id is not None and not dry_run:
             body = read_text(read_bytes(event), str(event)) if event else None
+            earlier = client.run(run_id).replayed_as
             new = client.replay(run_id, fresh=fresh, event=body)
             report(
                 new,
                 as_json,
                 f"Replaying as {new.run_id}. Follow it with: hookrunner trace {new.run_id}",
             )
+            warn_of(f"It had been replayed before, as {id}." for id in earlier[-1:])
             return 0
         run_ids = [run_id] if run_id else None
         found = client.replay_many(dry_run=True, again=again, run_ids=run_ids, **filters)
@@ -143,5 +145,7 @@ def retry(
     text = f"Retrying {len(done.retried)} run(s) now."
     if others := len(done.matched) - len(done.retried):
         text += f" {others} run(s) did not wait for a retry, or were due already."
+    if done.stopped:
+        text += f" {len(done.stopped)} of them wait until their installation goes on."
     report(done, as_json, text)
     return 1 if run_id and not done.retried else 0

@@ -179,8 +179,10 @@ def add(
             keep_options=keep_options or None,
         )
     _show_source(view, made_secret, as_json)
+    if view.replaced:
+        warn_of(["It has replaced a source, whose secrets no longer work."])
     if dropped := ", ".join(view.dropped_options):
-        warn_of([f"It has replaced a source, whose {dropped} it lacks. --keep-options keeps them."])
+        warn_of([f"It lacks that one's {dropped}. --keep-options would have kept them."])
 
 
 def _scheme_of(client: Client, tenant: str, name: str) -> str:

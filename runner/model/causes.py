@@ -7,14 +7,17 @@ from runner.model.text import printable
 
 _MAX_READ = 1000
 _MAX_SHOWN = 200
-_PHRASES = "|".join(re.escape(status.phrase) for status in HTTPStatus if status >= 300)
+_ERRORS = [status for status in HTTPStatus if status >= 300]
+_CODES = "|".join(str(status.value) for status in _ERRORS)
+_WITH_PHRASES = "|".join(rf"{each.value}\W{{1,2}}{re.escape(each.phrase)}" for each in _ERRORS)
 _PARTS = re.compile(
     rf"""
     # These have digits, and still tell one cause from another.
     (?P<kept>
-        ^[\w.]+(?:Error|Exception)\b
-      | \b(?i:http|status|status[_ ]code|error|answered|returned|replied)\W{{1,3}}[1-5]\d\d\b
-      | \b[3-5]\d\d(?=\W{{1,2}}(?i:{_PHRASES}|client[ ]error|server[ ]error))
+        ^(?!\w*(?i:http|status))[\w.]+(?:Error|Exception)\b
+      | \b\w{{0,40}}(?i:http(?:/[\d.]{{1,3}}|error)?|status(?:[_ ]?code|error)?)\W{{1,3}}[1-5]\d\d\b
+      | \b(?i:answered|returned|replied|responded)(?:[ ]with)?\W{{1,3}}(?:{_CODES})\b(?![ ][a-z])
+      | \b(?:{_WITH_PHRASES}|(?:{_CODES})[ ](?:Client|Server)[ ]Error)
     )
     | (?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+          # an email address
     | (?<![\w-])[\w-]*\d(?:[\w-]|[.,:](?=\d))*          # a number, a time, or a word with a digit

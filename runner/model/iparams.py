@@ -194,7 +194,9 @@ def from_texts(declared: Mapping[str, Iparam] | None, texts: Mapping[str, str]) 
 def json_of(name: str, text: str) -> Any:
     """The value of a `json` iparam. An error says where its text stops being JSON."""
     try:
-        return parse_json(text)
+        value = parse_json(text)
+        json.dumps(value, allow_nan=False)  # 1e400 is read as infinity, and would be stored as null
+        return value
     except json.JSONDecodeError as error:
         # `parse_json` strips leading white space, which the place must count.
         offset = error.pos + len(text) - len(text.lstrip(" \t\r\n"))
@@ -280,7 +282,9 @@ def checked(
     """
     resolved, fields = _resolve(declared, values)
     for name, spec in (declared or {}).items():
-        is_newly_empty = given.get(name) == "" and (stored or {}).get(name) != ""
+        text = given.get(name)
+        is_empty = isinstance(text, str) and not text.strip()
+        is_newly_empty = is_empty and text != (stored or {}).get(name)
         if spec.type == "text" and spec.required and is_newly_empty:
             fields[name] = f"{name} is required, and cannot be empty."
     if faults := [*unknown_names(declared, given), *fields.values()]:

@@ -75,6 +75,8 @@ class Promote(Input):
 class PutAudience(Input):
     tenants: list[TenantName] | None = Field(max_length=5000)
     """Null is everyone."""
+    was: list[TenantName] | None = Field(None, max_length=5000)
+    """If given, even as null: the audience that was read. If it is another, nothing changes."""
 
 
 class Suspend(Input):

@@ -30,12 +30,14 @@ _VALUES = {
     "protocol": ("tcp",),
     "role": ("operator", "developer"),
 }
-_IPV6 = r"[0-9a-f]*:[0-9a-f:.]*"
-_A_HOST = "a host alone, such as api.example.com"
+_IPV6 = r"[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*|[0-9a-f]+:0"
+_A_HOST = "a host alone, such as api.example.com or *.example.com"
 _FORMS = {
-    "host": (rf"[^/\s,:@|]*[^/\s,:@|.]|{_IPV6}", _A_HOST),
+    "host": (rf"[\w-]+(\.[\w-]+)*|{_IPV6}", _A_HOST),
     "hosts": (r"[^/\s,@|]+", _A_HOST),
-    "port": (r"\d+", "a port's number"),
+    "amount": (r"[\d.e+-]+", "a number, or a bound such as `above.amount = 100`"),
+    "event_type": (r"(?!.*, )\S(.*\S)?", "an event's type"),
+    "port": (r"\d{1,4}|[0-6]\d{4}", "a port's number"),
     "count": (r"\d+", "a number"),
     "version": (r"\d+", "a version's number"),
     "tools": (r"[^\s,|]+", "a tool's name"),
@@ -45,8 +47,15 @@ _FORMS = {
 }
 """For a key: what each of its values looks like, and the words for that."""
 _WILDCARD = re.compile(r"\*|\?|\[.+?\]")
-_MISSPELT = 0.8
-"""How alike a key must be to a known one to count as a slip."""
+_ALIKE = 0.8
+_MISSPELT = 0.9
+"""How alike a key must be to a known one to be a slip, and not just another word."""
+_MAX_PORT = 65535
+_NEVER_IN = {
+    "host": (r"://", "a host has no scheme. Search in `url` for that."),
+    "path": (r"^\^\w", "a path starts with /."),
+}
+"""For a key of a request: what marks a regular expression that is never found in it, and why."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +112,8 @@ def _written(value: object) -> str:
 
 def _fix_for(pattern: str, wanted: str) -> str:
     parts = [part for part in re.split(r"[\s,|;]+", pattern) if part]
+    if re.search(r"[{}()<>^$\\]", pattern):  # it is in another syntax
+        parts = []
     if len(parts) > 1:
         return f"Write a list: {_written(parts)}."
     if parts and parts[0] != pattern:
@@ -126,6 +137,11 @@ def _misfit(name: str, pattern: str, action: str = "") -> str | None:
         is_open = start != pattern.lower()
         fits = start.startswith(starts) or (is_open and any(s.startswith(start) for s in starts))
         wanted = f"a {name} that starts with {' or '.join(starts)}"
+        if fits and name == "path" and re.search(r"//|/\.\.?/|%[0-9A-Fa-f]{2}|\?\w+=", pattern):
+            return (
+                "a path is tested with no query, decoded, and with // and .. resolved. "
+                "Write it so, or use `match.url`."
+            )
     else:
         return None
     return None if fits else f"nothing can fit {_written(pattern)}. {_fix_for(pattern, wanted)}"
@@ -155,19 +171,25 @@ def _in_keys(rule: Rule) -> Iterator[_Flaw]:
             if name in known and (not rest or rest.isdecimal()):
                 continue
             key = f"{table}.{path}"
-            near = difflib.get_close_matches(name.strip().lower()[:100], known, 1, _MISSPELT)
+            word = name.strip().lower()[:100]
+            near = difflib.get_close_matches(word, known, 1, _ALIKE)
             if name.lower() in ("tenant", "tenants", "app", "apps"):
                 fix = f"Write `{name.lower().removesuffix('s')}s = …`, without `{table}.`"
                 yield _Flaw(key, f"Hookrunner passes no such key. {fix}", is_certain=False)
             elif near:
                 problem = f"{rule.action} has no such key. Did you mean {table}.{near[0]}?"
-                yield _Flaw(key, problem, is_certain=is_ours)
+                yield _Flaw(key, problem, is_certain=is_ours and _is_a_slip(word, near[0]))
             else:
                 problem = (
                     "this is there only if an app or a client passes it. "
                     f"The usual keys of {rule.action} are {', '.join(known)}."
                 )
                 yield _Flaw(key, problem, is_certain=False)
+
+
+def _is_a_slip(word: str, key: str) -> bool:
+    has_its_letters = sorted(word.removesuffix("s")) == sorted(key.removesuffix("s"))
+    return has_its_letters or difflib.SequenceMatcher(None, word, key).ratio() >= _MISSPELT
 
 
 def _in_values(rule: Rule) -> Iterator[_Flaw]:
@@ -187,6 +209,10 @@ def _in_values(rule: Rule) -> Iterator[_Flaw]:
         if values and not any(re.search(expression, value) for value in values):
             problem = f"this is found in none of {', '.join(values)}. Letter case counts here."
             yield _Flaw(f"search.{path}", problem)
+        if rule.action == "network_access" and path in _NEVER_IN:
+            mark, reason = _NEVER_IN[path]
+            if re.search(mark, expression):
+                yield _Flaw(f"search.{path}", reason, is_certain="|" not in expression)
     tested = {*rule.match, *rule.search, *rule.above, *rule.at_most}
     if rule.action == "execute_code" and "command" in tested and len(tested & set(known)) > 1:
         problem = "a workbench's command comes with no event or version. Write two rules."
@@ -198,6 +224,8 @@ def _in_bounds(rule: Rule) -> Iterator[_Flaw]:
         for path in bounds:
             if path in _CONTEXTS[rule.action] and path not in _NUMBERS:
                 yield _Flaw(f"{table}.{path}", f"{path} is not a number. Use `match` or `search`.")
+    if rule.action == "network_access" and rule.above.get("port", 0) >= _MAX_PORT:
+        yield _Flaw("above.port", f"no port is above {_MAX_PORT}. Give a lower bound.")
     for path, most in rule.at_most.items():
         if most < 0:
             yield _Flaw(f"at_most.{path}", "no amount is below 0. Give a bound of 0 or more.")

@@ -176,6 +176,8 @@ class InstallationView(Record):
     pending_version: int | None = None
     unfit_for: int | None = None
     """The live version, if only its iparams keep it from that."""
+    missing_secrets: list[str] = []
+    """Those of its developer that are not set. Its runs wait for them."""
     revision: str = ""
     """Send it with a change, to be told if someone else has made one since."""
 
@@ -189,8 +191,10 @@ class SourceView(Record):
     options: SourceOptions
     created_at: Time
     revision: str = ""
+    replaced: bool = False
+    """In the answer to a PUT: whether there was such a source already."""
     dropped_options: list[str] = []
-    """In the answer to a PUT: the options that the source had, and the request left out."""
+    """In that answer too: the options that it had, and has lost as the request left them out."""
 
 
 class RefusedDelivery(Record):
@@ -281,6 +285,8 @@ class Retries(Record):
     """Oldest first."""
     retried: list[str]
     """The others were due already, or no longer wait for a retry."""
+    stopped: list[str] = []
+    """Those of `retried` whose installation is paused or suspended, so that they still wait."""
 
 
 class Point(Record):

@@ -108,10 +108,17 @@ class Apps(Operation):
     async def set_audience(self, actor: Actor, name: str, request: PutAudience) -> AppView:
         app = self.find(actor, "deploy", name)
         tenants = None if request.tenants is None else sorted(set(request.tenants))
-        changes = {"audience": tenants}
-        await self._catalog.apps.update(
-            ALL, name, lambda old: (old or app).model_copy(update=changes)
-        )
+
+        def change(old: App | None) -> App:
+            old = old or app
+            if "was" in request.model_fields_set and request.was != old.audience:
+                raise Conflict(
+                    "Nothing was saved: someone else has changed the audience since you read it. "
+                    "Look at what it is now, and set it again."
+                )
+            return old.model_copy(update={"audience": tenants})
+
+        await self._catalog.apps.update(ALL, name, change)
         await self._audit(actor, "set_audience", app=name, tenants=tenants)
         return self.get(actor, name)
 

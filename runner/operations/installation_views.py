@@ -57,6 +57,7 @@ class InstallationViews(Operation):
             pending_permissions=pending,
             pending_version=app.live if app and pending else None,
             unfit_for=app.live if app and is_unfit else None,
+            missing_secrets=self._accounts.missing_secrets(version.manifest) if version else [],
             revision=installation.revision,
         )
 

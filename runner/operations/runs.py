@@ -94,7 +94,16 @@ class Runs(Operation):
         if not request.dry_run:
             for tenant, runs in by_tenant.items():
                 retried += await self._retry_in(actor, tenant, runs, request)
-        return Retries(matched=[run["id"] for run in chosen.runs], retried=sorted(retried))
+        stopped = {run["id"] for run in chosen.runs if self._is_stopped(run)}
+        return Retries(
+            matched=[run["id"] for run in chosen.runs],
+            retried=sorted(retried),
+            stopped=sorted(stopped.intersection(retried)),
+        )
+
+    def _is_stopped(self, run: Row) -> bool:
+        installation = self._catalog.installations.get(run["tenant"], run["app"])
+        return installation is not None and self._catalog.is_stopped(installation)
 
     async def _retry_in(
         self, actor: Actor, tenant: str, runs: list[Row], request: RunFilter

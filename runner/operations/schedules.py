@@ -73,8 +73,13 @@ class Schedules(Operation):
             last_run_id=progress["run_id"],
         )
 
-    async def run_now(self, actor: Actor, tenant: str, app: str, name: str) -> StartedRun:
-        """An extra tick, which waits for any unfinished one, and moves no other."""
+    async def run_now(
+        self, actor: Actor, tenant: str, app: str, name: str, once: str = ""
+    ) -> StartedRun:
+        """An extra tick, which waits for any unfinished one, and moves no other.
+
+        Requests with the same `once` share one tick.
+        """
         installation = self._installations.find(actor, "install", tenant, app)
         names = [schedule.name for schedule in self._of(installation)]
         if name not in names:
@@ -83,7 +88,9 @@ class Schedules(Operation):
         previous_at = stored["previous_at"] if stored else None
         event = ticks.tick_event(installation, name, self._clock.now(), previous_at, by_hand=True)
         await self._intake.check_quota(tenant, len(event.body))
-        event, _ = await self._store.events.append(event)
+        event, _ = await self._store.events.append(
+            event, once=f"{once} {installation.id} {name}" if once else True
+        )
         run_id = event.run_id(app)
         await self._audit(actor, "run_schedule", tenant, app, schedule=name, run_id=run_id)
         return StartedRun(run_id=run_id, correlation_id=event.correlation_id)

@@ -78,18 +78,19 @@ class Sources(Operation):
                 f"scheme: {request.scheme[:40]!r} is not one. "
                 f"{suggestion(request.scheme, list(SCHEMES))}"
             )
-        dropped: list[str] = []
+        news: dict[str, Any] = {}
 
         def change(old: Source | None) -> Source:
             _check_revision(old, request.revision)
+            news["replaced"] = old is not None
             if old is not None and request.keep_options:
                 return self._made(actor, tenant, name, keeping_options(old, request), old)
-            dropped[:] = left_out(old, request) if old else ()
+            news["dropped_options"] = list(left_out(old, request)) if old else []
             return self._made(actor, tenant, name, request, old)
 
         source = await self._catalog.sources.update(check_tenant(tenant), name, change)
         await self._audit(actor, "put_source", tenant, source=name, scheme=request.scheme)
-        return self._view(source, base).model_copy(update={"dropped_options": dropped})
+        return self._view(source, base).model_copy(update=news)
 
     def _made(
         self, actor: Actor, tenant: str, name: str, request: PutSource, old: Source | None

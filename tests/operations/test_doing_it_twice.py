@@ -109,6 +109,17 @@ def test_one_run_is_replayed_once_unless_the_repeat_is_meant(first, clients, nam
     assert len({replay, again, *plain}) == 4
 
 
+def test_of_a_run_and_its_replays_only_the_latest_is_replayed_by_a_filter(first, name):
+    first.setup(name, FAILS, ONE_ATTEMPT)
+    twice, mended = (first.run(name).run_id for _ in range(2))
+    *_, latest = (first.client.replay(id).run_id for id in (mended, twice, twice))
+    finals(first, name, 5)
+    first.deploy(name, FIXED)
+    assert "replayed before" in first.cli("replay", mended).stderr
+    finals(first, name, 6)
+    assert first.client.replay_many(app=name).matched == [latest]
+
+
 def test_a_bulk_replay_is_in_the_audit_log_of_each_tenant(first, name):
     first.deploy(name, FAILS, ONE_ATTEMPT)
     for tenant, count in ((f"{name}-a", 1), (f"{name}-b", 2)):

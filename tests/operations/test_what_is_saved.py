@@ -32,7 +32,7 @@ def test_an_empty_required_text_is_refused_unless_it_is_stored(server, name):
     server.client.install(name, name, {"title": "", "extra": 1})
     assert server.run(name).result == {"title": "", "extra": 1}
 
-    for given in ({"iparams": {"title": ""}}, {"set": {"title": ""}}, {"change": {"title": ""}}):
+    for given in ({"iparams": {"title": ""}}, {"set": {"title": " \n"}}, {"change": {"title": ""}}):
         with pytest.raises(InvalidInput, match="title is required, and cannot be empty"):
             server.client.install(f"{name}-new", name, **given)
 

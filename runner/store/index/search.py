@@ -33,7 +33,13 @@ _MAY_GO = (
     f"AND runs.id < printf('run_%010x', seq + 1) AND (+status NOT IN {FINAL} OR +waited_until > ?))"
 )
 _BY_STATUS = "runs INDEXED BY runs_status WHERE status != 'completed'"
-_NOT_REPLAYED = "NOT EXISTS (SELECT 1 FROM events WHERE replay_of = runs.id)"
+_NOT_REPLAYED = (
+    "NOT EXISTS (SELECT 1 FROM events WHERE replay_of = runs.id) "
+    "AND NOT EXISTS (SELECT 1 FROM events AS own JOIN events AS later USING (first_seq) "
+    "WHERE own.seq = event_seq_of(runs.id) AND later.replayed_app = runs.app "
+    "AND later.seq > own.seq)"
+)
+"""Of an event's run in an app and all its replays, only the latest is still to be replayed."""
 _ROOM_TAKEN = {
     EVENTS: "size * (blob IS NULL) + 400",
     BODIES: "size * (blob IS NOT NULL)",

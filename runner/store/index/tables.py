@@ -23,13 +23,14 @@ CREATE TABLE marks (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE events (
     seq INTEGER PRIMARY KEY, time REAL, part INTEGER, tenant TEXT, type TEXT, source TEXT, id TEXT,
     correlation_id TEXT, trace_id TEXT, size INTEGER, blob TEXT, replay_of TEXT,
-    seen_key TEXT, labels BLOB);
+    first_seq INTEGER, replayed_app TEXT, seen_key TEXT, labels BLOB);
 CREATE INDEX events_correlation ON events (correlation_id);
 CREATE INDEX events_id ON events (id);
 CREATE INDEX events_trace ON events (trace_id);
 CREATE INDEX events_tenant ON events (tenant);
 CREATE INDEX events_part ON events (part);
 CREATE INDEX events_replay ON events (replay_of) WHERE replay_of IS NOT NULL;
+CREATE INDEX events_first ON events (first_seq, replayed_app) WHERE first_seq IS NOT NULL;
 CREATE INDEX events_blob ON events (blob) WHERE blob IS NOT NULL;
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, tenant TEXT, app TEXT, status TEXT, attempt INTEGER, rank INTEGER,
@@ -235,13 +236,15 @@ class Tables:
                 continue
             place = (event.seq, event.stored_at, events.partition_in(message.subject))
             texts = (event.tenant, event.type, event.source, event.id, event.correlation_id)
-            replay_of = event.replay["of"] if event.replay else None
-            rest = (event.trace_id, event.size, event.blob or None, replay_of, seen.key_of(event))
+            replay: tuple[str | int | None, ...] = (None, None, None)
+            if event.replay:
+                replay = (event.replay["of"], event.first_seq, event.replay["app"])
+            rest = (event.trace_id, event.size, event.blob or None, *replay, seen.key_of(event))
             # The labels are kept apart only if their columns do not hold them as they are.
             is_plain = event.id.isprintable() and event.correlation_id.isprintable()
             rows.append((*place, *map(printable, texts), *rest, None if is_plain else event.labels))
             added[printable(event.tenant)] += event.size + EVENT_OVERHEAD
-        self.db.executemany(f"REPLACE INTO events VALUES ({', '.join('?' * 14)})", rows)
+        self.db.executemany(f"REPLACE INTO events VALUES ({', '.join('?' * 16)})", rows)
         self._add_usage(added)
 
     def _add_usage(self, change: dict[str, int]) -> None:

@@ -14,6 +14,7 @@ from starlette.datastructures import ImmutableMultiDict
 from runner.errors import HookrunnerError, InvalidInput
 from runner.model.documents import validated
 from runner.model.text import printable
+from runner.model.views import InstallationView
 from runner.operations.access import Actor
 from runner.operations.registry import Operations
 from runner.web.api.prefix import prefix_of
@@ -142,6 +143,18 @@ class Visit:
         cookie = f"{tone}:{clip(notice, _MAX_NOTICE_LENGTH)}"
         session.write_cookie(self.request, response, session.NOTICE, cookie)
         return response
+
+    def go_if_it_runs(self, path: str, notice: str, installation: InstallationView) -> Response:
+        """As `go`, for news that is good only if the installation's runs can start."""
+        if installation.suspended or installation.paused or installation.on_hold:
+            obstacle = "until it is resumed"
+        elif installation.missing_secrets:
+            obstacle = f"for its developer to set {', '.join(installation.missing_secrets)}"
+        elif installation.health == "needs_connection":
+            obstacle = "for a connection"
+        else:
+            return self.go(path, notice)
+        return self.go(path, f"{notice} Its runs wait {obstacle}.", "warn")
 
 
 def download(data: bytes, name: str) -> Response:

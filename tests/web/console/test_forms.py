@@ -72,3 +72,46 @@ def test_a_deploy_shows_what_is_new_in_it_and_can_be_denied(server, name, submit
     assert "+ hosts: " in reply.text and "api.example.com" in reply.text
     assert server.client.approval(held.approval_id).status == "denied"
     assert submit(f"/approvals/{held.approval_id}", decision="approve").status_code == 409
+
+
+def test_a_refused_limit_leads_back_to_the_budgets(server, name, submit):
+    server.client.create_budget(name, 5)
+    refused = submit("/budgets/limit", id=name, limit="1,5")
+    assert refused.status_code == 400 and "Add a budget" in refused.text
+
+
+def test_an_audience_is_what_was_typed_or_is_refused(server, name, submit):
+    server.deploy(name, ECHO)
+    here = f"/apps/{name}/audience"
+    assert submit(here, audience="everyone", tenants="acme", was="null").status_code == 400
+    assert submit(here, audience="named", tenants="a", was="null").status_code == 200
+    stale = submit(here, audience="named", tenants="b", was="null")
+    assert stale.status_code == 409 and 'name="tenants" value="a"' in stale.text
+    assert server.client.app(name).audience == ["a"]
+    assert "for everyone" in submit(here, audience="everyone", tenants="a", was='["a"]').text
+
+
+def test_adding_a_source_that_exists_says_so(name, submit):
+    form = {"tenant": name, "name": "shop", "scheme": "bearer", "secret": "s"}
+    assert "such a source already" not in submit("/sources", **form).text
+    assert "such a source already" in submit("/sources", **form).text
+
+
+def test_run_now_runs_once_for_one_form_and_says_what_holds_it_up(server, name, submit):
+    server.setup(name, ECHO, '[[schedule]]\nname = "daily"\ncron = "0 0 1 1 *"')
+    server.client.pause(name, name)
+    form = {"tenant": name, "app": name, "name": "daily", "once": "form_1"}
+    replies = [submit("/pending/schedules/run", **form) for _ in range(2)]
+    assert replies[0].url == replies[1].url
+    assert "Its runs wait until it is resumed." in replies[0].text
+    assert len(server.client.events(tenant=name).items) == 1
+
+
+def test_good_news_says_when_the_runs_will_still_wait(server, name, submit):
+    server.deploy(name, ECHO, 'secrets = ["signing"]')
+    assert "its developer to set signing" in submit(f"/apps/{name}/install", tenant=name).text
+
+    server.deploy(name, "def handler(payload):\n    1 / 0", '[retry]\nfirst_delay = "1h"')
+    server.run(name, statuses=["retrying"])
+    server.client.pause(name, name)
+    assert "1 of them must wait" in submit("/retries", app=name).text

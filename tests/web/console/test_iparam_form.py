@@ -170,7 +170,12 @@ def test_choices_show_their_default_and_can_be_emptied(form, server, name):
 
 @pytest.mark.parametrize(
     ("text", "fault"),
-    [('{"a": 1,}', "line 1, column"), ("a word", "Not valid JSON"), ("null", "leave the field")],
+    [
+        ('{"a": 1,}', "line 1, column"),
+        ("a word", "Not valid JSON"),
+        ("null", "leave the field"),
+        ("[1e400]", "Not valid JSON"),
+    ],
 )
 def test_what_is_not_a_json_value_is_refused(form, text, fault):
     field(form, "extra").fill(text)

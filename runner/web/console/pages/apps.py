@@ -4,13 +4,15 @@ from typing import Any
 
 from fastapi import Response
 
+from runner.errors import Conflict, InvalidInput
+from runner.model.documents import read_json
 from runner.model.manifest import Manifest
 from runner.model.permissions import new_uses_of_credentials
 from runner.model.requests import Promote, PutAudience, PutSecret, Rollback, Suspend
 from runner.model.views import Deployment
 from runner.web.console.display import counted
 from runner.web.console.section import Section
-from runner.web.console.visit import PAGE_SIZE, Visit, whole_number
+from runner.web.console.visit import PAGE_SIZE, Form, Visit, whole_number
 
 section = Section("Apps", "/apps", "M8 1.8 2.5 4.8v6.4l5.5 3 5.5-3V4.8zM2.5 4.8 8 8l5.5-3.2M8 8v6")
 _VERSIONS_PER_PAGE = 10
@@ -105,8 +107,17 @@ async def promote(visit: Visit) -> Response:
 async def set_audience(visit: Visit) -> Response:
     tenants = visit.field("tenants").replace(",", " ").split()
     is_for_everyone = visit.field("audience") == "everyone"
-    request = visit.filled(PutAudience, tenants=None if is_for_everyone else tenants)
-    app = await visit.do.apps.set_audience(visit.actor, visit.path("name"), request)
+    read: dict[str, Any] = {}
+    if "was" in visit.form:
+        read["was"] = read_json(visit.field("was").encode(), "The form")
+    request = visit.filled(PutAudience, tenants=None if is_for_everyone else tenants, **read)
+    if is_for_everyone and not set(tenants) <= set(request.was or ()):
+        raise InvalidInput('To give it to the tenants that you typed, choose "Only these tenants".')
+    try:
+        app = await visit.do.apps.set_audience(visit.actor, visit.path("name"), request)
+    except Conflict:
+        visit.form = Form()  # so that the page shows the audience as it is now
+        raise
     whom = "everyone" if app.audience is None else counted(len(app.audience), "tenant")
     return visit.go(f"/apps/{app.name}", f"It is for {whom}.")
 

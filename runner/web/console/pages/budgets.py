@@ -4,7 +4,7 @@ from fastapi import Response
 
 from runner.model.requests import PutBudget
 from runner.web.console.section import Section
-from runner.web.console.visit import PAGE_SIZE, Visit
+from runner.web.console.visit import PAGE_SIZE, Form, Visit
 
 section = Section(
     "Budgets", "/budgets", "M2 4h12v9H2zM2 7h12M10.5 10.2h1", needs="read a tenant's set-up"
@@ -23,7 +23,12 @@ async def add_budget(visit: Visit) -> Response:
     return await _put(visit, visit.field("id"), request)
 
 
-@section.post("/budgets/limit")
+async def _list_with_a_blank_form(visit: Visit) -> Response:
+    visit.form = Form()  # a refused limit is not meant for the form that adds a budget
+    return await list_budgets(visit)
+
+
+@section.post("/budgets/limit", again=_list_with_a_blank_form)
 async def set_limit(visit: Visit) -> Response:
     request = visit.filled(PutBudget, "limit", exists=True)
     return await _put(visit, visit.form.get("id", ""), request)

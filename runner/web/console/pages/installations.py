@@ -64,9 +64,9 @@ async def set_paused(visit: Visit) -> Response:
         visit.actor, visit.path("tenant"), visit.path("app"), paused
     )
     page = f"/installations/{done.tenant}/{done.app}"
-    if not paused and done.health == "needs_connection":
-        return visit.go(page, f"Resumed, but its runs wait: {done.health_cause}", "warn")
-    return visit.go(page, "Paused. Its events wait until you resume it." if paused else "Resumed.")
+    if paused:
+        return visit.go(page, "Paused. Its events wait until you resume it.")
+    return visit.go_if_it_runs(page, "Resumed.", done)
 
 
 @section.post(_INSTALLATION + "/uninstall")
@@ -111,9 +111,10 @@ async def set_suspended(visit: Visit) -> Response:
     if visit.field("lift"):
         done = await visit.do.suspensions.unsuspend(visit.actor, tenant, app)
         page = f"/installations/{tenant}/{app}" if done else "/installations"
+        notice = "The suspension is lifted."
         if done and done.suspended:
             return visit.go(page, "The whole app is still suspended, so its events wait.", "warn")
-        return visit.go(page, "The suspension is lifted.")
+        return visit.go_if_it_runs(page, notice, done) if done else visit.go(page, notice)
     reason = visit.filled(Suspend, "reason").reason
     await visit.do.suspensions.suspend(visit.actor, tenant, app, reason)
     return visit.go(f"/installations/{tenant}/{app}", "It is suspended. Its events wait.")
@@ -203,7 +204,9 @@ async def _save(visit: Visit, tenant: str, old: InstallationView | None) -> Resp
     done = await visit.do.installations.put(
         visit.actor, visit.base, tenant, visit.path("app"), request
     )
-    notice = "Saved." if old else f"Installed {done.app} for {done.tenant}."
-    if old and old.version != done.version:
-        notice += f" It is now on version {done.version}."
-    return visit.go(f"/installations/{done.tenant}/{done.app}", notice)
+    page = f"/installations/{done.tenant}/{done.app}"
+    if old is None:
+        return visit.go_if_it_runs(page, f"Installed {done.app} for {done.tenant}.", done)
+    if old.version != done.version:
+        return visit.go(page, f"Saved. It is now on version {done.version}.")
+    return visit.go(page, "Saved.")

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import Response
 
+from runner.model.names import new_id
 from runner.web.console.display import link
 from runner.web.console.section import Section
 from runner.web.console.visit import PAGE_SIZE, Visit
@@ -31,7 +32,7 @@ async def list_delayed_events(visit: Visit) -> Response:
 @section.get("/pending/schedules")
 async def list_schedules(visit: Visit) -> Response:
     page = await visit.do.schedules.page(visit.actor, **_filters(visit))
-    return visit.show("pending", tab="/pending/schedules", page=page)
+    return visit.show("pending", tab="/pending/schedules", page=page, once=new_id("form"))
 
 
 @section.post("/pending/delayed/cancel", again=list_delayed_events)
@@ -42,6 +43,10 @@ async def cancel_delayed_event(visit: Visit) -> Response:
 
 @section.post("/pending/schedules/run", again=list_schedules)
 async def run_schedule(visit: Visit) -> Response:
-    which = (visit.field(name) for name in ("tenant", "app", "name"))
-    started = await visit.do.schedules.run_now(visit.actor, *which)
-    return visit.go(link("/trace", id=started.correlation_id), "An extra tick is queued.")
+    names = (visit.field("tenant"), visit.field("app"))
+    started = await visit.do.schedules.run_now(
+        visit.actor, *names, visit.field("name"), visit.field("once")
+    )
+    trace = link("/trace", id=started.correlation_id)
+    installation = visit.do.installations.get(visit.actor, *names)
+    return visit.go_if_it_runs(trace, "An extra tick is queued.", installation)

@@ -8,6 +8,8 @@ from fastapi import Response
 from runner.errors import HookrunnerError, InvalidInput
 from runner.model.bundles import Bundle
 from runner.model.documents import read_json
+from runner.model.events import event_seq_of
+from runner.model.manifest import matches_any
 from runner.model.sandboxes import CreateSandbox, Execute, Finish
 from runner.model.text import dumps
 from runner.model.waits import SUSPENDED
@@ -119,10 +121,21 @@ async def _show(visit: Visit, outcome: Outcome | None) -> Response:
         values["iparams"] = dumps(opened.example_iparams(), indent=2).decode()
         values["hosts"] = ", ".join(opened.hosts)
         values["iparam_hosts"] = "on"
+        values["event_number"] = values["event_number"] or await _last_event_of(visit, opened)
     events = await visit.do.history.events(visit.actor, limit=_RECENT_EVENTS)
     return visit.show(
         "playground", typed=values, events=events.items, outcome=outcome, opened=opened
     )
+
+
+async def _last_event_of(visit: Visit, opened: OpenedApp) -> str | None:
+    """The number of a recent event that the app's first function took. A sample may not suit it."""
+    runs = await visit.do.history.runs(visit.actor, _RECENT_EVENTS, app=opened.manifest.name)
+    patterns = [pattern for each in opened.manifest.subscriptions[:1] for pattern in each.events]
+    for run in runs.items:
+        if not run.source.startswith("system:") and matches_any(run.event_type, patterns):
+            return str(event_seq_of(run.run_id))
+    return None
 
 
 async def _opened(visit: Visit) -> OpenedApp | None:

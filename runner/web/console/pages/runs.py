@@ -88,6 +88,8 @@ async def retry_run(visit: Visit) -> Response:
     )
     if not done.retried:
         return visit.go(link("/trace", id=id), "It no longer waits for that retry.", "warn")
+    if done.stopped:
+        return visit.go(link("/trace", id=id), "It is due, once its installation goes on.", "warn")
     return visit.go(link("/trace", id=id), "Its next attempt is due now.")
 
 
@@ -98,6 +100,9 @@ async def retry_runs(visit: Visit) -> Response:
     runs = link("/runs", tenant=request.tenant, app=request.app)
     if not done.retried:
         return visit.go(runs, "Nothing was retried: those runs no longer wait for a retry.", "warn")
+    if done.stopped:
+        waiting = f"{len(done.stopped):,} of them must wait until their installation goes on."
+        return visit.go(runs, f"Due now: {counted(len(done.retried), 'run')}. {waiting}", "warn")
     return visit.go(runs, f"Retrying {counted(len(done.retried), 'run')} now.")
 
 

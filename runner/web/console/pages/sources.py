@@ -79,9 +79,13 @@ async def add_source(visit: Visit) -> Response:
     notice = f"Send webhooks to {source.url}"
     if SCHEMES[source.scheme].secret_is_in_url:
         notice += "?token=, with the secret after it"
+    page = link("/sources", tenant=source.tenant)
+    if not source.replaced:
+        return visit.go(page, notice)
+    news = "There was such a source already. Only the new secret works now."
     if kept := sorted(_options_as_typed(source).keys() - request.model_fields_set):
-        notice = f"The source keeps its {', '.join(kept)}. Only the new secret works. {notice}"
-    return visit.go(link("/sources", tenant=source.tenant), notice)
+        news += f" The source keeps its {', '.join(kept)}."
+    return visit.go(page, f"{news} {notice}", "warn")
 
 
 @section.get(_SOURCE)

@@ -85,7 +85,7 @@ function meaningOf(control) {
   if (control.matches("a")) return control.getAttribute("href");
   if (control.matches("summary")) return idOf(control.closest("[id]"));
   const form = control.closest("form");
-  const fields = form?.querySelectorAll("[type=hidden]:not([name=proof])") ?? [];
+  const fields = form?.querySelectorAll("[type=hidden]:not([name=proof], [name=once])") ?? [];
   const values = [...fields].map((field) => field.value);
   return JSON.stringify([form && actionOf(form), form?.dataset.confirm, values, control.name]);
 }
