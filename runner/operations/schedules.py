@@ -1,5 +1,6 @@
 """Lists installations' schedules with their next times, and runs one now."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 
@@ -9,6 +10,7 @@ from runner.model import ticks
 from runner.model.base import Page
 from runner.model.catalog import Installation
 from runner.model.documents import suggestion
+from runner.model.names import digest
 from runner.model.schedules import NEXT_TIMES, Schedule
 from runner.model.views import ScheduleView, StartedRun
 from runner.operations.access import Actor
@@ -88,9 +90,9 @@ class Schedules(Operation):
         previous_at = stored["previous_at"] if stored else None
         event = ticks.tick_event(installation, name, self._clock.now(), previous_at, by_hand=True)
         await self._intake.check_quota(tenant, len(event.body))
-        event, _ = await self._store.events.append(
-            event, once=f"{once} {installation.id} {name}" if once else True
-        )
+        if once:  # the store drops a second event with one ID
+            event = replace(event, id=f"tick_{digest(installation.id, name, once)[:24]}")
+        event, _ = await self._store.events.append(event)
         run_id = event.run_id(app)
         await self._audit(actor, "run_schedule", tenant, app, schedule=name, run_id=run_id)
         return StartedRun(run_id=run_id, correlation_id=event.correlation_id)

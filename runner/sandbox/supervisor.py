@@ -11,21 +11,20 @@ from typing import Any
 from runner.errors import InvalidInput
 from runner.guest.channel import MAX_RESULT_BYTES
 from runner.guest.exceptions import Ending
-from runner.guest.messages import Answer, ErrorReport, JobMessage
+from runner.guest.messages import Answer, ErrorReport
 from runner.model.documents import validated
 from runner.model.outcome import Fault, Outcome
 from runner.model.replies import StoredReply
 from runner.model.text import dumps, loads
 from runner.model.units import show_duration, show_size
 from runner.sandbox.disk import Disk
-from runner.sandbox.fork import LOW_PRIORITY, Fork
+from runner.sandbox.fork import Fork
 from runner.sandbox.job import Handover, Host, Interruption, Job, Refusal
+from runner.sandbox.job_message import describe
 from runner.sandbox.transcript import Transcript
 
 log = logging.getLogger(__name__)
 
-PARSED_EVENT_FACTOR = 32
-"""Parsed JSON can take this many times its text, and the memory limit allows for it."""
 MAX_CALLS_AT_ONCE = 32
 _PROMPT_SECONDS = 0.05  # a run that takes longer gives way to those that have just started
 _WATCH_SECONDS = 0.1  # between checks of a run's CPU time and files
@@ -33,7 +32,6 @@ _LAST_WORD_SECONDS = 0.25  # for a run whose time is up to say which line it is 
 _CALLERS_LAST_WORD_SECONDS = 0.05
 _SPENT_CPU_SHARE = 0.98  # a run that has used this much of its CPU time counts as out of it
 _TIMEOUT_EXIT_CODE = 124
-_LARGE_BODY = 256 << 10
 _MAX_FRAMES = 400_000
 _MAX_FRAME_BYTES = 128 << 20
 _MAX_UNREAD_BYTES = 64 << 20
@@ -49,42 +47,6 @@ _GUEST_KINDS = {"runtime", "memory", *(ending.kind for ending in Ending.__subcla
 _GARBLED = "The sandbox sent something that is not a valid frame, and was stopped."
 _UNREAD = "The run does not read the answers to its calls."
 CRASHED = "The sandbox's process ended without a result. It crashed, or the system killed it."
-
-
-def describe(job: Job) -> JobMessage:
-    """The job as the guest reads it."""
-    message: JobMessage = {
-        "code": job.program.code,
-        "call": job.call,
-        "body": job.body,
-        "content_type": job.content_type,
-        "iparams": job.iparams,
-        "meta": job.meta,
-        "seed": job.seed,
-        "memory": job.memory + PARSED_EVENT_FACTOR * len(job.body),
-        "cpu": math.ceil(job.cpu or job.timeout + 1),
-        "background": LOW_PRIORITY if job.background else 0,
-    }
-    if len(job.body) > _LARGE_BODY:
-        message["body"] = b""
-        message["body_follows"] = len(job.body)
-    if job.secrets:
-        message["secrets"] = job.secrets
-    if job.connections:
-        message["connections"] = job.connections
-    if job.parse_first:
-        message["parse_first"] = True
-    if job.clock is not None:
-        message["clock"] = job.clock
-    if job.checked_calls is not None:
-        message["checked_calls"] = job.checked_calls
-    if job.env is not None:
-        message["env"] = job.env
-    if job.files is not None:
-        message["folder"] = job.files.folder
-        message["grants"] = list(job.files.grants)
-        message["file_bytes"] = job.files.limit
-    return message
 
 
 class Supervisor:
