@@ -177,8 +177,14 @@ def test_finished_events_go_from_behind_one_that_waits(tmp_path):
         server.setup("acme", WAITS)
         event = {"waits": True, "padding": "x" * 600_000}
         waiting = server.run("acme", event, statuses=["retrying"])
+
+        def is_taken():
+            """A sender waits only two seconds for room, which a busy machine can overrun."""
+            body = {"waits": False, "padding": "x" * 100_000}
+            return server.http.post("/v1/tenants/acme/events/test", json=body).is_success
+
         for number in range(80):
-            server.client.send("acme", "test", {"waits": False, "padding": "x" * 100_000})
+            eventually(is_taken, 30, "room for an event")
             finals(server, "acme", number + 1)
         eventually(lambda: len(stored(server, EVENTS)) < 25)
         assert server.client.run(waiting.run_id).status == "retrying"
