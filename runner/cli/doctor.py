@@ -224,8 +224,9 @@ def _check_rules(settings: Settings) -> tuple[Status, str]:
     file = settings.policy_file
     if file is None:
         return "ok", "no `policy_file`"
-    rules = read_rules(settings.policy_text(), str(file))
-    if warnings := review_rules(settings.policy_text(), str(file)).all:
+    text = settings.policy_text()
+    rules = read_rules(text, str(file))
+    if warnings := review_rules(text, str(file)).all:
         return "warning", "a rule may never apply. " + " ".join(warnings)
     own_rules = rules[:-1]  # The last one is the default rule, which is not in the file.
     return "ok", f"{len(own_rules)} in {file}"

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from runner.cli.options import Json, assignments, fetch_pages
-from runner.cli.output import report, show_table, warn_of
+from runner.cli.output import report, show_table, warn
 from runner.client import Client
 from runner.devtools.local.files import read_bytes
 from runner.model.documents import read_text
@@ -34,7 +34,8 @@ def load(file: Path, /, *, as_json: Json = False) -> None:
     if count := len(rules.removed):
         message += f"\nRemoved {count} rule{'' if count == 1 else 's'}: {', '.join(rules.removed)}"
     report(rules, as_json, message)
-    warn_of(rules.warnings)
+    for warning in rules.warnings:
+        warn(warning)
 
 
 @policy.command
@@ -43,7 +44,8 @@ def show(*, as_json: Json = False) -> None:
     with Client() as client:
         rules = client.rules()
     report(rules, as_json, rules.text.rstrip() or "# Only the default rules are in force.")
-    warn_of(rules.warnings)
+    for warning in rules.warnings:
+        warn(warning)
 
 
 @policy.command
@@ -151,7 +153,8 @@ def set_budget(
             id, limit, tenant=tenant, app=app, period=period, exists=exists
         )
     report(status, as_json, _summary(status))
-    warn_of(status.warnings)
+    for warning in status.warnings:
+        warn(warning)
 
 
 @budget.command(name="list")
@@ -172,7 +175,9 @@ def list_budgets(*, as_json: Json = False) -> None:
                 "ATTACHED TO": lambda budget: "/".join(filter(None, [budget.tenant, budget.app])),
             },
         )
-    warn_of(f"{each.id}: {warning}" for each in budgets.items for warning in each.warnings)
+    for each in budgets.items:
+        for warning in each.warnings:
+            warn(f"{each.id}: {warning}")
 
 
 @budget.command

@@ -13,7 +13,7 @@ from runner.cli.options import (
     assignments,
     fetch_pages,
 )
-from runner.cli.output import report, say, show_table, warn_of
+from runner.cli.output import report, say, show_table, warn
 from runner.client import Client
 from runner.devtools.local.files import read_iparams
 from runner.errors import InvalidInput
@@ -53,7 +53,8 @@ def install(
     relation = "pinned to" if installed.pinned else "on"
     message = f"{app} is installed for {tenant}, {relation} version {installed.version}."
     report(installed, as_json, (message, "green"))
-    warn_of(f"Its runs wait for its developer to set {name}." for name in installed.missing_secrets)
+    for name in installed.missing_secrets:
+        warn(f"Its runs wait for its developer to set {name}.")
     for name, connection in installed.connections.items():
         if connection.status == "needs_connection" and not as_json:
             say(

@@ -235,9 +235,3 @@ def progress() -> "Progress":
         TimeRemainingColumn(),
     )
     return Progress(*columns, console=console(errors=True))
-
-
-def warn_of(warnings: Iterable[str]) -> None:
-    """Print what keeps good news from being the whole story. It stays out of standard output."""
-    for warning in warnings:
-        say((warning, "yellow"), errors=True)

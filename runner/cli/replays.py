@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.cli.options import Json, OnlyApp, OnlyTenant, When, moment
-from runner.cli.output import progress, report, warn_of
+from runner.cli.output import progress, report, warn
 from runner.client import Client
 from runner.devtools.local.files import read_bytes
 from runner.errors import InvalidInput, NotFound
@@ -76,7 +76,8 @@ def replay(
                 as_json,
                 f"Replaying as {new.run_id}. Follow it with: hookrunner trace {new.run_id}",
             )
-            warn_of(f"It had been replayed before, as {id}." for id in earlier[-1:])
+            if earlier:
+                warn(f"It had been replayed before, as {earlier[-1]}.")
             return 0
         run_ids = [run_id] if run_id else None
         found = client.replay_many(dry_run=True, again=again, run_ids=run_ids, **filters)

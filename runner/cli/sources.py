@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from runner.cli.options import Json, Limit, OnlyTenant, Tenant, fetch_pages
-from runner.cli.output import report, show_table, warn_of
+from runner.cli.output import report, show_table, warn
 from runner.client import Client
 from runner.errors import InvalidInput
 from runner.model.views import SourceView
@@ -180,9 +180,9 @@ def add(
         )
     _show_source(view, made_secret, as_json)
     if view.replaced:
-        warn_of(["It has replaced a source, whose secrets no longer work."])
+        warn("It has replaced a source, whose secrets no longer work.")
     if dropped := ", ".join(view.dropped_options):
-        warn_of([f"It lacks that one's {dropped}. --keep-options would have kept them."])
+        warn(f"It lacks that one's {dropped}. --keep-options would have kept them.")
 
 
 def _scheme_of(client: Client, tenant: str, name: str) -> str:

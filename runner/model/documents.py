@@ -45,12 +45,17 @@ def read_json(data: bytes, file: str) -> Any:
     try:
         return parse_json(text)
     except json.JSONDecodeError as error:
-        # `parse_json` strips leading white space, so its line numbers leave those lines out.
-        start = len(text) - len(text.lstrip(" \t\n"))
-        line = error.lineno + text[:start].count("\n")
+        line, _ = line_and_column(error, text)
         raise _not_valid("JSON", error.msg, text, file, line) from None
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{file}: this is not valid JSON: {error}.") from None
+
+
+def line_and_column(error: json.JSONDecodeError, text: str) -> tuple[int, int]:
+    """Where `parse_json` failed in `text`. Its own count leaves out leading white space."""
+    start = len(text) - len(text.lstrip(" \t\r\n"))
+    place = json.JSONDecodeError(error.msg, text, start + error.pos)
+    return place.lineno, place.colno
 
 
 def _not_valid(kind: str, reason: str, text: str, file: str, line: int) -> InvalidInput:

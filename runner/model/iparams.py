@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from runner.errors import InvalidInput
 from runner.guest.body import parse_json
 from runner.model.base import Input, Lowered
-from runner.model.documents import suggestion
+from runner.model.documents import line_and_column, suggestion
 from runner.model.patterns import MAX_MATCHED, MAX_PATTERN, check_pattern, fits_pattern
 
 MAX_IPARAMS_BYTES = 256 << 10
@@ -198,10 +198,8 @@ def json_of(name: str, text: str) -> Any:
         json.dumps(value, allow_nan=False)  # 1e400 is read as infinity, and would be stored as null
         return value
     except json.JSONDecodeError as error:
-        # `parse_json` strips leading white space, which the place must count.
-        offset = error.pos + len(text) - len(text.lstrip(" \t\r\n"))
-        place = json.JSONDecodeError(error.msg, text, offset)
-        reason = f"{error.msg}, at line {place.lineno}, column {place.colno}"
+        line, column = line_and_column(error, text)
+        reason = f"{error.msg}, at line {line}, column {column}"
     except (ValueError, RecursionError) as error:
         reason = str(error)
     fault = f"Not valid JSON: {reason}."

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -13,8 +13,10 @@ from runner.model.placeholders import TOKEN, Template, placeholders_in
 from runner.model.rates import RateText
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+_Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+METHODS: tuple[str, ...] = get_args(_Method)
 Method = Annotated[
-    Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
+    _Method,
     BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value),
 ]
 Ports = Annotated[

@@ -8,11 +8,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import get_args
 
 from runner.errors import InvalidInput
 from runner.model.documents import line_of
-from runner.model.network import Method
+from runner.model.network import METHODS
 from runner.model.rules import Rule, read_rules
 from runner.model.text import dumps
 
@@ -26,7 +25,7 @@ _CONTEXTS = {
 """The keys that Hookrunner gives each action. An app or a client that asks may pass others."""
 _NUMBERS = ("version", "port", "count", "amount")
 _VALUES = {
-    "method": get_args(get_args(Method)[0]),  # Method is an Annotated Literal
+    "method": METHODS,
     "protocol": ("tcp",),
     "role": ("operator", "developer"),
 }

@@ -8,7 +8,6 @@ from runner.model.governance import Approval
 from runner.model.runs import FINAL
 from runner.operations.access import Actor
 from runner.operations.deploys import Deploys
-from runner.operations.history import History
 from runner.operations.paging import page_of
 from runner.operations.parts import Operation, Parts
 from runner.operations.rollouts import Rollouts
@@ -21,13 +20,10 @@ def _creation_order(approval: Approval) -> str:
 class Approvals(Operation):
     """The deploys and actions that wait for the operator's decision."""
 
-    def __init__(
-        self, parts: Parts, deploys: Deploys, rollouts: Rollouts, history: History
-    ) -> None:
+    def __init__(self, parts: Parts, deploys: Deploys, rollouts: Rollouts) -> None:
         super().__init__(parts)
         self._deploys = deploys
         self._rollouts = rollouts
-        self._history = history
 
     async def page(
         self,
@@ -44,31 +40,44 @@ class Approvals(Operation):
             and actor.scope.covers(approval.tenant, approval.app)
         )
         page = page_of(found, _creation_order, limit, cursor, newest_first=newest_first)
-        items = [await self._with_caveat(actor, each) for each in page.items]
-        return Page(items=items, next=page.next)
+        return Page(items=await self._with_caveats(actor, page.items), next=page.next)
 
     async def get(self, actor: Actor, id: str) -> Approval:
         approval = await self._governor.approvals.get(id)
         if approval is None or not actor.scope.covers(approval.tenant, approval.app):
             raise NotFound(f"There is no approval {id[:80]!r}.")
-        return await self._with_caveat(actor, approval)
+        [approval] = await self._with_caveats(actor, [approval])
+        return approval
 
-    async def _with_caveat(self, actor: Actor, approval: Approval) -> Approval:
+    async def _with_caveats(self, actor: Actor, approvals: list[Approval]) -> list[Approval]:
+        waiting = [each.run_id for each in approvals if each.run_id and each.status == "pending"]
+        endings = await self._endings(actor, waiting) if waiting else {}
+        return [
+            each.model_copy(update={"caveat": self._caveat(each, endings)}) for each in approvals
+        ]
+
+    async def _endings(self, actor: Actor, run_ids: list[str]) -> dict[str, str]:
+        """The status of each of these runs that is known to have ended."""
+        endings = {}
+        with suppress(Unavailable):  # a decision must not depend on the index
+            await self._search.index.catch_up()
+            for id in run_ids:
+                runs = await self._search.runs(actor.scope, 1, run_id=id)
+                if runs and runs[0]["status"] in FINAL:
+                    endings[id] = runs[0]["status"]
+        return endings
+
+    def _caveat(self, approval: Approval, endings: dict[str, str]) -> str | None:
         if approval.status != "pending":
-            return approval
-        caveat = None
+            return None
         if later := self._later_version(approval):
-            caveat = (
+            return (
                 f"Version {approval.version} does not go live, since the later version {later} "
                 "has been released."
             )
-        elif approval.run_id is not None:
-            # A decision must not depend on the index, so a run that is not found counts as waiting.
-            with suppress(NotFound, Unavailable):
-                run = await self._history.find_run(actor, approval.run_id)
-                if run["status"] in FINAL:
-                    caveat = f"Its run has ended as {run['status']}, so nothing is carried out."
-        return approval.model_copy(update={"caveat": caveat})
+        if status := endings.get(approval.run_id or ""):
+            return f"Its run has ended as {status}, so nothing is carried out."
+        return None
 
     def _later_version(self, approval: Approval) -> int | None:
         """The live version or the canary that a late approval of a deploy must not replace."""

@@ -77,7 +77,7 @@ class Operations:
         self.delayed = DelayedEvents(parts)
         self.rules = Rules(parts)
         self.budgets = Budgets(parts)
-        self.approvals = Approvals(parts, self.deploys, self.rollouts, self.history)
+        self.approvals = Approvals(parts, self.deploys, self.rollouts)
         self.backtests = Backtests(parts, self.deploys, self.installations, self.history)
         self.tenants = Tenants(parts)
         self.sandboxes = Sandboxes(parts)

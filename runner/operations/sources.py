@@ -1,5 +1,6 @@
 """A tenant's signed webhook URLs."""
 
+from collections.abc import Callable
 from typing import Any
 
 from runner.errors import Conflict, InvalidInput, NotFound
@@ -122,32 +123,44 @@ class Sources(Operation):
     async def rotate(
         self, actor: Actor, base: str, tenant: str, name: str, request: RotateSource
     ) -> SourceView:
-        self._find(actor, "install", tenant, name)
-
-        def change(old: Source | None) -> Source:
-            old = _existing(old, tenant, name)
+        def rotated(old: Source) -> list[str]:
             # Sending the same secret twice must not push out the one that senders still use.
             older = [each for each in self._secrets_of(old) if each != request.secret.strip()]
-            return self._with_secrets(old, [request.secret, *older[: request.keep]])
+            return [request.secret, *older[: request.keep]]
 
-        source = await self._catalog.sources.update(tenant, name, change)
-        await self._audit(actor, "rotate_source", tenant, source=name)
+        source = await self._change_secrets(actor, "rotate_source", tenant, name, rotated)
         return self._view(source, base)
 
     async def retire(
         self, actor: Actor, base: str, tenant: str, name: str, request: RetireSecrets
     ) -> SourceView:
         """Leaves only the newest secret."""
+
+        def newest(old: Source) -> list[str]:
+            _check_revision(old, request.revision)
+            return self._secrets_of(old)[:1]
+
+        source = await self._change_secrets(actor, "retire_secrets", tenant, name, newest)
+        return self._view(source, base)
+
+    async def _change_secrets(
+        self,
+        actor: Actor,
+        action: str,
+        tenant: str,
+        name: str,
+        secrets_after: Callable[[Source], list[str]],
+    ) -> Source:
+        """`action` is the audit log's word for it."""
         self._find(actor, "install", tenant, name)
 
         def change(old: Source | None) -> Source:
             old = _existing(old, tenant, name)
-            _check_revision(old, request.revision)
-            return self._with_secrets(old, self._secrets_of(old)[:1])
+            return self._with_secrets(old, secrets_after(old))
 
         source = await self._catalog.sources.update(tenant, name, change)
-        await self._audit(actor, "retire_secrets", tenant, source=name)
-        return self._view(source, base)
+        await self._audit(actor, action, tenant, source=name)
+        return source
 
     async def remove(self, actor: Actor, tenant: str, name: str) -> None:
         self._find(actor, "install", tenant, name)

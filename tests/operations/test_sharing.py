@@ -181,7 +181,9 @@ def test_finished_events_go_from_behind_one_that_waits(tmp_path):
         def is_taken():
             """A sender waits only two seconds for room, which a busy machine can overrun."""
             body = {"waits": False, "padding": "x" * 100_000}
-            return server.http.post("/v1/tenants/acme/events/test", json=body).is_success
+            status = server.http.post("/v1/tenants/acme/events/test", json=body).status_code
+            assert status in (202, 429)
+            return status == 202
 
         for number in range(80):
             eventually(is_taken, 30, "room for an event")

@@ -100,7 +100,8 @@ def test_a_restart_and_a_restored_backup_keep_everything_and_run_what_was_left(t
             assert [x["result"] for x in finals(running, "acme", 7)] == [
                 [True, n] for n in range(1, 8)
             ]
-            assert running.client.terminate(waiting.run_id).status == "terminated"
+            ended = running.client.terminate(waiting.run_id)
+            assert (ended.status, ended.attempt) == ("terminated", 1)
 
         server.start()
         assert (server.token, server.nats_url) == credentials

@@ -5,17 +5,16 @@ from typing import Any, get_args
 
 from runner.errors import Forbidden, InvalidInput
 from runner.model.documents import read_text, read_toml, suggestion, validated
-from runner.model.network import Method, NetworkRule
+from runner.model.network import METHODS, NetworkRule
 from runner.model.sandboxes import Explanation, NetworkMode, PolicyRequest, SandboxPolicy, Template
 from runner.settings import Settings
 
 WORKSPACE_POLICY = "hookrunner-policy.toml"
-_ALL_METHODS = get_args(get_args(Method)[0])  # Method is an Annotated Literal
 _MODES_NARROWEST_FIRST = get_args(NetworkMode)
 _DEFAULTS: dict[str, Any] = {
     "network_mode": "none",
     "allowed_hosts": [],
-    "allowed_methods": list(_ALL_METHODS),
+    "allowed_methods": list(METHODS),
     "workspace": None,
     "read_only_paths": [],
     "read_write_paths": [],

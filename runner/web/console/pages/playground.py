@@ -55,7 +55,8 @@ class Outcome:
 
 @section.get("/playground")
 async def show_playground(visit: Visit) -> Response:
-    return await _show(visit, None)
+    visit.actor.require("use sandboxes")
+    return await _show(visit, await _opened(visit), None)
 
 
 @section.post("/playground", again=show_playground)
@@ -100,18 +101,16 @@ async def run_handler(visit: Visit) -> Response:
         status = "failed"
         finish = Finish(error=fault["error"][:_MAX_ERROR_LENGTH])
         await sandboxes.move(actor, sandbox.id, "fail", finish)
-    return await _show(visit, Outcome(sandbox.id, lines, status))
+    return await _show(visit, opened, Outcome(sandbox.id, lines, status))
 
 
-async def _show(visit: Visit, outcome: Outcome | None) -> Response:
-    visit.actor.require("use sandboxes")
+async def _show(visit: Visit, opened: OpenedApp | None, outcome: Outcome | None) -> Response:
     values = {
         "event": _SAMPLE_EVENT,
         "iparams": "{}",
         "hosts": "",
         "event_number": visit.query("event"),
     }
-    opened = await _opened(visit)
     if visit.form:
         values |= dict(visit.form)
     elif opened is None:
