@@ -27,7 +27,7 @@ benchmark: .venv/.has-test .venv/.has-benchmark
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv || $(PYTHON) -m pip --python $(BIN)/python install -q pip
 
-.venv/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.has-%: pyproject.toml constraints.txt $(wildcard runner/guest/c/*.c) | $(BIN)/pip
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.$(if $(filter base,$*),,[$*])'
 	$(BIN)/python -m compileall -q runner
 	touch $@

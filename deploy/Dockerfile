@@ -2,6 +2,7 @@
 FROM nats:2.15.1-alpine AS nats
 
 FROM python:3.13-slim-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/hookrunner \

@@ -68,7 +68,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The oldest queued run has waited {{ $value | humanizeDuration }}.
-          description: See "Why is this tenant slow?" in docs/operating.md.
+          description: See "Why is this tenant slow?" in docs/on-call.md.
 
       - alert: HookrunnerInternalErrors
         expr: sum(rate(hookrunner_attempts_total{kind="internal"}[10m])) > 0

@@ -142,6 +142,8 @@ class Settings(BaseSettings):
     """The shortest time between two ticks that a new version's schedule may have."""
     snapshot_idle: Duration = 600.0
     """How long an unused snapshot is kept."""
+    reuse_processes: bool = True
+    """Whether a busy installation's attempts share a process that rewinds. If not, each forks."""
 
     allow_modules: Texts = []
     """Modules to add to the allow-list."""

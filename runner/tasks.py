@@ -45,3 +45,9 @@ class Tasks(set["asyncio.Task[None]"]):
         self.add(task)
         task.add_done_callback(self.discard)
         return task
+
+
+def give_up(waiter: "asyncio.Future[Any]") -> None:
+    """End a wait with None, unless it has ended. As a timer's callback, it is a cheap timeout."""
+    if not waiter.done():
+        waiter.set_result(None)

@@ -17,9 +17,9 @@ from runner.runtime.memory import in_memory
 from runner.runtime.network.transport import PooledTransport
 from runner.runtime.toolbox import collect
 from runner.sandbox.allowlist import allowed_modules
-from runner.sandbox.executor import Executor
 from runner.sandbox.job import Packages
 from tests.harness import app_files
+from tests.rewinding import executor_for
 
 EXTENDED = 'stdlib = "extended"\n'
 LOOPBACK = '[[network]]\nhost = "127.0.0.1"\n'
@@ -82,10 +82,10 @@ def messages(run):
 
 
 @contextmanager
-def running_apps(allow=(), deny=(), **options) -> Iterator[Apps]:
+def running_apps(allow=(), deny=(), way="forked", **options) -> Iterator[Apps]:
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        executor = Executor(allowed_modules(allow, deny), denied=deny, **options)
+        executor = executor_for(way)(allowed_modules(allow, deny), denied=deny, **options)
         try:
             yield Apps(runner, executor)
         finally:
-            runner.run(executor.snapshots.close())
+            runner.run(executor.close())

@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from tests.harness import Server, StandIn, app_files
+from tests.rewinding import WAYS
 
 
 def pytest_addoption(parser):
@@ -28,6 +29,12 @@ def server(tmp_path_factory):
     """One service with default settings for the tests that can share it, each in its own tenant."""
     with Server(tmp_path_factory.mktemp("server")) as running:
         yield running
+
+
+@pytest.fixture(scope="module", params=WAYS)
+def way(request):
+    """Whether a job gets a fork, or a process that has made other attempts."""
+    return request.param
 
 
 @pytest.fixture

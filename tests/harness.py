@@ -138,6 +138,13 @@ class Server:
         self.deploy(name, code, manifest)
         self.client.install(name, name, iparams or {})
 
+    def metric(self, name):
+        """The sum of its samples."""
+        lines = self.http.get("/metrics").text.splitlines()
+        return sum(
+            float(line.split()[-1]) for line in lines if line.startswith(f"hookrunner_{name}")
+        )
+
     def runs_of(self, correlation_id):
         try:
             return self.client.trace(correlation_id).runs

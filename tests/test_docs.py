@@ -29,7 +29,8 @@ def python(*arguments, cwd, env=None):
 
 def test_the_guide_works_from_top_to_bottom(tmp_path):
     commands = []
-    for language, file, text in blocks(text_of("handlers.md", end="## Reproducing")):
+    guide = text_of("handlers.md") + text_of("testing.md", end="## Reproducing")
+    for language, file, text in blocks(guide):
         assert file or language == "sh", f"nothing runs this example:\n{text}"
         if file:
             (tmp_path / file).parent.mkdir(exist_ok=True)

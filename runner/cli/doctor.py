@@ -15,10 +15,12 @@ from runner.guest.kernel import landlock_version
 from runner.model.health import BLOCKING, MAX_SKEW, describe_skew
 from runner.model.rule_checks import review_rules
 from runner.model.rules import read_rules
+from runner.model.runs import Lane
 from runner.runtime.toolbox import load_tools
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import AppNeeds, Job
-from runner.sandbox.layers import libc_problem, missing_layers
+from runner.sandbox.layers import libc_problem, missing_layers, rewinding_problem
+from runner.sandbox.reuse import BUSY_ATTEMPTS
 from runner.service import folder
 from runner.settings import CONNECTION, Settings, load_settings
 from runner.store.nats import binary
@@ -63,6 +65,11 @@ _NO_THREADS = (
     "apps cannot start threads. Bounding them takes seccomp's notifications, which a container's "
     "runtime may have taken for itself, and a /proc that is mounted without hidepid"
 )
+_NO_REWINDING = (
+    "a process did not rewind. That takes a /proc that is mounted without hidepid, and Hookrunner "
+    "on a file system that is mounted without noexec"
+)
+_REWIND_PROBE = "seen = []\ndef handler(payload):\n    seen.append(1)\n    return len(seen)"
 _LANGUAGE_PROBE = "getattr(len, '__se' + 'lf__')"
 _KERNEL_PROBE = """
 import _socket, _thread, ctypes, os, resource, sys
@@ -132,6 +139,25 @@ async def _probe() -> tuple[Confinement, bool]:
         return confinement, language_held
 
 
+async def _rewinds() -> bool:
+    """Whether a busy installation's attempt gets a process that has rewound, in a fresh state."""
+    async with Executor(cores=1) as executor:
+        program = await executor.compile({"handler": ("probe.py", _REWIND_PROBE)})
+        owner = Lane("doctor", "probe", "probe")
+        job = Job(program, "handler:handler", _PROBE_TIMEOUT, _PROBE_MEMORY, owner=owner)
+        outcomes = [await executor.run(job) for _ in range(2 * BUSY_ATTEMPTS + 2)]
+    return any(each.was_rewound and each.result == 1 for each in outcomes)
+
+
+def _check_rewinding(settings: Settings) -> tuple[Status, str]:
+    if not settings.reuse_processes:
+        return "ok", "off, by `reuse_processes`: every attempt is a fork"
+    problem = rewinding_problem()
+    if problem is None and asyncio.run(_rewinds()):
+        return "ok", "a busy installation's attempts share a process that rewinds"
+    return "warning", f"every attempt is a fork, which is slower: {problem or _NO_REWINDING}"
+
+
 def _check_layer(layer: str, held: bool, protection: str, settings: Settings) -> Check:
     if held:
         return Check(layer, "ok", protection)
@@ -177,6 +203,8 @@ def _sandbox_checks(settings: Settings) -> Iterator[Check]:
         yield Check(
             "scratch", "warning", "runs cannot write files: set TMPDIR to a writable folder"
         )
+
+    yield Check("rewinding", *_check_rewinding(settings))
 
     user = confinement["user"]
     if user != 0:

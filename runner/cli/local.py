@@ -32,6 +32,7 @@ from runner.model.bundles import LOCAL_SECRETS
 from runner.model.events import Event
 from runner.model.fixtures import RECORDING_GAPS
 from runner.model.schedules import NEXT_TIMES, show_local_time
+from runner.model.text import printable
 from runner.model.times import stamp
 from runner.model.waits import CONNECTION, WAITING
 from runner.runtime.building import ImportReport, check_import
@@ -41,8 +42,18 @@ from runner.runtime.network.transport import PooledTransport
 from runner.runtime.pacing import Paces
 from runner.runtime.toolbox import load_tools
 from runner.sandbox.executor import Executor
-from runner.sandbox.layers import missing_layers_warning
+from runner.sandbox.layers import missing_layers_warning, rewinding_problem
 from runner.settings import Settings, load_settings
+
+_IMPORTED = {
+    True: "A busy installation imports it once for many attempts: {}.",
+    False: "Every attempt imports it again: {}.",
+    None: "It is not known whether many attempts could share one import: {}.",
+}
+_IMPORT_ONCE_ADVICE = (
+    "That is slower. Move this into the handler, or add import_once = true to app.toml if it may "
+    "be done once."
+)
 
 
 def init(path: Path = Path("my-app"), /, *, as_json: Json = False) -> None:
@@ -89,7 +100,8 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
             program = await app.program()
             for sample in files.samples(path).values():
                 files.read_event(sample)
-            found = await check_import(executor, app.bundle, program, settings.max_memory)
+            watched = rewinding_problem() is None
+            found = await check_import(executor, app.bundle, program, settings.max_memory, watched)
             left_out = left_out_warnings(app.path, {**app.bundle.files, **app.bundle.data})
             return app, replace(found, warnings=found.warnings + left_out)
 
@@ -110,11 +122,35 @@ def check(path: Path = Path(), /, *, as_json: Json = False) -> int:
         return 1
     name = app.bundle.manifest.name
     findings |= _show_schedules(app, as_json)
+    findings |= _show_import(app, found, as_json)
     verdict = (f"{name} is ready to deploy.", "green")
     if found.warnings:
         verdict = (f"{name} can be deployed, but see the warnings above.", "yellow")
     report({"ok": True, "name": name, **findings}, as_json, verdict)
     return 0
+
+
+def _show_import(app: LocalApp, found: ImportReport, as_json: bool) -> dict[str, Any]:
+    """How often a busy installation would import the app. Gives that as --json does.
+
+    There, as with warnings, the usual case of a pure import has no key.
+    """
+    import_once = app.bundle.manifest.import_once
+    if found.obstacle is not None:
+        once: bool | None = False
+        reason = found.obstacle
+    elif found.was_watched:
+        once = True
+        reason = "app.toml says import_once" if import_once else "its import is pure"
+    else:
+        once = None
+        reason = rewinding_problem() or "its import was not checked to the end"
+    if not as_json:
+        say(_IMPORTED[once].format(printable(reason)))
+        if once is False and not import_once:
+            say(_IMPORT_ONCE_ADVICE)
+    is_pure = once and not import_once
+    return {} if is_pure else {"import": {"once": once, "reason": reason}}
 
 
 def _show_schedules(app: LocalApp, as_json: bool) -> dict[str, Any]:

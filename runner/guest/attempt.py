@@ -1,4 +1,4 @@
-"""One attempt, from the job's arrival to its last frame. It runs in a fork, which then exits."""
+"""One attempt, from the job's arrival to its last frame. It runs in a fork."""
 
 from __future__ import annotations
 
@@ -18,28 +18,40 @@ from runner.guest.reply import Reply, as_result
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
     from typing import Any
 
-    from runner.guest.messages import ErrorReport, ErrorSummary, JobMessage, SnapshotConfig
+    from runner.guest.messages import ErrorReport, ErrorSummary, Frame, JobMessage, SnapshotConfig
 
 _MAX_TRACEBACK = 96 << 10
 _LONGEST_FIELD = 200
-_RESERVE = 4 << 20
+RESERVE = 4 << 20
 """Memory past the limit. It is opened after an error, so that a run with none left can report."""
 _REFUSAL_KINDS = ("security", "policy", "budget")
 
 
 def perform(job: JobMessage, reserve: tuple[int, int] | None) -> None:
     """Run the job, and send its last frame. `reserve` is what `confine` returned."""
+    ending, attachment = ending_of(lambda: _report_of(job), reserve)
+    if "folder" in job:
+        _flush_files()
+    channel.send(ending, attachment)
+
+
+def _report_of(job: JobMessage) -> Any:
+    if "task" in job:  # the host's own work on untrusted input, such as compiling
+        module, function = job["task"]
+        return getattr(sys.modules[module], function)(**job["arguments"])
+    return encoded(execute(job))
+
+
+def ending_of(
+    work: Callable[[], tuple[Any, bytes]], reserve: tuple[int, int] | None
+) -> tuple[Frame, bytes]:
+    """The last frame of an attempt, and its attachment. `work` gives what `encoded` does."""
     try:
-        if "task" in job:  # the host's own work on untrusted input, such as compiling
-            module, function = job["task"]
-            report, attachment = getattr(sys.modules[module], function)(**job["arguments"])
-        else:
-            report, attachment = encoded(execute(job))
-            if len(attachment) > channel.MAX_RESULT_BYTES:  # the host needs only its size
-                report = len(attachment)
-                attachment = b""
+        report, attachment = work()
         ending = ["done", output.dropped, report]
     except BaseException as error:
         if reserve:
@@ -48,24 +60,20 @@ def perform(job: JobMessage, reserve: tuple[int, int] | None) -> None:
         attachment = b""
     if current.has_started_threads:
         _wind_down_threads()
-    if "folder" in job:
-        _flush_files()
-    channel.send(ending, attachment)
+    return ending, attachment
 
 
 def encoded(result: Any) -> tuple[Any, bytes]:
     """The report and the attachment of the frame that ends a successful run."""
-    if isinstance(result, Reply):
-        return "reply", channel.encode(as_result(result))
-    return None, channel.encode(plain(result, "result"))
+    is_reply = isinstance(result, Reply)
+    attachment = channel.encode(as_result(result) if is_reply else plain(result, "result"))
+    if len(attachment) > channel.MAX_RESULT_BYTES:  # the host needs only its size
+        return len(attachment), b""
+    return "reply" if is_reply else None, attachment
 
 
-def confine(job: JobMessage, snapshot: SnapshotConfig) -> tuple[int, int] | None:
-    """Apply the job's priority, folder and limits to this fork.
-
-    Returns the memory limit that opens the reserve. That tuple is made now, since a run that has
-    used all of its memory could not make it.
-    """
+def enter(job: JobMessage, snapshot: SnapshotConfig) -> None:
+    """Give this fork the job's priority and its folder."""
     if job["background"]:
         setpriority(PRIO_PROCESS, 0, job["background"])
     if "folder" in job:
@@ -78,42 +86,74 @@ def confine(job: JobMessage, snapshot: SnapshotConfig) -> tuple[int, int] | None
         from runner.guest import scratch
 
         scratch.enter(job, snapshot["scratch"], snapshot["landlock"])
+
+
+def confine(job: JobMessage, snapshot: SnapshotConfig) -> tuple[int, int] | None:
+    """Apply the job's priority, folder and limits to this fork.
+
+    Returns the memory limit that opens the reserve. That tuple is made now, since a run that has
+    used all of its memory could not make it.
+    """
+    enter(job, snapshot)
     # At the first limit the run reports its line and exits. At the second the kernel kills it.
     setrlimit(RLIMIT_CPU, (job["cpu"], job["cpu"] + 1))
     if not snapshot["size"]:
         return None
-    hard_limit = snapshot["size"] + job["memory"] + _RESERVE
-    setrlimit(RLIMIT_AS, (hard_limit - _RESERVE, hard_limit))
+    hard_limit = snapshot["size"] + job["memory"] + RESERVE
+    setrlimit(RLIMIT_AS, (hard_limit - RESERVE, hard_limit))
     return hard_limit, hard_limit
 
 
 def execute(job: JobMessage) -> Any:
     """Load the app's code, and return what its handler returns. A script returns None."""
+    app = open_app(job)
+    if "clock" in job:
+        chance.pin(job["clock"])
+    if "checked_calls" in job:
+        from runner.guest.inspection import findings_of
+
+        return findings_of(app, job)
+    if ":" not in job["call"]:
+        guards.GUARDED["env"] = guards.UNGUARDED["env"] = job.get("env", {})
+        app.load(job["call"], as_main=True)
+        return None
+    payload = payload_of(job)
+    return call(import_for(app, job), job, payload)
+
+
+def open_app(job: JobMessage) -> AppModules:
+    """Make the app's modules ready to import. None of its code runs yet."""
     modules, current.sources, current.own, guarded = marshal.loads(job["code"])
     builtins = guards.GUARDED if guarded else guards.UNGUARDED
     app = AppModules(modules, builtins, job.get("data_folder", ""))
     sys.meta_path.insert(0, app)
-    current.seed = job["seed"]
-    if "random" in sys.modules:
-        chance.seed_packages()
-        chance.seed_random(sys.modules["random"])
-    if "clock" in job:
-        chance.pin(job["clock"])
-    if "checked_calls" in job:
-        from runner.guest.inspection import faults_of
+    chance.seed(job["seed"])
+    return app
 
-        return faults_of(app, job["checked_calls"])
-    module, _, function = job["call"].partition(":")
-    if not function:
-        guards.GUARDED["env"] = guards.UNGUARDED["env"] = job.get("env", {})
-        app.load(module, as_main=True)
-        return None
+
+def payload_of(job: JobMessage) -> Payload:
     payload = Payload(job["body"], job["content_type"], job["iparams"], job["meta"])
     payload.secrets = job.get("secrets", {})
     payload.connections = job.get("connections", {})
     if "parse_first" in job:
         _ = payload.event  # an unreadable event fails before the handler has any effect
-    result = getattr(app.load(module), function)(payload)
+    return payload
+
+
+def import_for(app: AppModules, job: JobMessage) -> ModuleType:
+    name = job["call"].partition(":")[0]
+    if "import_once" not in job:
+        return app.load(name)
+    # The handler then draws the same values whether or not this attempt made the import.
+    chance.seed(f"1{job['seed']}")
+    module = app.load(name)
+    chance.find_generators_of_import()
+    chance.seed(job["seed"])
+    return module
+
+
+def call(module: ModuleType, job: JobMessage, payload: Payload) -> Any:
+    result = getattr(module, job["call"].partition(":")[2])(payload)
     if type(result) is not dict and hasattr(type(result), "__await__"):
         import asyncio
 

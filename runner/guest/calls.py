@@ -14,7 +14,9 @@ if TYPE_CHECKING:
         AwaitedEvent,
         ConnectRequest,
         Decision,
+        DirectRequest,
         RefusalReport,
+        ReplyPart,
         StateValue,
         StepValue,
     )
@@ -34,6 +36,18 @@ def socket_fault(connection: int, timed_out: bool) -> RefusalReport | None:
     """Why the host has closed a connection. With `timed_out`, the host gives up on it first."""
     fault: RefusalReport | None = _call("socket.fault", connection=connection, timed_out=timed_out)
     return fault
+
+
+def http_request(request: DirectRequest, body: bytes) -> ReplyPart | None:
+    """None if the host wants this call through a socket."""
+    part: ReplyPart | None = channel.call("http.request", request, body)
+    return part
+
+
+def http_more(is_wanted: bool) -> ReplyPart:
+    """The next part of a reply. If it is not wanted, the host hangs up, and gives a last one."""
+    part: ReplyPart = channel.call("http.more", {"is_wanted": is_wanted})
+    return part
 
 
 def state_get(key: str) -> StateValue | None:

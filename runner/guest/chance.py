@@ -36,15 +36,50 @@ def find_generators() -> None:
     _generators.extend(each for each in gc.get_objects() if type(each) is random.Random)
 
 
-def seed_packages() -> None:
-    """Give this attempt its own sequence from each generator that packages have made."""
-    for generator in _generators:
-        generator.seed(_draw("packages", 16))
+def find_generators_of_import() -> None:
+    """After an import that many attempts may share. The snapshot's are frozen, and unseen."""
+    if "random" not in sys.modules:
+        return
+    import gc
+
+    kinds = [sys.modules["random"].Random]
     if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(list(_draw("packages", 16)))
+        kinds += [numpy_random.BitGenerator, numpy_random.RandomState]
+    wanted = tuple(kinds)
+    _generators.extend(each for each in gc.get_objects() if issubclass(type(each), wanted))
 
 
-def _draw(purpose: str, size: int) -> bytes:
+def seed(text: str) -> None:
+    """Give this attempt its own sequence from `random`, and from each generator that is known."""
+    current.seed = text
+    if _draws:
+        _draws.clear()
+    if "random" not in sys.modules:
+        return
+    for generator in _generators:
+        if isinstance(generator, sys.modules["random"].Random):
+            generator.seed(draw("packages", 16))
+        elif hasattr(generator, "set_state"):  # numpy's RandomState, which may hold a drawn value
+            generator.set_state(generator.get_state(legacy=False) | {"has_gauss": 0})
+        else:  # numpy's BitGenerator, with the sequence that its children are seeded from
+            generator.__init__(list(draw("packages", 16)))
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(list(draw("packages", 16)))
+    seed_random(sys.modules["random"])
+
+
+def states() -> list[Any]:
+    """Of the generators that `seed` seeds."""
+    if "random" not in sys.modules:
+        return []
+    found = [each.getstate() for each in (sys.modules["random"], *_generators)]
+    if numpy_random := sys.modules.get("numpy.random"):
+        _, keys, *place = numpy_random.get_state()
+        found.append((bytes(keys), place))
+    return found
+
+
+def draw(purpose: str, size: int) -> bytes:
     """The next bytes that the seed gives. Each purpose has a sequence of its own."""
     from _blake2 import blake2b
 
@@ -59,7 +94,7 @@ def seed_uuid(uuid: Any) -> None:
     unseeded = uuid.uuid4
 
     def uuid4() -> Any:
-        return uuid.UUID(bytes=_draw("uuid", 16), version=4) if current.seed else unseeded()
+        return uuid.UUID(bytes=draw("uuid", 16), version=4) if current.seed else unseeded()
 
     uuid.uuid4 = uuid4
 
@@ -107,7 +142,7 @@ def pin(start: float) -> None:
         "strftime": lambda pattern, when=None: strftime(pattern, when or time.localtime()),
     }
     vars(time).update({name: stand_in(name, function) for name, function in stopped.items()})
-    vars(os)["urandom"] = vars(random)["_urandom"] = lambda size: _draw("urandom", size)
+    vars(os)["urandom"] = vars(random)["_urandom"] = lambda size: draw("urandom", size)
     # A subclass would change reprs and validation, so the class itself is changed, through the
     # dict behind its read-only `vars`.
     namespace = gc.get_referents(vars(datetime.datetime))[0]

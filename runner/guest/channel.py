@@ -29,11 +29,19 @@ MAX_RESULT_BYTES = 512 << 10
 MAX_LOG_ENTRIES = 1000
 MAX_LOG_BYTES = 256 << 10
 MAX_THREADS = 64
+MAX_DESCRIPTORS = 600
+"""Room for every connection that a run may have, and for its files."""
+MAX_DIRECT_BODY = 256 << 10
+"""Of an HTTP call that goes to the host as a message."""
 MAX_SCRATCH_BYTES = 512 << 20
 FORKS_IN_AN_ORDER = 16
 """An order is one message to a snapshot: the forks to make, and those to reap."""
 SPARE = -1
 """Marks an order whose last fork is a spare: one made ahead of time, with no job yet."""
+REWINDER = -2
+"""Marks an order whose last fork is to make many attempts, and rewind after each."""
+PROC_FILES = ("pagemap", "maps", "smaps", "statm")
+"""A process needs these of its own files in /proc to rewind, and cannot open them itself."""
 TLS_MARK = b"\x16\x03\x01\x00\x00"
 """An empty TLS record. It begins a relayed connection whose HTTP is to be sent on by TLS."""
 NO_TLS_NEEDED = b"\x00"
@@ -51,8 +59,9 @@ _ROOM_FOR_A_SOCKET = _socket.CMSG_SPACE(4)
 _sending = RLock()  # a finaliser may log in the middle of a send
 
 _turns = allocate_lock()
-"""Guards the four names below. One calling thread at a time reads answers, for all of them."""
+"""Guards the five names below. One calling thread at a time reads answers, for all of them."""
 _calls = 0
+_answers_read = 0
 _answers: dict[int, Answer] = {}
 _is_being_read = False
 _sleepers: list[LockType] = []
@@ -85,16 +94,23 @@ def encode(value: object) -> bytes:
     return "".join(write(value, 0)).encode("utf-8", "backslashreplace")
 
 
-def send(frame: Frame, attachment: bytes = b"") -> None:
+def framed(frame: Frame, attachment: bytes = b"") -> bytes:
     text = encode(frame)
     if len(text) > MAX_JSON or len(attachment) > MAX_ATTACHMENT:
         size, limit = max((len(text), MAX_JSON), (len(attachment), MAX_ATTACHMENT), key=_excess)
         raise PolicyError(f"A call to the host of {size:,} bytes is over the limit of {limit:,}.")
-    data = len(text).to_bytes(4) + len(attachment).to_bytes(4) + text + attachment
+    return len(text).to_bytes(4) + len(attachment).to_bytes(4) + text + attachment
+
+
+def write(data: bytes) -> None:
     with _sending:
         sent = os.write(fd, data)
         while sent < len(data):
             sent += os.write(fd, memoryview(data)[sent:])
+
+
+def send(frame: Frame, attachment: bytes = b"") -> None:
+    write(framed(frame, attachment))
 
 
 def send_descriptor(frame: Frame, descriptor: int) -> None:
@@ -130,6 +146,11 @@ def receive_job() -> Any:
     return job
 
 
+def receive_descriptors(count: int) -> list[int]:
+    _, attached, _, _ = _end.recvmsg(1, _socket.CMSG_SPACE(4 * count))
+    return memoryview(attached[0][2]).cast("i").tolist()
+
+
 def _receive_answer() -> tuple[int, Answer]:
     first, attached, _, _ = _end.recvmsg(1, _ROOM_FOR_A_SOCKET)
     number, answer = marshal.loads(_read(int.from_bytes(first + _read(3))))
@@ -139,9 +160,10 @@ def _receive_answer() -> tuple[int, Answer]:
 
 
 def _read_for_all() -> None:
-    global _is_being_read
+    global _is_being_read, _answers_read
     try:
         number, answer = _receive_answer()
+        _answers_read += 1
         _answers[number] = answer
     finally:
         with _turns:
@@ -166,6 +188,10 @@ def _wait_for(number: int) -> Answer:
             _read_for_all()
         else:
             wake_up.acquire()
+
+
+def has_read_all_answers() -> bool:
+    return _answers_read == _calls
 
 
 def ask(name: str, arguments: Mapping[str, object], attachment: bytes = b"") -> Answer:

@@ -8,6 +8,7 @@ The difference matters: only a request that was never sent is safe to send again
 from __future__ import annotations
 
 from runner.guest.channel import HELD_BACK
+from runner.guest.direct import Direct
 from runner.guest.exceptions import Ending
 from runner.guest.links import HttpCall, cause_of, http_call
 
@@ -123,11 +124,15 @@ def adapt_httpx(httpx: Any) -> None:
     def translate(kind: str, error: OSError) -> Any:
         return errors.get(kind, httpx.ReadError)(str(error))
 
+    direct = Direct(httpx, translate)
+
     def calling(request: Any) -> _Calling:
-        _forgive(httpx, request)
         return _Calling(translate, request.extensions["timeout"].get("connect"))
 
     def handle_request(self: Any, request: Any) -> Any:
+        _forgive(httpx, request)
+        if (response := direct.response_to(self, request)) is not None:
+            return response
         with calling(request):
             return handle(self, request)
 
@@ -141,6 +146,7 @@ def adapt_httpx(httpx: Any) -> None:
             return await handle_async(self, request)
 
     async def handle_async_request(self: Any, request: Any) -> Any:
+        _forgive(httpx, request)
         with calling(request) as call:
             while True:
                 try:

@@ -11,11 +11,11 @@ import sys
 from runner.guest import current, output, rules
 from runner.guest.exceptions import RefusedImport, SecurityError
 from runner.guest.modules import stand_in
+from runner.guest.tracebacks import line_in_app
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
     from typing import Any, NoReturn
 
 Module: Any = type(sys)
@@ -36,11 +36,8 @@ _own_operator: Any = None
 
 def refuse(message: str, kind: type[SecurityError] = SecurityError) -> NoReturn:
     """Raise a refusal that names the app's line. It is logged too, since the app may catch it."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename not in current.sources:
-        frame = frame.f_back
-    if frame is not None:
-        message = f"{frame.f_code.co_filename}, line {frame.f_lineno}: {message}"
+    if line := line_in_app(sys._getframe()):
+        message = f"{line}: {message}"
     output.log("warning", message, {"violation": "security"})
     raise kind(message)
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import inspect
 
+from runner.guest.purity import NOT_LOADED, Watch
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from runner.guest.messages import Findings, JobMessage
     from runner.guest.modules import AppModules
 
 
@@ -25,5 +28,18 @@ def _fault_of(app: AppModules, call: str) -> str | None:
     return None
 
 
-def faults_of(app: AppModules, calls: list[str]) -> list[str]:
-    return [fault for call in calls if (fault := _fault_of(app, call))]
+def _obstacle_in(job: JobMessage) -> str | None:
+    try:
+        watch = Watch(once="import_once" in job)
+    except OSError:
+        return NOT_LOADED
+    with watch:
+        for call in job["checked_calls"]:
+            __import__(call.partition(":")[0])
+    return watch.obstacle
+
+
+def findings_of(app: AppModules, job: JobMessage) -> Findings:
+    obstacle = _obstacle_in(job) if "watches_import" in job else None
+    faults = [fault for call in job["checked_calls"] if (fault := _fault_of(app, call))]
+    return {"faults": faults, "obstacle": obstacle}

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LINUX = sys.platform == "linux"
+_stat = os.stat  # which `files.py` replaces with one that hides /proc
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_DUMPABLE = 4
@@ -119,10 +120,39 @@ def address_of(symbol: str) -> int:
     return int(_c.dlsym(_libc, symbol))
 
 
-def call_libc(name: str, *arguments: int, gives_address: bool = False) -> int:
+def call_libc(name: str, *arguments: int | bytes, gives_address: bool = False) -> int:
     """Call a function of libc by its name. Raises OSError if it returns -1."""
     kind = _WideFunction if gives_address else _Function
     return _call(kind(address_of(name)), *arguments)
+
+
+def words_at(address: int, count: int) -> memoryview:
+    word: Any = _Long
+    array = (word * count).from_address(address)
+    return memoryview(array).cast("B").cast("l")
+
+
+def text_at(address: int) -> str:
+    return os.fsdecode(_Text(address).value)
+
+
+def thread_count() -> int:
+    return _stat("/proc/self/task").st_nlink - 2  # two links are the folder's own
+
+
+def as_method(function: Callable[..., object]) -> tuple[object, int]:
+    """A function in the form of a builtin that takes no arguments, and its address for C."""
+
+    class Value(_c._SimpleCData):  # type: ignore[misc]
+        _type_ = "O"
+
+    class Method(_c.CFuncPtr):  # type: ignore[misc]
+        _flags_ = _c.FUNCFLAG_CDECL | _c.FUNCFLAG_PYTHONAPI
+        _argtypes_ = (_Long, _Long)
+        _restype_ = Value
+
+    method = Method(function)
+    return method, words_at(_c.addressof(method), 1)[0]
 
 
 def _word(value: int, size: int = 8) -> bytes:
@@ -170,6 +200,10 @@ def drop_privileges(user: int | None, inspectable: bool) -> None:
     _call(_capset, header, _NO_CAPABILITIES)
     _call(_prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _call(_prctl, _PR_SET_DUMPABLE, int(inspectable), 0, 0, 0)
+
+
+def allow_inspection() -> None:
+    _call(_prctl, _PR_SET_DUMPABLE, 1, 0, 0, 0)
 
 
 def restrict_files(grants: list[tuple[str, str]]) -> None:

@@ -49,7 +49,7 @@ class Link:
     def error(self, *, timed_out: bool = False, as_os_error: bool = True) -> Exception | None:
         """What went wrong on the host's side, if anything did."""
         fault = calls.socket_fault(self.number, timed_out)
-        return None if fault is None else _error_of(fault, as_os_error)
+        return None if fault is None else error_of(fault, as_os_error)
 
 
 _links: dict[int, Link] = {}
@@ -59,7 +59,7 @@ _names: dict[str, str] = {}
 _naming = allocate_lock()
 
 
-def _error_of(fault: RefusalReport, as_os_error: bool) -> Exception | None:
+def error_of(fault: RefusalReport, as_os_error: bool) -> Exception | None:
     """The exception for a fault. That of a failed network has the fault's kind in `fault`."""
     kind = fault["kind"]
     message = fault["message"]
@@ -142,7 +142,7 @@ def connect(fd: int, host: str, port: int, timeout: float | None) -> Link:
         {"host": name, "port": port, "timeout": timeout or None, "is_http": call is not None}
     )
     if "refusal" in answer:
-        raise _error_of(answer["refusal"], as_os_error=True) or ConnectionRefusedError()
+        raise error_of(answer["refusal"], as_os_error=True) or ConnectionRefusedError()
     if "descriptor" not in answer:  # the kernel drops one that there is no room for
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
     os.set_blocking(answer["descriptor"], os.get_blocking(fd))

@@ -26,7 +26,13 @@ A fork first writes its process ID in four bytes, and then sends any number of t
     ["dropped", dropped]
     ["call", number, name, arguments]   See `Answer`.
 
-It ends with one of these:
+A fork that rewinds also sends these:
+
+    ["imaged", obstacle]                Once, when it is ready for its first job. If it has no
+                                        image, `obstacle` says why, and it makes only one attempt.
+    ["rewound"]                         Just before an attempt's last frame, if it has.
+
+An attempt ends with one of these:
 
     ["stopped", traceback]              Where it was when it was told that its time is up.
     ["done", dropped, None]             The result is attached, as JSON.
@@ -83,6 +89,8 @@ class SnapshotConfig(TypedDict):
     scratch: "ScratchConfig | None"
     run_filter: bytes
     """The seccomp filter that each fork adds."""
+    must_allow_inspection: bool
+    """Whether the host can open a fork's files in /proc only if the fork allows it."""
     size: NotRequired[int]
     """Not sent: the snapshot adds the bytes of its address space once loaded, or 0 if unknown."""
 
@@ -128,6 +136,7 @@ class JobMessage(TypedDict):
     body_follows: NotRequired[int]
     """The size of a large body, which is sent as it is after this message."""
     parse_first: NotRequired[bool]
+    import_once: NotRequired[bool]
     clock: NotRequired[float]
     env: NotRequired[dict[str, str]]
     secrets: NotRequired[dict[str, str]]
@@ -146,8 +155,9 @@ class JobMessage(TypedDict):
     may_open: NotRequired[bool]
     data_folder: NotRequired[str]
 
-    # A check of the app's import has this, and runs no handler.
+    # A check of the app's import has the first, and runs no handler.
     checked_calls: NotRequired[list[str]]
+    watches_import: NotRequired[bool]
 
     # A snippet with files has these.
     folder: NotRequired[str]
@@ -157,6 +167,30 @@ class JobMessage(TypedDict):
     # A `CompileTask` adds these.
     task: NotRequired[tuple[str, str]]
     arguments: NotRequired[CompileArguments]
+
+
+class Life(TypedDict):
+    """What holds for all the attempts of a fork that rewinds."""
+
+    imports_first: bool
+    """Whether to try to take the image after the app's import."""
+    is_proven: bool
+    """Whether another fork has found that import to be pure."""
+    most_memory: int
+    most_cpu: int
+
+
+class OpeningMessage(JobMessage, Life):
+    """The first message to such a fork. It has its first job, without the event."""
+
+
+class Findings(TypedDict):
+    """The result of a check of the app's import."""
+
+    faults: list[str]
+    """What keeps its functions from being called."""
+    obstacle: str | None
+    """What keeps it from being imported once for many attempts."""
 
 
 class DebugJobMessage(JobMessage):
@@ -221,6 +255,30 @@ class Connected(TypedDict):
     connection: int
     is_raw: bool
     """Whether its bytes are passed on as they are. If not, the host reads them as HTTP."""
+
+
+class DirectRequest(TypedDict):
+    """An HTTP call that takes no socket. Its body is attached. Each character stands for a byte."""
+
+    method: str
+    scheme: str
+    host: str
+    port: int
+    target: str
+    headers: list[tuple[str, str]]
+    connect_timeout: float | None
+    read_timeout: float | None
+
+
+class ReplyPart(TypedDict):
+    """The answer to a `DirectRequest`, or to a call for more of its reply."""
+
+    head: tuple[int, bytes, list[tuple[bytes, bytes]]] | None
+    """In the first part, if a reply has begun: its status, reason and headers."""
+    body: bytes
+    has_more: bool
+    fault: RefusalReport | None
+    """In the last part, if the call failed."""
 
 
 class StateValue(TypedDict):

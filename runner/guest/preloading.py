@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from runner.guest import chance, channel, current
+from runner.guest import chance, channel, current, fork_hooks
 
 
 def _tell(host: int, module: str, loaded: list[str]) -> None:
@@ -28,6 +28,7 @@ def load_packages(names: list[str], host: int) -> None:
             native.install()
         except (ImportError, OSError):
             pass  # native code then finds its sockets refused
+    fork_hooks.note_those_of_packages()
     for name in names:
         _tell(host, name, [])
         try:

@@ -18,9 +18,10 @@ from os import _exit, close, dup2, getpid, write
 from runner.guest import channel, current, guards, huge_pages, kernel, output, threads, whereabouts
 from runner.guest.adapters import Adapters, give_a_home
 from runner.guest.attempt import confine, perform
-from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE, receive, receive_job
+from runner.guest.channel import FORKS_IN_AN_ORDER, REWINDER, SPARE, receive, receive_job
 from runner.guest.modules import Granted
 from runner.guest.rehearsal import fill_gaps, rehearse
+from runner.guest.warming import warm_libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
 
     from runner.guest.messages import JobMessage, SnapshotConfig
 
-_MAX_DESCRIPTORS = 600
-"""Room for every connection that a run may have, and for its files."""
 _REHEARSALS = 12  # the interpreter specialises code after eight calls
 _MAX_ORDER_BYTES = 4096
 _REAP_AGAIN_SECONDS = 0.02
@@ -39,7 +38,7 @@ _LAST_REAP_TRIES = 20
 
 def _confine(config: SnapshotConfig) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    descriptors = min(_MAX_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    descriptors = min(channel.MAX_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
     if sys.platform == "linux":
         huge_pages.move_code()
@@ -92,6 +91,7 @@ def _prepare(config: SnapshotConfig) -> None:
         from runner.guest.preloading import load_packages
 
         load_packages(config["packages"], host)
+    warm_libraries(_REHEARSALS)
     rehearse(_REHEARSALS)
     guards.allowed = config["allowed"]
     config["size"] = 0
@@ -104,10 +104,10 @@ def _prepare(config: SnapshotConfig) -> None:
     gc.freeze()  # a collection in a fork would copy every page that it looks at
 
 
-def _be_attempt(
-    own: int, sockets: list[int], seal: Callable[[], None], config: SnapshotConfig, is_spare: bool
+def _be_fork(
+    own: int, sockets: list[int], seal: Callable[[], None], config: SnapshotConfig, mark: int
 ) -> NoReturn:
-    """The whole life of a fork: it seals itself, tells the host its ID, runs one job, and exits.
+    """The whole life of a fork: it seals itself, tells the host its ID, does its work, and exits.
 
     Its `own` socket takes the place of the snapshot's. `sockets` are those of the whole order.
     """
@@ -115,12 +115,19 @@ def _be_attempt(
         dup2(own, channel.fd)
         for socket in sockets:
             close(socket)
+        if mark == REWINDER and config["must_allow_inspection"]:
+            kernel.allow_inspection()
         seal()
         write(channel.fd, getpid().to_bytes(4))
-        if is_spare:
-            rehearse(1)
-        job: JobMessage = receive_job()
-        perform(job, confine(job, config))
+        if mark == REWINDER:
+            from runner.guest import rewinding
+
+            rewinding.serve(config)
+        else:
+            if mark == SPARE:
+                rehearse(1)
+            job: JobMessage = receive_job()
+            perform(job, confine(job, config))
     finally:
         _exit(0)
 
@@ -148,14 +155,16 @@ def _reap_all() -> NoReturn:
     os._exit(0)
 
 
-def main(inherited: int) -> None:
+def main(inherited: int, *preloaded: int) -> None:
     """Get ready, and then carry out the host's orders until it closes the socket `inherited`.
 
-    An order lists the IDs of forks to reap, in four bytes each, and ends with SPARE or 0. Each
+    An order lists the IDs of forks to reap, in four bytes each, and ends with its mark or 0. Each
     socket that is sent with it asks for one fork, which gets that socket.
 
     A fork is reaped only on the host's word, so its ID stays safe for the host to signal.
     """
+    for library in preloaded:
+        close(library)
     # A fork puts its own socket at this number, which must be under its limit on descriptors.
     fd = os.dup(inherited)
     channel.attach(fd)
@@ -187,7 +196,6 @@ def main(inherited: int) -> None:
             _reap_all()
         sockets = memoryview(attached[0][2]).cast("i").tolist() if attached else []
         listed = memoryview(order).cast("i")
-        spare_socket = sockets[-1] if SPARE in listed else None
         try:
             # This calls `fork` once for each socket, in a loop that runs wholly in C: after each
             # fork the snapshot copies every page that it writes to, and Python code writes to
@@ -195,7 +203,8 @@ def main(inherited: int) -> None:
             # `place` is a fork's place in the order, and in the snapshot it is `len(sockets)`.
             place = len([*takewhile(bool, starmap(fork, repeat((), len(sockets))))])
             if place < len(sockets):
-                _be_attempt(sockets[place], sockets, seal, config, sockets[place] == spare_socket)
+                mark = listed[-1] if place == len(sockets) - 1 else 0
+                _be_fork(sockets[place], sockets, seal, config, mark)
         except OSError:
             pass  # a socket that got no fork is closed below, and the host then retries its run
         for socket in sockets:

@@ -71,6 +71,13 @@ def _is_shown(file: str) -> bool:
     return file in current.sources or is_in_a_package
 
 
+def line_in_app(frame: FrameType | None) -> str | None:
+    """The app's own file and line that led to `frame`, if any did."""
+    while frame is not None and frame.f_code.co_filename not in current.sources:
+        frame = frame.f_back
+    return None if frame is None else f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+
+
 def of_stack(stack: list[FrameType]) -> str:
     """A traceback of running frames, outermost first, with no last line. Empty if none is shown."""
     places = ((each.f_code.co_filename, each.f_lineno or 0, each.f_code.co_name) for each in stack)

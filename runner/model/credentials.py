@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -46,6 +47,9 @@ _KNOWN_SHAPE = re.compile(
     + "|".join(_PREFIXES)
     + r")[\w-]{8,4096}"
 )
+_SHORT_TEXT = 200
+_HINT = re.compile("|".join([*_NAMES, "eyj", "xox", *_PREFIXES, "@"]))
+"""A text that holds a credential has one of these, in some letter case."""
 _FLAGS = {"true", "false", "null", "none"}  # masking these would break the JSON around them
 
 
@@ -54,18 +58,29 @@ def credentials_in(value: Any, name: str = "") -> Iterator[str]:
 
     Each is given both as written and decoded, since code passes on the decoded form.
     """
+    found: list[str] = []
+    _collect(value, _is_telling(name[-_NAME_TAIL:]), found)
+    return (form for text in found for form in _forms(text))
+
+
+@lru_cache(maxsize=1024)
+def _is_telling(end_of_name: str) -> bool:
+    return _ENDS_IN_A_NAME.search(end_of_name) is not None
+
+
+def _collect(value: Any, has_telling_name: bool, found: list[str]) -> None:
     if isinstance(value, str):
-        if _ENDS_IN_A_NAME.search(name[-_NAME_TAIL:]):
-            yield from _forms(value)
-        if len(value) >= _SHORTEST_SEARCHED:
-            for text in _found_in(value):
-                yield from _forms(text)
+        if has_telling_name:
+            found.append(value)
+        size = len(value)
+        if size > _SHORT_TEXT or (size >= _SHORTEST_SEARCHED and _HINT.search(value.lower())):
+            found += _found_in(value)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from credentials_in(item, key)
+            _collect(item, _is_telling(key[-_NAME_TAIL:]), found)
     elif isinstance(value, list):
         for item in value:
-            yield from credentials_in(item, name)
+            _collect(item, has_telling_name, found)
 
 
 def _found_in(text: str) -> Iterator[str]:
@@ -100,14 +115,12 @@ def _forms(text: str) -> Iterator[str]:
             pass  # it was not JSON
 
 
-def _pairs(headers: Any) -> Iterator[tuple[str, str]]:
+def _pairs(headers: Any) -> list[list[str]]:
     """The well-formed headers. A recorded call may have been refused for its malformed ones."""
     if not isinstance(headers, list):
-        return
-    for header in headers:
-        match header:
-            case [str(name), str(value)]:
-                yield name, value
+        return []
+    pairs = [each for each in headers if type(each) in (list, tuple) and len(each) == 2]
+    return [[name, value] for name, value in pairs if type(name) is str and type(value) is str]
 
 
 def credentials_in_headers(headers: Any) -> Iterator[str]:
@@ -132,6 +145,9 @@ def masked_headers(headers: Any) -> list[list[str]]:
         if name.lower() == "set-cookie":
             # Only the cookie's value is masked, so that the session still works in playback.
             return re.sub(r"=[^;]*", f"={MASK}", value, count=1)
-        return MASK if is_credential(name) else value
+        return MASK
 
-    return [[name, hide(name, value)] for name, value in _pairs(headers)]
+    return [
+        [name, hide(name, value) if is_credential(name) else value]
+        for name, value in _pairs(headers)
+    ]

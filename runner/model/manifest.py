@@ -181,6 +181,7 @@ class Manifest(Input):
     limits: Limits = Field(default_factory=Limits)
     retry: RetryPlan = Field(default_factory=RetryPlan)
     record: bool = True
+    import_once: bool = False
 
     @field_validator("on", "schedule", "network", mode="before")
     @classmethod

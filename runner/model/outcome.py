@@ -52,6 +52,8 @@ class Outcome:
     """The iparam that a `Fail` named."""
     is_reply: bool = field(default=False, repr=False)
     """Whether the result was a `Reply`."""
+    was_rewound: bool = field(default=False, repr=False)
+    """Whether its process had made an attempt before."""
 
     @property
     def success(self) -> bool:

@@ -20,6 +20,8 @@ class RecordedCall(TypedDict):
 
     call: str
     arguments: dict[str, Any]
+    of_import: NotRequired[bool]
+    """An earlier attempt made it, in an import that this one shared."""
     answer: NotRequired[Any]
     refusal: NotRequired[Ending]
     interruption: NotRequired[Ending]

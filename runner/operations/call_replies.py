@@ -37,6 +37,7 @@ class Logged(NamedTuple):
         if (
             call["call"] != "http"
             or "answer" not in call
+            or "of_import" in call
             or call["answer"]["status"] != self.status
         ):
             return False

@@ -14,7 +14,7 @@ from runner.model.events import Event
 from runner.model.manifest import Manifest
 from runner.model.masking import Masker
 from runner.model.outcome import LogEntry, Outcome
-from runner.model.runs import TERMINATED
+from runner.model.runs import TERMINATED, Lane
 from runner.model.waits import Wait
 from runner.runtime.accounts.credentials import Credentials
 from runner.runtime.accounts.supplies import NO_SUPPLIES, Supplies
@@ -83,6 +83,8 @@ class AttemptParts:
     resumed: Wait | None = None
     clock: float | None = None
     """For a test that has moved time on: the time that the handler sees."""
+    owner: Lane | None = None
+    """With this, the attempt may share a process with the installation's others."""
 
 
 @dataclass(slots=True)
@@ -140,7 +142,10 @@ async def prepare(parts: AttemptParts) -> Attempt:
     job.excused_seconds = context.held_up.seconds
     if parts.iparams.withheld or parts.iparams.once_withheld or parts.code.manifest.adds_to_calls:
         _keep_credentials(parts, context, job)
-    return Attempt(parts.code, context, job, parts.make_host(context))
+    host = parts.make_host(context)
+    if job.import_once and isinstance(host, LiveHost):
+        job.import_heir = host
+    return Attempt(parts.code, context, job, host)
 
 
 def _keep_credentials(parts: AttemptParts, context: Context, job: Job) -> None:
@@ -221,6 +226,8 @@ def _job(parts: AttemptParts, program: Program, call: str) -> Job:
         clock=parts.clock,
         files=parts.files,
         parse_first=is_app and len(event.body) <= PARSED_FIRST,
+        owner=parts.owner,
+        import_once=parts.code.manifest.import_once,
         limits_at="limits." if is_app else "",
     )
     return job if parts.pins is None else _pinned(job, parts.pins)

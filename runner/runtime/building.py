@@ -10,6 +10,7 @@ from runner.sandbox.job import AppNeeds, DataFiles, Interruption, Job, Packages,
 IMPORT_SECONDS = 10.0
 _CALLED = "called"
 _MAX_FINDINGS = 20
+_MAX_FINDING = 500
 _MAX_TRACEBACK = 4000
 
 
@@ -39,18 +40,35 @@ class ImportReport:
     """What will make its runs fail."""
     warnings: list[str] = field(default_factory=list)
     """Why the check could not finish."""
+    obstacle: str | None = None
+    """What keeps the import from being done once for many attempts, if that was watched for."""
+    was_watched: bool = False
+    """To its end."""
 
 
 class _NoHost:
     """An import that is only a check gets no network, state, tools or events."""
 
     async def answer(self, call: str, arguments: dict[str, Any], attachment: bytes) -> Any:
-        what = "the network" if call.startswith("socket.") else call[:40]
+        what = "the network" if call.startswith(("socket.", "http.")) else call[:40]
         raise Interruption(_CALLED, f"The app uses {what} as it is imported.")
 
 
+def _report_of(findings: Any, watched: bool) -> ImportReport:
+    """The app's own code has run, so the findings may be anything."""
+    match findings:
+        case {"faults": list(faults), "obstacle": obstacle}:
+            return ImportReport(
+                faults=[str(fault)[:_MAX_FINDING] for fault in faults[:_MAX_FINDINGS]],
+                obstacle=str(obstacle)[:_MAX_FINDING] if obstacle else None,
+                was_watched=watched,
+            )
+        case _:
+            return ImportReport()
+
+
 async def check_import(
-    executor: Executor, bundle: Bundle, program: Program, max_memory: int
+    executor: Executor, bundle: Bundle, program: Program, max_memory: int, watched: bool = False
 ) -> ImportReport:
     """Import the app in the sandbox, and see that each `call` exists and takes a payload."""
     limits = bundle.manifest.limits
@@ -60,14 +78,17 @@ async def check_import(
         timeout=min(limits.timeout, IMPORT_SECONDS),
         memory=min(limits.memory, max_memory),
         checked_calls=bundle.calls,
+        watches_import=watched,
+        import_once=bundle.manifest.import_once,
     )
     outcome = await executor.run(job, _NoHost())
     error = outcome.error
     if error is None:
-        found = outcome.result if isinstance(outcome.result, list) else []
-        return ImportReport(faults=[str(fault)[:500] for fault in found[:_MAX_FINDINGS]])
+        return _report_of(outcome.result, watched)
     if error.kind in (_CALLED, "internal"):
-        return ImportReport(warnings=[f"{error.message} So its import was not checked to the end."])
+        warning = f"{error.message} So its import was not checked to the end."
+        is_impure = error.kind == _CALLED and not job.import_once
+        return ImportReport(warnings=[warning], obstacle="it makes a call" if is_impure else None)
     if error.kind == "timeout":
         warning = f"Importing the app took over {job.timeout:g}s, so it was not checked to the end."
         return ImportReport(warnings=[warning])

@@ -105,6 +105,8 @@ class Context:
     held_up: HeldUp = field(default_factory=HeldUp)
     secrets: list[str] = field(default_factory=list)
     """The secret state that this attempt has seen."""
+    has_inherited_calls: bool = False
+    """Whether its app's import made calls, in an earlier attempt of the same process."""
     steps_begun: dict[str, float] = field(default_factory=dict)
     _counts: dict[str, int] = field(default_factory=dict)
 

@@ -1,9 +1,10 @@
 """Answers a handler's calls by carrying them out."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from runner.errors import HookrunnerError, LimitReached
 from runner.model.recordings import RecordedCall
@@ -14,7 +15,7 @@ from runner.runtime.capabilities.registry import CAPABILITIES, HTTP, TCP
 from runner.runtime.context import EFFECTS, Context
 from runner.runtime.network.exchange import Exchange
 from runner.runtime.network.guest_end import Connect
-from runner.runtime.network.relay import SOCKET_CALLS, Relay
+from runner.runtime.network.relay import NETWORK_CALLS, Relay
 from runner.runtime.network.tunnel import Tunnel
 from runner.runtime.recording import Recorder
 from runner.sandbox.job import Interruption, Refusal
@@ -33,12 +34,13 @@ class AttemptHost(ABC):
 
     @cached_property
     def _relay(self) -> Relay:
-        return Relay(self)
+        # A cycle would keep all of the attempt in memory until the next collection.
+        return Relay(weakref.proxy(self))
 
     async def answer(self, call: str, arguments: dict[str, Any], attachment: bytes) -> Any:
         self._count_call()
-        if call in SOCKET_CALLS:
-            return await self._relay.answer(call, arguments)
+        if call in NETWORK_CALLS:
+            return await self._relay.answer(call, arguments, attachment)
         if call not in CAPABILITIES:
             raise Interruption("security", "The sandbox made a call that does not exist.")
         return await self.call(CAPABILITIES[call], arguments, attachment)
@@ -65,12 +67,36 @@ class AttemptHost(ABC):
     async def call_tcp(self, tunnel: Tunnel) -> None: ...
 
 
+class ImportEffects(NamedTuple):
+    """What later attempts need of the calls that an import has made for them all."""
+
+    secrets: list[str]
+    """To mask."""
+    recorded: Recorder | None
+    """For playback, which imports again."""
+
+
 class LiveHost(AttemptHost):
     """The host of one attempt. With a recorder, it records each call and how it ended."""
 
     def __init__(self, context: Context, recorder: Recorder | None = None) -> None:
         super().__init__(context)
         self._recorder = recorder
+
+    def import_effects(self) -> ImportEffects | None:
+        if not self._context.counted(CALLS):
+            return None
+        recorded = None
+        if self._recorder is not None:
+            recorded = Recorder()
+            recorded.begin_as(self._recorder)
+        return ImportEffects(list(self._context.secrets), recorded)
+
+    def inherit(self, effects: ImportEffects) -> None:
+        self._context.keep_secret(effects.secrets)
+        self._context.has_inherited_calls = True
+        if self._recorder is not None and effects.recorded is not None:
+            self._recorder.begin_as(effects.recorded)
 
     async def call(
         self, capability: Capability[Any, Any], arguments: dict[str, Any], attachment: bytes

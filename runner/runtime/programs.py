@@ -188,4 +188,4 @@ class Programs:
 
     async def close(self) -> None:
         await cancel([*self._warming, *self._loading.values()])
-        await self.executor.snapshots.close()
+        await self.executor.close()

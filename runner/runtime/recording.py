@@ -21,6 +21,12 @@ class Recorder:
         self._size = 0
         self._cut = False
 
+    def begin_as(self, other: "Recorder") -> None:
+        """Hold the calls that another has so far, which are those of an import."""
+        self._calls = [{**call, "of_import": True} for call in other._calls]
+        self._size = other._size
+        self._cut = other._cut
+
     def add(self, call: RecordedCall, attachment: bytes) -> None:
         kind = kind_of(call)
         reply_size = kind.size_of(call["answer"]) if "answer" in call else 0

@@ -1,6 +1,7 @@
 """The one way to compile and run untrusted code. Workers, the CLI and the library all use it."""
 
 import copy
+import math
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -15,10 +16,12 @@ from runner.model.names import digest
 from runner.model.outcome import Outcome
 from runner.model.units import show_size
 from runner.sandbox.allowlist import DEFAULT_MODULES, extended_modules, preloaded
+from runner.sandbox.fork import Fork
 from runner.sandbox.job import AppNeeds, Host, Job, Packages, Program
-from runner.sandbox.layers import start_advice
+from runner.sandbox.layers import rewinding_problem, start_advice
 from runner.sandbox.pool import SnapshotPool
 from runner.sandbox.recipe import Recipe
+from runner.sandbox.reuse import RewinderPool
 from runner.sandbox.supervisor import Supervisor
 from runner.sandbox.transcript import Transcript
 
@@ -32,10 +35,11 @@ _FORK_TRIES = 3
 
 
 class Executor:
-    """Compiles apps and runs their jobs, each in a fresh fork of a snapshot.
+    """Compiles apps and runs their jobs, each in a fresh fork of a snapshot, or in a rewound one.
 
     With `guarded` off there is no language layer, which is how the kernel layer is tested. `denied`
-    are the modules that the operator has taken off the allow-list.
+    are the modules that the operator has taken off the allow-list. Processes are reused only if
+    it is given the number of `cores` that they share.
     """
 
     def __init__(
@@ -46,13 +50,17 @@ class Executor:
         hash_seed: int | None = None,
         idle_seconds: float = 600,
         guarded: bool = True,
+        snapshot_memory: float = math.inf,
+        cores: int = 0,
     ) -> None:
         self.allowed = allowed
         self._denied = frozenset(denied)
         if hash_seed is None:
             hash_seed = 1 + secrets.randbelow(_MAX_HASH_SEED)  # 0 would turn randomisation off
         self.hash_seed = hash_seed
-        self.snapshots = SnapshotPool(idle_seconds)
+        self.snapshots = SnapshotPool(idle_seconds, snapshot_memory)
+        self.rewinders = RewinderPool(self.snapshots, cores)
+        self._reuses = cores > 0 and rewinding_problem() is None
         self._guarded = guarded
         self._compiler = Recipe(
             modules=frozenset({_COMPILER}),
@@ -65,6 +73,10 @@ class Executor:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self.rewinders.close()
         await self.snapshots.close()
 
     def allowing(self, allowed: frozenset[str]) -> "Executor":
@@ -152,7 +164,7 @@ class Executor:
         transcript: Transcript | None = None,
         on_start: Callable[[Supervisor], None] | None = None,
     ) -> Outcome:
-        """One attempt, in a fresh fork. Cancelling this kills it."""
+        """One attempt, in a fresh state. Cancelling this kills it."""
         try:
             _, outcome = await self._run(job, host, transcript or Transcript(Masker()), on_start)
         except (SetupError, OSError) as error:
@@ -167,18 +179,35 @@ class Executor:
         on_start: Callable[[Supervisor], None] | None,
         task: CompileTask | None = None,
     ) -> tuple[Supervisor, Outcome]:
-        recipe = job.program.recipe
-        if job.files is not None:
-            recipe = replace(recipe, grants=job.files.shared)
         for _ in range(_FORK_TRIES):
             supervisor = Supervisor(job, host, transcript)
             if on_start is not None:
                 on_start(supervisor)
-            fork = await self.snapshots.fork(recipe)
-            outcome = await supervisor.run(fork, task)
+            if self._reuses and job.owner is not None:
+                outcome = await self._run_for_owner(job, supervisor)
+            else:
+                outcome = await supervisor.run(await self._fork(job), task)
             if supervisor.began or outcome.error is None or outcome.error.kind != "internal":
                 break
         return supervisor, outcome
+
+    async def _fork(self, job: Job) -> Fork:
+        recipe = job.program.recipe
+        if job.files is not None:
+            recipe = replace(recipe, grants=job.files.shared)
+        return await self.snapshots.fork(recipe)
+
+    async def _run_for_owner(self, job: Job, supervisor: Supervisor) -> Outcome:
+        rewinder = await self.rewinders.acquire(job)
+        outcome = None
+        try:
+            if rewinder and rewinder.import_effects and job.import_heir:
+                job.import_heir.inherit(rewinder.import_effects)
+            outcome = await supervisor.run(rewinder or await self._fork(job))
+            outcome.was_rewound = rewinder is not None and rewinder.attempts > 1
+            return outcome
+        finally:
+            self.rewinders.release(job, rewinder, outcome)
 
 
 def _submodules(imports: Iterable[str], packages: Packages | None) -> set[str]:

@@ -57,8 +57,8 @@ def usage(folders: list[str]) -> tuple[int, int]:
     return size, count
 
 
-def remove(top: str) -> None:
-    """Remove a folder, however deep. Each one inside it is first moved up, so paths stay short."""
+def empty(top: str) -> None:
+    """Empty a folder, however deep. Each one inside it is first moved up, so paths stay short."""
     folders = [top]
     while folders:
         folder = folders.pop()
@@ -71,7 +71,12 @@ def remove(top: str) -> None:
                 os.chmod(entry.path, 0o700)
                 os.rename(entry.path, moved)
                 folders.append(moved)
-        with suppress(OSError):
-            os.rmdir(folder)
+        if folder != top:
+            with suppress(OSError):
+                os.rmdir(folder)
+
+
+def remove(top: str) -> None:
+    empty(top)
     with suppress(OSError):
         os.rmdir(top)

@@ -8,13 +8,13 @@ import signal
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Protocol
 
 from runner.guest.channel import MAX_ATTACHMENT, MAX_JSON
 from runner.guest.whereabouts import TIME_IS_UP
-from runner.sandbox.scratch import ScratchRoot
+from runner.sandbox.scratch import Scratch
 
 _UNINTERNED = 2  # a later marshal format has the guest intern names, which copies pages
 LOW_PRIORITY = 12
@@ -49,12 +49,15 @@ class Fork:
     the memory that it has from its snapshot, and `scratch` is where its run gets a folder.
     """
 
+    needs_watching = False
+    """Whether `lower_priority` must be called again and again."""
+
     def __init__(
         self,
         connection: socket.socket,
         release: Callable[[int], None],
         inherited: int = 0,
-        scratch: ScratchRoot | None = None,
+        scratch: Scratch | None = None,
     ) -> None:
         self.scratch = scratch
         self.pid = 0
@@ -77,7 +80,7 @@ class Fork:
         self._closed = False
         connection.setblocking(False)
 
-    def start(self, job: object, listener: Listener) -> None:
+    def start(self, job: Mapping[str, object], listener: Listener) -> None:
         self._listener = listener
         self.send(job)
         self._watch()
@@ -179,6 +182,10 @@ class Fork:
         """Tell the run that its time is up. An honest one answers with its line, and exits."""
         with suppress(OSError):
             os.kill(self.pid, TIME_IS_UP)
+
+    def excused_seconds(self) -> float:
+        """How much of its time so far counts against no limit."""
+        return 0.0
 
     def cpu_seconds(self) -> float:
         """The CPU time that the fork has used, by the kernel's count, which it cannot forge."""

@@ -2,13 +2,14 @@
 
 import hashlib
 import socket
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import Any, Protocol
 
 from runner.model.names import digest
 from runner.model.outcome import Fault
+from runner.model.runs import Lane
 from runner.model.waits import Wait
 from runner.sandbox.libraries import Grant
 from runner.sandbox.recipe import Recipe
@@ -100,11 +101,25 @@ class Job:
     parse_first: bool = False
     """Parse the body before the handler starts, and not on first use."""
     checked_calls: list[str] | None = None
-    """Only import the app. The result is a list of what keeps these from being called."""
+    """Only import the app. The result is `Findings`, with what keeps these from being called."""
+    watches_import: bool = False
+    """Have those findings say too whether the import is pure."""
+    owner: Lane | None = None
+    """Its installation. Only a job that has one may share a process with others of the same."""
+    import_once: bool = False
+    import_heir: "ImportHeir | None" = None
     excused_seconds: Callable[[], float] = float
     """How much of its time so far does not count towards `timeout`."""
     limits_at: str = "limits."
     """The prefix of a limit's name in errors, as in "limits.cpu", to show where it was set."""
+
+
+class ImportHeir(Protocol):
+    """Hands what a host learned during an import on to the later attempts that share the import."""
+
+    def import_effects(self) -> object: ...
+
+    def inherit(self, effects: Any) -> None: ...
 
 
 class Refusal(Exception):
@@ -136,12 +151,12 @@ class Suspension(Interruption):
 
 @dataclass(frozen=True, slots=True)
 class Handover:
-    """An answer that gives the guest a socket."""
+    """An answer after which the host has more to do, such as to serve the socket that it gives."""
 
     value: Any
-    socket: socket.socket
-    serve: Callable[[], Coroutine[Any, Any, None]]
-    """Serves the other end. It is cancelled when the attempt ends, and may raise as a host may."""
+    socket: socket.socket | None
+    serve: Callable[[], Awaitable[None]]
+    """It is cancelled when the attempt ends, and may raise as a host may."""
 
 
 class Host(Protocol):

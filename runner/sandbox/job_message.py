@@ -8,7 +8,12 @@ from runner.sandbox.job import Job
 
 PARSED_EVENT_FACTOR = 32
 """Parsed JSON can take this many times its text, and the memory limit allows for it."""
-_LARGE_BODY = 256 << 10
+LARGE_BODY = 256 << 10
+
+
+def cpu_limit_of(job: Job) -> int:
+    """The seconds at which the kernel stops it, should the host not have."""
+    return math.ceil(job.cpu or job.timeout + 1)
 
 
 def describe(job: Job) -> JobMessage:
@@ -22,10 +27,10 @@ def describe(job: Job) -> JobMessage:
         "meta": job.meta,
         "seed": job.seed,
         "memory": job.memory + PARSED_EVENT_FACTOR * len(job.body),
-        "cpu": math.ceil(job.cpu or job.timeout + 1),
+        "cpu": cpu_limit_of(job),
         "background": LOW_PRIORITY if job.background else 0,
     }
-    if len(job.body) > _LARGE_BODY:
+    if len(job.body) > LARGE_BODY:
         message["body"] = b""
         message["body_follows"] = len(job.body)
     if job.secrets:
@@ -34,6 +39,10 @@ def describe(job: Job) -> JobMessage:
         message["connections"] = job.connections
     if job.parse_first:
         message["parse_first"] = True
+    if job.import_once:
+        message["import_once"] = True
+    if job.watches_import:
+        message["watches_import"] = True
     if job.clock is not None:
         message["clock"] = job.clock
     if job.checked_calls is not None:

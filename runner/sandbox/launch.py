@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,21 +14,24 @@ from runner.guest.messages import SnapshotConfig
 from runner.model.text import loads
 from runner.sandbox import libraries
 from runner.sandbox.fork import HEADER_BYTES, framed
+from runner.sandbox.layers import REWINDING_LIBRARY, rewinding_problem
 from runner.sandbox.threads import ThreadGate
 
 START_SECONDS = 60
 # LD_BIND_NOW saves each fork the lookup of symbols, and PYTHONCOERCECLOCALE a locale's mappings.
 # With MALLOC_ARENA_MAX, a thread does not take 64 MiB of the run's address space for a heap.
+# With no rseq, the kernel does not write to memory that a rewind would then take back.
 _ENVIRONMENT = {
     "TZ": "UTC0",
     "LD_BIND_NOW": "1",
     "PYTHONCOERCECLOCALE": "0",
     "MALLOC_ARENA_MAX": "1",
+    "GLIBC_TUNABLES": "glibc.pthread.rseq=0",
 }
 _FLAGS = ("-S", "-s", "-P", "-X", "utf8")
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
-    "from runner.guest.snapshot import main; main(int(sys.argv[2]))"
+    "from runner.guest.snapshot import main; main(*map(int, sys.argv[2:]))"
 )
 
 
@@ -49,13 +52,19 @@ class Launch:
         self._gate: ThreadGate | None = None
         self.control, theirs = socket.socketpair()
         self.control.setblocking(False)
-        with theirs:
-            arguments = (str(libraries.RUNNER.parent), str(theirs.fileno()))
+        with theirs, ExitStack() as files:
+            environment = {"PYTHONHASHSEED": str(hash_seed), **_ENVIRONMENT}
+            passed = [theirs.fileno()]
+            if rewinding_problem() is None:
+                # By its descriptor, since LD_PRELOAD would split a path at a space or a colon.
+                passed.append(files.enter_context(REWINDING_LIBRARY.open("rb")).fileno())
+                environment["LD_PRELOAD"] = f"/proc/self/fd/{passed[-1]}"
+            arguments = (str(libraries.RUNNER.parent), *map(str, passed))
             self.process = subprocess.Popen(
                 [sys.executable, *_FLAGS, "-c", _BOOT, *arguments],
-                env={"PYTHONHASHSEED": str(hash_seed), **_ENVIRONMENT},
+                env=environment,
                 cwd="/",
-                pass_fds=[theirs.fileno()],
+                pass_fds=passed,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

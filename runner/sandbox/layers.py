@@ -9,6 +9,7 @@ from runner.guest import kernel
 from runner.sandbox import libraries, seccomp
 
 NOBODY = 65534
+REWINDING_LIBRARY = libraries.RUNNER / "guest" / "c" / "librewind.so"
 
 
 @cache
@@ -45,6 +46,19 @@ def libc_problem() -> str | None:
         "whose way to fork the seccomp filter denies. Use a system or an image with glibc, such "
         "as Debian."
     )
+
+
+def rewinding_problem() -> str | None:
+    """The cause and the fix, if no process can rewind here."""
+    if "seccomp" in missing_layers():
+        return "it needs the seccomp layer, which bounds what an attempt can leave behind"
+    if not REWINDING_LIBRARY.exists():
+        return (
+            "Hookrunner was installed without its C extension. Install a C compiler, as by "
+            "`apt install gcc libc6-dev`, and then Hookrunner again, with pip's --force-reinstall "
+            "and --no-cache-dir"
+        )
+    return None
 
 
 def start_advice() -> str:

@@ -25,7 +25,7 @@ def can_inspect_any_process() -> bool:
 
 
 @contextmanager
-def _as_user(user: int | None) -> Iterator[None]:
+def as_user(user: int | None) -> Iterator[None]:
     """Use files as another user, in this thread alone."""
     if user is None or can_inspect_any_process():
         yield
@@ -55,6 +55,11 @@ def _mapped(thread: str, folder: str) -> set[int]:
     return {int(line.split()[4]) for line in lines}
 
 
+def _is_image(link: str) -> bool:
+    """A rewinding fork's image is in memory, and a run cannot make such a file itself."""
+    return os.readlink(link).startswith("/memfd:")
+
+
 def _deleted_bytes(thread: str, folder: str) -> int | None:
     """None if this thread has ended, and so shows nothing."""
     mapped_before = _mapped(thread, folder)
@@ -63,7 +68,7 @@ def _deleted_bytes(thread: str, folder: str) -> int | None:
     for descriptor in descriptors:
         with suppress(FileNotFoundError):
             status = os.stat(f"{thread}/fd/{descriptor}")
-            if not status.st_nlink:
+            if not status.st_nlink and not _is_image(f"{thread}/fd/{descriptor}"):
                 sizes[status.st_ino] = status.st_size
     if (mapped_before & _mapped(thread, folder)) - sizes.keys():
         return _UNKNOWN_BYTES  # a mapping holds its whole file, and does not show its size
@@ -71,7 +76,7 @@ def _deleted_bytes(thread: str, folder: str) -> int | None:
 
 
 def deleted_bytes(process: int, folder: str, user: int | None) -> int:
-    with _as_user(user):
+    with as_user(user):
         for thread in _threads(process):
             with suppress(OSError):
                 if (size := _deleted_bytes(thread, folder)) is not None:
@@ -79,18 +84,44 @@ def deleted_bytes(process: int, folder: str, user: int | None) -> int:
     return 0
 
 
-def has_ended(process: int) -> bool:
-    """Whether every thread of it has stopped, though it may not have been reaped."""
+def holds_deleted(process: int, folder: str, user: int | None) -> bool:
+    """Whether a process of one thread has any deleted file of this folder. True if not known."""
+    with as_user(user):
+        try:
+            links = (f"/proc/{process}/fd/{each}" for each in os.listdir(f"/proc/{process}/fd"))
+            is_open = any(os.readlink(link).startswith(folder) for link in links)
+            return is_open or bool(_mapped(f"/proc/{process}", folder))
+        except OSError:
+            return True
+
+
+def _state_of(process: int) -> bytes | None:
+    """Its letter, once it has only one thread. A process that is gone counts as a zombie."""
     try:
         with open(f"/proc/{process}/stat", "rb", buffering=0) as status:
             state, *fields = status.read(512).rpartition(b") ")[2].split()
     except (OSError, ValueError):
-        return True
+        return b"Z"
     thread_count = fields[16]
-    return state == b"Z" and thread_count == b"1"
+    return state if thread_count == b"1" else None
+
+
+def has_ended(process: int) -> bool:
+    """Whether every thread of it has stopped, though it may not have been reaped."""
+    return _state_of(process) == b"Z"
+
+
+def _wait_for(process: int, *states: bytes) -> bytes | None:
+    deadline = time.monotonic() + _END_SECONDS
+    while (state := _state_of(process)) not in states and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return state
 
 
 def wait_for_end(process: int) -> None:
-    deadline = time.monotonic() + _END_SECONDS
-    while not has_ended(process) and time.monotonic() < deadline:
-        time.sleep(0.001)
+    _wait_for(process, b"Z")
+
+
+def wait_until_stopped(process: int) -> bool:
+    """After SIGSTOP. Gives whether it has stopped, and has one thread."""
+    return _wait_for(process, b"T", b"Z") == b"T"

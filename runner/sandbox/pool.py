@@ -1,9 +1,7 @@
-"""Shares snapshots by their recipes, and closes those that are not used.
-
-`SnapshotPool.fork(recipe)` is the whole of "restore a snapshot": a faster way replaces only this.
-"""
+"""Shares snapshots by their recipes, and closes those that are not used."""
 
 import asyncio
+import math
 import time
 
 from runner.sandbox.fork import Fork
@@ -11,12 +9,15 @@ from runner.sandbox.recipe import Recipe
 from runner.sandbox.snapshot import Snapshot
 
 MAX_SNAPSHOTS = 24
+_KEPT_AT_ANY_SIZE = 4
+"""So many stay whatever memory they take, or a small budget would have each start anew."""
 
 
 class SnapshotPool:
-    """Keeps one snapshot for each recipe in use."""
+    """Keeps one snapshot for each recipe in use. Idle ones go once all take more than `memory`."""
 
-    def __init__(self, idle_seconds: float) -> None:
+    def __init__(self, idle_seconds: float, memory: float = math.inf) -> None:
+        self._memory = memory
         self._idle_seconds = idle_seconds
         self._snapshots: dict[Recipe, Snapshot] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -45,16 +46,21 @@ class SnapshotPool:
             snapshot = await self.warm(recipe)
         return snapshot.fork()
 
+    def _is_crowded(self, room: int) -> bool:
+        count = len(self._snapshots) + room
+        held = sum(snapshot.memory for snapshot in self._snapshots.values())
+        return count > MAX_SNAPSHOTS or (count > _KEPT_AT_ANY_SIZE and held > self._memory)
+
     def _evict(self, room: int = 0) -> None:
         """Close the snapshots that are dead or long idle.
 
-        Past the limit, or to make `room` for more, close other idle ones too, the oldest first.
+        Past the limits, or to make `room` for more, close other idle ones too, the oldest first.
         """
         stale_before = time.monotonic() - self._idle_seconds
         oldest_first = sorted(self._snapshots.items(), key=lambda item: item[1].last_used)
         for recipe, snapshot in oldest_first:
-            crowded = len(self._snapshots) + room > MAX_SNAPSHOTS
-            idle = snapshot.ready.done() and not snapshot.running
+            crowded = self._is_crowded(room)
+            idle = snapshot.ready.done() and not snapshot.running and not snapshot.rewinders
             stale = snapshot.last_used < stale_before
             if not snapshot.alive or (idle and (crowded or stale)):
                 self._snapshots.pop(recipe).close()

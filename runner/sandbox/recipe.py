@@ -104,5 +104,6 @@ def config_of(recipe: Recipe, root: str | None = None) -> SnapshotConfig:
         "is_app": recipe.is_app,
         "thread_filter": seccomp.thread_filter() if has_seccomp and recipe.is_app else None,
         "scratch": None if root is None else _scratch_config(root, kept),
+        "must_allow_inspection": not can_inspect_any_process(),
         "run_filter": seccomp.run_filter() if has_seccomp else b"",
     }

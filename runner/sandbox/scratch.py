@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Protocol
 
 from runner.sandbox import folders, libraries, open_files
 from runner.sandbox.job import DataFiles
@@ -54,6 +55,16 @@ class ScratchFolder:
             return any(os.stat(folder).st_mtime_ns for folder in {self.path, self.temporary})
         except OSError:
             return True
+
+
+class Scratch(Protocol):
+    """Where a fork's attempt gets its folder."""
+
+    def take(self, data: DataFiles | None) -> ScratchFolder: ...
+
+    def usage(self, folder: ScratchFolder, process: int) -> tuple[int, int]: ...
+
+    async def give_back(self, folder: ScratchFolder, process: int) -> tuple[int, int]: ...
 
 
 def _parent_of_roots() -> str:
@@ -162,6 +173,11 @@ class ScratchRoot:
     def _make(self, app: _App) -> ScratchFolder:
         folder = ScratchFolder(self._new_path(), app)
         os.mkdir(folder.path, 0o700)
+        self._furnish(folder)
+        return folder
+
+    def _furnish(self, folder: ScratchFolder) -> None:
+        app = folder.app
         if app.data_folder is not None:
             os.mkdir(folder.temporary, 0o700)
             for name in set(os.listdir(app.data_folder)) - {_TEMPORARY}:
@@ -170,7 +186,19 @@ class ScratchRoot:
             os.utime(path, ns=(0, 0))
             if self._user is not None:
                 os.chown(path, self._user, self._user)
-        return folder
+
+    def renew(self, folder: ScratchFolder, process: int) -> bool:
+        """Make the folder of a stopped process as new. Gives whether that worked. It blocks."""
+        folders.empty(folder.path)
+        try:
+            if os.listdir(folder.path) or open_files.holds_deleted(
+                process, folder.path, self._user
+            ):
+                return False
+            self._furnish(folder)
+        except OSError:
+            return False
+        return True
 
     def usage(self, folder: ScratchFolder, process: int) -> tuple[int, int]:
         """Its bytes and its entries, with the files that are deleted but still held. It blocks."""
@@ -185,6 +213,11 @@ class ScratchRoot:
             folder.app.unused.append((folder.path, process))
             return 0, 0
         return await asyncio.shield(asyncio.to_thread(_remove_after, process, folder.path))
+
+    def let_go(self, folder: ScratchFolder, process: int) -> None:
+        """As `give_back`, for a folder whose usage has been counted."""
+        folder.app.running -= 1
+        asyncio.get_running_loop().run_in_executor(None, _remove_after, process, folder.path)
 
     def close(self) -> None:
         folders.remove(self.path)

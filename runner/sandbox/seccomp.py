@@ -103,6 +103,9 @@ def snapshot_filter(files: bool, threads: bool) -> bytes:
     # where no memory limit counts them.
     allow("mmap", (3, mmap.MAP_SHARED, 0))
     allow("mmap", (3, mmap.MAP_ANONYMOUS, 0))
+    allow(
+        "close_range", (2, _ALL_BITS, 0)
+    )  # with a flag, a thread could get descriptors of its own
     # Only on process 0, which means the caller itself.
     allow("prlimit64", (0, _ALL_BITS, 0))
     allow("setpriority", (0, _ALL_BITS, os.PRIO_PROCESS), (1, _ALL_BITS, 0))

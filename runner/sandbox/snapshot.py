@@ -9,11 +9,12 @@ import time
 from array import array
 
 from runner.errors import SetupError
-from runner.guest.channel import FORKS_IN_AN_ORDER, SPARE
+from runner.guest.channel import FORKS_IN_AN_ORDER, REWINDER, SPARE
 from runner.sandbox.fork import Fork, anonymous_memory, kill
 from runner.sandbox.launch import Launch
 from runner.sandbox.layers import start_advice
 from runner.sandbox.recipe import Recipe, config_of, user_of
+from runner.sandbox.rewinder import Rewinder
 from runner.sandbox.scratch import ScratchRoot
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Snapshot:
     def __init__(self, recipe: Recipe) -> None:
         self.last_used = time.monotonic()
         self.running = 0
+        self.rewinders = 0
         self._loop = asyncio.get_running_loop()
         self._unordered: list[socket.socket] = []
         """The guest's end of the socket of each fork that is wanted, and not yet ordered."""
@@ -45,7 +47,7 @@ class Snapshot:
         """The IDs of killed forks, which the next order has the snapshot reap."""
         self._tidying: asyncio.TimerHandle | None = None
         self._closed = False
-        self._memory = 0
+        self.memory = 0
         self._scratch: ScratchRoot | None = None
         self._launch = Launch(recipe.hash_seed)
         self.ready = asyncio.create_task(self._start(recipe))
@@ -77,7 +79,7 @@ class Snapshot:
                 f"The sandbox did not start: {str(error) or 'it took too long'}. {start_advice()}"
             ) from None
         self._loop.add_reader(self._control.fileno(), self._on_exit)
-        self._memory = anonymous_memory(self.process.pid)
+        self.memory = anonymous_memory(self.process.pid)
         self._spare = self._order_fork()
 
     @property
@@ -96,17 +98,38 @@ class Snapshot:
         self.running += 1
         return fork
 
+    def rewinder(self) -> Rewinder:
+        """A fork for many jobs. It has an order of its own, at once. Raises OSError."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                _send_order(self._control, [REWINDER], [theirs])
+            except OSError:
+                ours.close()
+                raise
+        self.rewinders += 1
+        forget = self._launch.forget
+        return Rewinder(ours, self._release_rewinder, self.memory, self._scratch, forget)
+
     def _order_fork(self) -> Fork:
         """Ask for a new fork. Those that are asked for in one turn of the loop share an order."""
         ours, theirs = socket.socketpair()
         if not self._unordered:
             self._loop.call_soon(self._send_orders)
         self._unordered.append(theirs)
-        return Fork(ours, self._release, self._memory, self._scratch)
+        return Fork(ours, self._release, self.memory, self._scratch)
 
     def _release(self, pid: int) -> None:
-        """Kill a fork whose run is over. `pid` is 0 for one that never started."""
         self.running -= 1
+        self._kill(pid)
+
+    def _release_rewinder(self, pid: int) -> None:
+        self.rewinders -= 1
+        self.last_used = time.monotonic()
+        self._kill(pid)
+
+    def _kill(self, pid: int) -> None:
+        """Kill a fork whose work is over. `pid` is 0 for one that never started."""
         if self._closed:
             if pid and sys.platform != "linux":  # on Linux a fork dies with its snapshot
                 kill(pid)

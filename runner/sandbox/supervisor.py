@@ -131,7 +131,8 @@ class Supervisor:
         """
         assert self._fork is not None
         job = self._job
-        left = self._started + job.timeout + job.excused_seconds() - time.monotonic()
+        excused = job.excused_seconds() + self._fork.excused_seconds()
+        left = self._started + job.timeout + excused - time.monotonic()
         self._fork.lower_priority()
         if left <= 0 or self._out_of_cpu():
             self._fork.drain()
@@ -141,7 +142,7 @@ class Supervisor:
         else:
             self._disk.measure_soon(self._fork)
             watched = job.files is not None or job.cpu is not None or self._disk.has_scratch
-            wait = min(left, _WATCH_SECONDS) if watched else left
+            wait = min(left, _WATCH_SECONDS) if watched or self._fork.needs_watching else left
             if job.excused_seconds():  # its time stands still, and `left` may stay tiny
                 wait = max(wait, _PROMPT_SECONDS)
             self._timer = self._loop.call_later(wait, self._check)
@@ -149,7 +150,8 @@ class Supervisor:
     def _out_of_cpu(self) -> bool:
         if not self._job.cpu or self._fork is None:
             return False
-        return self._fork.cpu_seconds() >= self._job.cpu * _SPENT_CPU_SHARE
+        used = self._fork.cpu_seconds() - self._fork.excused_seconds()
+        return used >= self._job.cpu * _SPENT_CPU_SHARE
 
     def _stop(self) -> None:
         """The run has timed out, whatever it does next. It gets a moment to say where it is."""
@@ -217,8 +219,11 @@ class Supervisor:
             self._fail("security", "The sandbox flooded the host, and was stopped.")
             return
         try:
-            self._handle(loads(text), attachment)
-        except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
+            frame = loads(text)
+            if text.count(b"[") + text.count(b"{") > _MAX_NESTING:
+                _check_nesting(frame[-1])
+            self._handle(frame, attachment)
+        except (ValueError, TypeError, LookupError, RecursionError, OverflowError):
             self._fail("security", _GARBLED)
 
     def _handle(self, frame: Any, attachment: bytes) -> None:
@@ -230,12 +235,10 @@ class Supervisor:
             case ["print", "stdout" | "stderr" as stream, str(text)]:
                 self._transcript.print(stream, text)
             case ["log", str(level), str(message), dict(fields)]:
-                _check_nesting(fields)
                 self._transcript.log(level, message, fields)
             case ["dropped", int(dropped)]:
                 self._set_dropped(dropped)
             case ["call", int(number), str(call), dict(arguments)]:
-                _check_nesting(arguments)
                 self._begin_call(number, call, arguments, attachment)
             case ["error", int(dropped), {"kind": str(kind), "message": str(), "traceback": str()}]:
                 self._set_dropped(dropped)

@@ -181,6 +181,8 @@ class Service:
             denied=settings.deny_modules,
             hash_seed=store.layout.hash_seed,
             idle_seconds=settings.snapshot_idle,
+            snapshot_memory=memory_budget_of(settings) / 4,
+            cores=cores() if settings.reuse_processes else 0,
         )
         self._programs = Programs(
             store, executor, settings.data / "packages", settings.allow_packages

@@ -24,6 +24,7 @@ NOTES = "Hookrunner-Attempt"
 """The header that holds the notes. A result without it is not a worker's."""
 SAFE_TO_REPEAT_SECONDS = RESULT_WINDOW / 4
 """For this long after a first try, the stream is sure to drop a second copy of a result."""
+_SMALL_WINDOW_BITS = 11
 
 
 class Notes(TypedDict, total=False):
@@ -122,6 +123,14 @@ def _details_id(run_id: str, notes: Notes) -> str:
     return f"{run_id}/{notes.get('seed', '')[:8]}"
 
 
+def _compressed(data: bytes) -> bytes:
+    """For a small recording, clearing zlib's usual tables takes longer than using them."""
+    if len(data) > 1 << _SMALL_WINDOW_BITS:
+        return zlib.compress(data, 1)
+    compressor = zlib.compressobj(1, wbits=_SMALL_WINDOW_BITS, memLevel=4)
+    return compressor.compress(data) + compressor.flush()
+
+
 def _subject(result: Result) -> str:
     return f"{RESULTS.prefix}{result.tenant}.{result.app}.{result.status}"
 
@@ -166,7 +175,7 @@ class Results:
 
     async def publish_recording(self, run: PendingRun, recording: Recording, notes: Notes) -> None:
         """Adds its place and its size to the notes."""
-        data = zlib.compress(dumps(recording), 1)
+        data = _compressed(dumps(recording))
         await self._room.for_history(RECORDINGS.stream, len(data))
         headers = {"Nats-Msg-Id": _details_id(run.id, notes)}
         subject = RECORDINGS.prefix + run.tenant

@@ -17,6 +17,7 @@ _BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 
 _METRICS = {
     "events": _Metric("counter", (), "Events taken from the stream."),
     "attempts": _Metric("counter", ("status", "kind"), "Attempts, by status and error kind."),
+    "rewound_attempts": _Metric("counter", (), "Attempts in a process that had rewound."),
     "deliveries": _Metric(
         "counter", ("code",), "Events sent by HTTP, by the status of the answer."
     ),

@@ -80,10 +80,13 @@ class Checkpointer:
 
     async def flush(self) -> None:
         """Return once all that was noted before this call is in the journal."""
+        await self.flush_soon()
+
+    def flush_soon(self) -> "asyncio.Future[None]":
         flushed = asyncio.get_running_loop().create_future()
         self._flushes.append(flushed)
         self._hurry()
-        await flushed
+        return flushed
 
     async def hold_lease(self) -> None:
         """Wait while the lease is in doubt. If it turns out lost, the caller is cancelled."""
@@ -164,6 +167,9 @@ class Checkpointer:
             connection = self._journal.connection
             try:
                 lost = await self._journal.losses(self._marks())
+                if not lost and self._has_marked:
+                    # A result that was on its way may have moved the marks past a loss.
+                    lost = await self._journal.losses(self._lease.last.marks)
             except HookrunnerError:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue

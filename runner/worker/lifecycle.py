@@ -223,6 +223,7 @@ class _Turn:
             background=not self._slot.quiet,
             waits=run.waits,
             resumed=run.wait,
+            owner=run.lane,
         )
 
     async def _with_body(self) -> Event:
@@ -239,16 +240,18 @@ class _Turn:
             raise Interruption("event", message) from None
 
     async def _execute(self, attempt: Attempt) -> Outcome:
-        with span("execute"):
+        with span("execute") as executing:
             if self._passage is not None:  # a throttle counts from when the handler can start
                 await self._parts.programs.ready(attempt.job.program)
-            await self._guard.start()
+            await self._guard.start(self._slot.quiet)
             if self._passage is not None:
                 await self._passage.begin()
             self._executed = attempt
             self._started = self._parts.store.clock.now()
             executor = self._parts.programs.executor
-            return await attempt.execute(partial(executor.run, on_start=self._slot.watch))
+            outcome = await attempt.execute(partial(executor.run, on_start=self._slot.watch))
+            executing.set({"hookrunner.rewound": outcome.was_rewound})
+            return outcome
 
     async def _record(self, outcome: Outcome, consuming: Span) -> None:
         executed = self._executed

@@ -27,6 +27,7 @@ _FURTHER_RUNS_SHARE = 3 / 4
 """Of the budget, for any tenant's further runs."""
 _FAIR_SHARE = 7 / 8
 """Of the budget, for a tenant's further runs while it has less than an even part of that."""
+_LENT_SHARE = 1 / 4
 _FIRST_GUESS_SHARE = 1 / 16
 _FURTHER_GUESS_SHARE = 1 / 2
 
@@ -40,9 +41,20 @@ class _Use:
 
 
 class MemoryBudget:
-    """`limit_of` gives the most that one of a lane's runs may use."""
+    """`limit_of` gives the most that one of a lane's runs may use.
 
-    def __init__(self, budget: int, clock: Clock, limit_of: Callable[[Lane], int]) -> None:
+    `lend` is told how much the processes that are kept between attempts may hold. Runs come first.
+    """
+
+    def __init__(
+        self,
+        budget: int,
+        clock: Clock,
+        limit_of: Callable[[Lane], int],
+        lend: Callable[[int], object] = int,
+    ) -> None:
+        self._lend = lend
+        self._most_lent = int(budget * _LENT_SHARE)
         self.used = 0
         self._budget = budget
         self._clock = clock
@@ -86,6 +98,7 @@ class MemoryBudget:
         self.used += size - use.counted
         self._by_tenant[tenant] += size - use.counted
         use.counted = size
+        self._lend(min(self._most_lent, self._budget - self.used))
         if not self._by_tenant[tenant]:
             del self._by_tenant[tenant]
 

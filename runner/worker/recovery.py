@@ -19,6 +19,8 @@ from runner.worker.dispatcher import for_matching, runs_for
 
 log = logging.getLogger(__name__)
 
+_MAX_NUMBERS_REUSED = 10_000
+
 
 @dataclass(slots=True)
 class Recovered:
@@ -44,6 +46,7 @@ class Recovery:
         self._doubted: set[str] = set()
         """The runs that those later ones say have ended."""
         self._recovered = Recovered(last.marks)
+        self._may_have_late_results = False
         self._horizon = 0
         """The newest event that the last holder is seen to have read."""
 
@@ -83,6 +86,7 @@ class Recovery:
             results = min(marks.results, await self._store.results.last_seq())
             self._base = self._base._replace(marks=Marks(min(marks.cursor, cursor), results))
         self._recovered.marks = self._base.marks
+        self._may_have_late_results = True
 
     async def _read_journal(self) -> None:
         async for checkpoint, seq in self._journal.read(self._base.first):
@@ -92,11 +96,20 @@ class Recovery:
             else:
                 self._doubted.update(checkpoint.done)
             for run in checkpoint.runs:
+                self._may_have_late_results |= run.status == "running"
                 self._has_read(run.id)
                 self._has_read(run.yields_to or run.id)
 
     def _has_read(self, run_id: str) -> None:
         self._horizon = max(self._horizon, event_seq_of(run_id))
+
+    def _last_known_result(self) -> int:
+        """A result that was on its way during a power loss can take a number before the mark."""
+        marks = self._base.marks
+        if not self._may_have_late_results:
+            return marks.results
+        surely_kept = max(marks.newest_result.seq, marks.results - _MAX_NUMBERS_REUSED)
+        return min(marks.results, surely_kept)
 
     async def _read_later_results(self) -> list[StoredAttempt]:
         """The furthest result of each run that has one past the checkpoint's mark."""
@@ -105,7 +118,7 @@ class Recovery:
             return self._store.layout.partition_of(tenant) == self._partition
 
         furthest: dict[str, StoredAttempt] = {}
-        async for attempt in self._store.results.since(self._base.marks.results, is_ours):
+        async for attempt in self._store.results.since(self._last_known_result(), is_ours):
             if attempt.result.source == LIFECYCLE_SOURCE:
                 continue  # any worker may run a hook, so this says nothing of what had been read
             run_id = attempt.result.run_id

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 
 from runner.errors import HookrunnerError, Unavailable
 from runner.model.catalog import Version
@@ -102,6 +103,17 @@ async def until_answered(write: Callable[[], Awaitable[object]]) -> None:
     await write()
 
 
+async def _finish(writes: list[Callable[[], Awaitable[None]]], together: bool) -> None:
+    """Together they end sooner, which a quiet tenant notices. In turn they take less CPU."""
+    if not together or len(writes) < 2:
+        for write in writes:
+            await write()
+        return
+    for error in await asyncio.gather(*(write() for write in writes), return_exceptions=True):
+        if error is not None:
+            raise error
+
+
 class Reporter:
     def __init__(
         self, store: Store, budgets: Budgets, settings: Settings, metrics: Metrics, export: Export
@@ -159,6 +171,7 @@ class Reporter:
             notes["http_calls"] = http_calls
         if attempt.job.connections:
             notes["connected"] = list(attempt.job.connections)
+        writes: list[Callable[[], Awaitable[None]]] = []
         if (outcome.logs or outcome.dropped) and "logs" not in notes:
             logs = Logs.model_construct(
                 run_id=run.id,
@@ -169,11 +182,13 @@ class Reporter:
                 entries=outcome.logs,
                 dropped=outcome.dropped,
             )
-            await self._store.results.publish_logs(logs, notes)
-        if notes["calls"] and ended.recorder is not None and "recording" not in notes:
+            writes.append(partial(self._store.results.publish_logs, logs, notes))
+        has_calls = notes["calls"] or context.has_inherited_calls
+        if has_calls and ended.recorder is not None and "recording" not in notes:
             error = outcome.error.model_dump() if outcome.error else None
             recording = ended.recorder.finish(context.transcript.masker, error)
-            await self._store.results.publish_recording(run, recording, notes)
+            writes.append(partial(self._store.results.publish_recording, run, recording, notes))
+        await _finish(writes, together=not attempt.job.background)
         if context.budgets and (cost := self._cost(outcome, http_calls)):
             await self._budgets.charge(context.budgets, cost, key=seed)
 
@@ -188,6 +203,8 @@ class Reporter:
         outcome = ended.outcome
         kind = result.error.kind if result.error else ""
         self._metrics.record("attempts", 1, result.status, kind)
+        if outcome.was_rewound:
+            self._metrics.record("rewound_attempts", 1)
         self._metrics.record("attempt_duration_seconds", outcome.duration_ms / 1000)
         self._metrics.record("queue_wait_seconds", ended.queued_for)
         level = logging.DEBUG if result.success or result.status == WAITING else logging.INFO

@@ -23,6 +23,8 @@ from runner.worker.parts import WorkerParts
 T = TypeVar("T")
 
 _CAREFUL_STARTS = 500
+_STARTS_AFTER_A_CALL = 16
+_MAX_CALLING = 10_000
 _RETRY_SECONDS = 0.25
 
 
@@ -40,6 +42,8 @@ class PartitionRuns:
         self._backlog = parts.backlog
         self._checkpointer = checkpointer
         self._careful_starts = _CAREFUL_STARTS if after_crash else 0
+        self._calling: dict[str, int] = {}
+        """For each app that has called outside of late: how many more starts are expected to."""
         self._publishing: dict[str, tuple[str, int]] = {}
         """For each run whose result is on its way: its tenant, and the newest result before."""
         self.end_of_results = 0
@@ -141,6 +145,18 @@ class PartitionRuns:
         self._careful_starts -= 1
         return True
 
+    def note_outside_call(self, run: PendingRun) -> None:
+        if len(self._calling) >= _MAX_CALLING:
+            self._calling.clear()
+        self._calling[run.app] = _STARTS_AFTER_A_CALL
+
+    def is_likely_to_call(self, run: PendingRun) -> bool:
+        """Whether a run that has just started is expected to call outside. Ask once for each."""
+        starts_left = self._calling.pop(run.app, 0)
+        if starts_left > 1:
+            self._calling[run.app] = starts_left - 1
+        return starts_left > 0
+
     async def commit(self, run: PendingRun, result: Result, notes: Notes, traceparent: str) -> None:
         """Publish a result, which is the one step that commits an attempt, and act on it."""
         receipt = await self._publish(run, result, notes, traceparent)
@@ -208,6 +224,9 @@ class PartitionRuns:
 
     def hold_lease(self) -> Awaitable[None]:
         return self._checkpointer.hold_lease()
+
+    def flush_soon(self) -> "asyncio.Future[None]":
+        return self._checkpointer.flush_soon()
 
     def flush(self) -> Awaitable[None]:
         return self._checkpointer.flush()

@@ -61,7 +61,10 @@ class Worker:
         clock = store.clock
         backlog = Backlog()
         admission = Admission(settings.max_processes, cores(), clock)
-        memory = MemoryBudget(memory_budget_of(settings), clock, self._memory_limit_of)
+        self._rewinders = programs.executor.rewinders
+        memory = MemoryBudget(
+            memory_budget_of(settings), clock, self._memory_limit_of, self._rewinders.keep_within
+        )
         scheduler = Scheduler(backlog, admission, memory, clock, self._concurrency_of, self._work)
         self._parts = WorkerParts(
             store=store,
@@ -154,6 +157,7 @@ class Worker:
             await take_turn(self._turn_parts, slot, partition.runs)
 
     def _on_installation(self, tenant: str, app: str) -> None:
+        self._rewinders.retire(lambda lane: lane.tenant == tenant and lane.app == app)
         if (partition := self._balancer.partition_of(tenant)) is None:
             return
         installation = self._store.catalog.installations.get(tenant, app)
@@ -164,6 +168,7 @@ class Worker:
             partition.ticker.reconsider(installation)
 
     def _on_app(self, _: str, name: str) -> None:
+        self._rewinders.retire(lambda lane: lane.app == name)
         catalog = self._store.catalog
         if (app := catalog.app(name)) and (version := catalog.versions.get(name, app.live)):
             self._programs.warm_soon(version)
@@ -176,6 +181,7 @@ class Worker:
         self._parts.scheduler.reconsider()
 
     def _on_secret(self, app: str, _: str) -> None:
+        self._rewinders.retire(lambda lane: lane.app == app)
         for partition in self._balancer.partitions:
             partition.runs.gates.release_lacking(lambda lane: lane.app == app)
 

@@ -19,7 +19,7 @@ from runner.worker import partition
 from tests.harness import ROOT, Server
 
 DEPLOY = ROOT / "deploy"
-GUIDE = (ROOT / "docs/operating.md").read_text()
+GUIDE = "".join((ROOT / "docs" / page).read_text() for page in ("operating.md", "on-call.md"))
 FILES = {
     str(path.relative_to(DEPLOY)): path.read_text()
     for path in DEPLOY.rglob("*")

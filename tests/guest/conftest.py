@@ -4,6 +4,6 @@ from tests.sandbox.bench import bench
 
 
 @pytest.fixture(scope="module")
-def box():
-    with bench() as opened:
+def box(way):
+    with bench(way=way) as opened:
         yield opened

@@ -11,12 +11,15 @@ import tomllib
 
 import pytest
 
-from tests.harness import ROOT, Server
+from runner.sandbox.layers import rewinding_problem
+from runner.sandbox.reuse import BUSY_ATTEMPTS
+from tests.harness import ROOT, Server, eventually
 
 SHARED = ROOT.parent / "shared" / "packages"
 SAMPLE = ["boto3_upload", "jinja2_file", "openai", "openpyxl", "psycopg", "sentry"]
 EVERY = sorted(case.stem for case in SHARED.glob("cases/*.py"))
 CASES = EVERY if os.environ.get("HOOKRUNNER_EXAMPLES") == "all" else SAMPLE
+MAY_LEAVE_A_THREAD = {"sentry"}
 
 pytestmark = pytest.mark.skipif(not EVERY, reason="the outside cases of packages are absent")
 
@@ -51,7 +54,9 @@ def server(tmp_path_factory, outside, event):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_case_completes(server, outside, event, tmp_path, name, case):
+def test_a_case_completes_in_forks_and_then_in_one_process(
+    server, outside, event, tmp_path, name, case
+):
     outside.app_for(SHARED / "cases" / f"{case}.py", event, tmp_path)
     manifest = tmp_path / "app.toml"
     text = manifest.read_text().replace('"case"', f'"{name}"')
@@ -59,6 +64,15 @@ def test_a_case_completes(server, outside, event, tmp_path, name, case):
 
     assert server.client.deploy(tmp_path).warnings == []
     server.client.install(name, name, {})
-    run = server.run(name, event)
+    before = server.metric("rewound_attempts_total")
 
-    assert run.success, run.error.traceback or run.error
+    def attempt():
+        run = server.run(name, event)
+        assert run.success, run.error.traceback or run.error
+        return server.metric("rewound_attempts_total") - before
+
+    if case in MAY_LEAVE_A_THREAD or rewinding_problem():
+        for _ in range(BUSY_ATTEMPTS + 3):
+            attempt()
+    else:
+        eventually(lambda: attempt() >= 2, 300, "a third attempt in one process")

@@ -14,6 +14,7 @@ from runner.model.masking import Masker
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import Job
 from runner.sandbox.transcript import Transcript
+from tests.rewinding import executor_for
 
 CALL = "handler:handler"
 
@@ -24,11 +25,11 @@ def handler(body: str) -> str:
 
 
 async def job_for(
-    executor: Executor, code: str | dict[str, str], call=CALL, needs=None, **options
+    executor: Executor, code: str | dict[str, str], call=CALL, needs=None, packages=None, **options
 ) -> Job:
     files = {"handler.py": code} if isinstance(code, str) else code
     program = await executor.compile(
-        Bundle({MANIFEST: "", **files}, Manifest(name="app")).modules, [call], needs=needs
+        Bundle({MANIFEST: "", **files}, Manifest(name="app")).modules, [call], packages, needs
     )
     return Job(program, call, **{"timeout": 30, "memory": 256 << 20, **options})
 
@@ -56,13 +57,13 @@ class Bench:
 
 
 @contextmanager
-def bench(**options) -> Iterator[Bench]:
+def bench(way="forked", **options) -> Iterator[Bench]:
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        executor = Executor(**options)
+        executor = executor_for(way)(**options)
         try:
             yield Bench(runner, executor)
         finally:
-            runner.run(executor.snapshots.close())
+            runner.run(executor.close())
 
 
 class Paused:

@@ -5,25 +5,25 @@ from tests.sandbox.bench import bench
 
 
 @pytest.fixture(scope="module")
-def box():
-    with bench() as opened:
+def box(way):
+    with bench(way=way) as opened:
         yield opened
 
 
 @pytest.fixture(scope="module")
-def unguarded():
+def unguarded(way):
     """The kernel layer alone."""
-    with bench(guarded=False) as opened:
+    with bench(guarded=False, way=way) as opened:
         yield opened
 
 
 @pytest.fixture(scope="module")
-def apps():
-    with running_apps() as opened:
+def apps(way):
+    with running_apps(way=way) as opened:
         yield opened
 
 
 @pytest.fixture(scope="module")
-def unguarded_apps():
-    with running_apps(guarded=False) as opened:
+def unguarded_apps(way):
+    with running_apps(guarded=False, way=way) as opened:
         yield opened

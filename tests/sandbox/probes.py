@@ -13,8 +13,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from runner.sandbox.executor import Executor
 from runner.sandbox.job import AppNeeds
+from tests.rewinding import executor_for
 from tests.sandbox.bench import Paused, job_for
 
 PRELUDE = "import _socket, fcntl, mmap, os, resource, signal, socket, subprocess, sys\n"
@@ -76,10 +76,38 @@ def handler(payload):
     channel.call("pause", {"sibling": os.getpid(), "snapshot": os.getppid()})
     return "unharmed"
 """
+OWN = """
+import os, sys
+def done(act):
+    try:
+        act()
+    except OSError:
+        return False
+    return True
+def handler(payload):
+    frame = sys._getframe()
+    while frame.f_code.co_name != "live":
+        frame = frame.f_back
+    image, pagemap, *_ = frame.f_locals["self"]._descriptors
+    page = id(frame) // os.sysconf("SC_PAGESIZE")
+    entry = int.from_bytes(os.pread(pagemap, 8, page * 8), sys.byteorder)
+    os.lseek(image, 0, os.SEEK_END)
+    acts = {
+        "see a physical address": entry >> 63 == 0 or entry % (1 << 55) != 0,
+        "enlarge the image": done(lambda: os.write(image, b"x")),
+        "open the image again": done(lambda: open(f"/proc/self/fd/{image}", "wb")),
+        "open its own memory": done(lambda: open("/proc/self/mem", "rb")),
+        "open the snapshot's pages": done(lambda: open(f"/proc/{os.getppid()}/pagemap", "rb")),
+        "make a file in memory": __import__("ctypes").CDLL(None).memfd_create(b"a", 0) >= 0,
+        "set a timer": done(lambda: __import__("signal").setitimer(0, 9)),
+    }
+    return [name for name, was_done in acts.items() if was_done]
+"""
+"""Tries what a process that rewinds might do with the descriptors that it is given."""
 
 
-async def probe(names: dict, needs: AppNeeds | None) -> dict:
-    async with Executor(guarded=False) as executor:
+async def probe(names: dict, needs: AppNeeds | None, way: str) -> dict:
+    async with executor_for(way)(guarded=False) as executor:
         paused = Paused()
         sibling = asyncio.create_task(
             executor.run(await job_for(executor, PRELUDE + SIBLING, needs=needs), paused)
@@ -91,6 +119,9 @@ async def probe(names: dict, needs: AppNeeds | None) -> dict:
         assert outcome.error is None, outcome.error.traceback or outcome.error
         paused.resume.set()
         report = {**outcome.result, "sibling": (await sibling).result}
+        report["rewound"] = outcome.was_rewound
+        if outcome.was_rewound:
+            report["own"] = (await executor.run(await job_for(executor, OWN, needs=needs))).result
         filled = await executor.run(replace(job, iparams={}))
         report["filled"] = filled.error and filled.error.kind
     # Outside, one plain process stands in for all three: the sandbox's may be another user's.
@@ -116,7 +147,7 @@ def main() -> None:
         names = {"folder": folder, "file": str(file), "package": uvloop.__file__}
         names |= {"port": server.getsockname()[1], "process": process.pid}
         needs = AppNeeds(extended=True, raw_connections=True) if sys.argv[1] == "app" else None
-        json.dump(asyncio.run(probe(names, needs)), sys.stdout)
+        json.dump(asyncio.run(probe(names, needs, sys.argv[2])), sys.stdout)
 
 
 if __name__ == "__main__":

@@ -25,10 +25,10 @@ ORDINARY = 54321
 app_or_snippet = pytest.mark.parametrize("kind", ["app", "snippet"])
 
 
-def confined_user(kind, python, **user):
+def confined_user(kind, way, python, **user):
     """Runs the probes, checks that all were denied, and says who the sandbox ran as."""
     printed = subprocess.run(
-        [python, "-B", "-m", "tests.sandbox.probes", kind],
+        [python, "-B", "-m", "tests.sandbox.probes", kind, way],
         env={"PYTHONPATH": os.pathsep.join([ROOT, PACKAGES]), "PATH": os.defpath, "TOKEN": "t"},
         cwd="/",
         stdout=subprocess.PIPE,
@@ -42,6 +42,7 @@ def confined_user(kind, python, **user):
     assert report["sibling"] == "unharmed"
     assert report["env"] == (["HOME", "TMPDIR", "TZ", "USER"] if kind == "app" else [])
     assert report["filled"] == ("output" if kind == "app" else None)
+    assert (report["rewound"], report.get("own", [])) == (way == "rewound", [])
     return report["user"]
 
 
@@ -57,27 +58,27 @@ def public_python():
 
 
 @app_or_snippet
-def test_every_forbidden_act_is_denied_as_the_current_user(kind):
-    assert confined_user(kind, sys.executable) in (os.getuid(), NOBODY)
+def test_every_forbidden_act_is_denied_as_the_current_user(kind, way):
+    assert confined_user(kind, way, sys.executable) in (os.getuid(), NOBODY)
 
 
 @app_or_snippet
-def test_every_forbidden_act_is_denied_as_an_ordinary_user(kind, public_python):
+def test_every_forbidden_act_is_denied_as_an_ordinary_user(kind, way, public_python):
     user = {"user": ORDINARY, "group": ORDINARY, "extra_groups": []}
-    assert confined_user(kind, public_python, **user) == ORDINARY
+    assert confined_user(kind, way, public_python, **user) == ORDINARY
 
 
 @app_or_snippet
-def test_root_hands_the_sandbox_to_nobody_where_nobody_can_read_python(kind, public_python):
-    assert confined_user(kind, public_python) == NOBODY
+def test_root_hands_the_sandbox_to_nobody_where_nobody_can_read_python(kind, way, public_python):
+    assert confined_user(kind, way, public_python) == NOBODY
 
 
-def test_root_as_in_a_container_still_counts_the_files_that_a_run_has_deleted(public_python):
+def test_root_as_in_a_container_still_counts_the_files_that_a_run_has_deleted(way, public_python):
     def give_up_tracing():
         drop_from_bounding_set, cap_sys_ptrace = 24, 19
         assert ctypes.CDLL(None).prctl(drop_from_bounding_set, cap_sys_ptrace, 0, 0, 0) == 0
 
-    assert confined_user("app", public_python, preexec_fn=give_up_tracing) == NOBODY
+    assert confined_user("app", way, public_python, preexec_fn=give_up_tracing) == NOBODY
 
 
 def test_a_package_that_is_installed_but_not_granted_is_simply_absent(unguarded):

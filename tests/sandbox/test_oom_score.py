@@ -24,13 +24,14 @@ for name in ("oom_score_adj", "oom_adj"):
         except PermissionError:
             continue
         raise AssertionError(f"wrote to {name} of {process}")
-open_descriptors = []
+own = {os.stat(f"/proc/self/{name}").st_ino for name in ("pagemap", "maps", "smaps", "statm")}
 for descriptor in range(64):
     try:
-        open_descriptors.append(os.fstat(descriptor))
+        status = os.fstat(descriptor)
     except OSError:
-        pass
-assert all(each.st_dev != os.stat("/proc/self").st_dev for each in open_descriptors)
+        continue
+    # A process that rewinds has those four, none of which can be written.
+    assert status.st_dev != os.stat("/proc/self").st_dev or status.st_ino in own
 """
 # A Landlock ruleset under which files can be written only in the folders that are listed.
 NO_WRITING_TO_PROC = """

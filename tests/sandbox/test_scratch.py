@@ -9,6 +9,7 @@ import pytest
 
 from runner.sandbox.layers import missing_layers
 from tests.apps import EXTENDED, messages, packages_in, running_apps
+from tests.harness import eventually
 
 pytestmark = pytest.mark.skipif(bool(missing_layers()), reason=f"missing: {missing_layers()}")
 
@@ -39,7 +40,7 @@ def test_the_everyday_uses_of_files_work(apps):
 
 
 @pytest.mark.parametrize("ending", ["pass", "1 / 0", "os._exit(1)", "time.sleep(60)"])
-def test_the_folder_is_gone_however_the_attempt_ends(apps, ending):
+def test_the_folder_is_gone_however_the_attempt_ends(apps, way, ending):
     code = f"""
     import os, time
     def handler(payload):
@@ -50,7 +51,11 @@ def test_the_folder_is_gone_however_the_attempt_ends(apps, ending):
     """
     run = apps.run(code, EXTENDED + '[limits]\ntimeout = "2s"')
 
-    assert not os.path.exists(messages(run)[0])
+    folder = messages(run)[0]
+    if way == "rewound":  # the process kept the folder, emptied, until it was ended
+        assert not os.path.exists(f"{folder}/locked")
+        eventually(lambda: not os.path.exists(folder))
+    assert not os.path.exists(folder)
 
 
 def test_a_folder_too_deep_to_name_is_removed_too(unguarded_apps):

@@ -224,3 +224,12 @@ async def test_a_compiler_that_never_starts_is_not_the_codes_fault(executor, mon
     monkeypatch.setattr("runner.sandbox.snapshot._send_order", lambda *_: None)
     with pytest.raises(SetupError, match="hookrunner doctor"):
         await job_for(executor, PARENT)
+
+
+async def test_idle_snapshots_go_once_all_take_more_than_their_memory(monkeypatch):
+    monkeypatch.setattr(pool, "_KEPT_AT_ANY_SIZE", 2)
+    async with Executor(guarded=False, snapshot_memory=1) as executor:
+        job = await job_for(executor, PARENT)
+        for seed in range(1, 5):
+            await executor.snapshots.warm(replace(job.program.recipe, hash_seed=seed))
+        assert len(executor.snapshots) == 2

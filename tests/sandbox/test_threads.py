@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from runner.guest.channel import MAX_THREADS
+from runner.guest.channel import MAX_THREADS, PROC_FILES
 from runner.sandbox.layers import missing_layers
 from tests.apps import EXTENDED, messages, packages_in
 from tests.sandbox.bench import gone
@@ -171,7 +171,7 @@ def test_a_snippet_still_has_one_thread(unguarded):
     assert error.message == "RuntimeError: can't start new thread"
 
 
-def test_a_run_does_not_hold_the_descriptor_that_allows_threads(unguarded_apps):
+def test_a_run_does_not_hold_the_descriptor_that_allows_threads(unguarded_apps, way):
     if os.geteuid() != 0:
         pytest.skip("only root can see another process's descriptors")
     code = "import os\nfrom runner.sdk import tools\n"
@@ -182,7 +182,9 @@ def test_a_run_does_not_hold_the_descriptor_that_allows_threads(unguarded_apps):
 
     held = unguarded_apps.result(code, 'tools = ["look"]', tools={"look": look})
 
-    assert sorted({name.partition(":")[0] for name in held}) == ["/dev/null", "socket"]
+    kinds = {os.path.basename(name.partition(":")[0]) for name in held}
+    for_rewinding = {"memfd", *PROC_FILES} if way == "rewound" else set()
+    assert kinds == {"null", "socket", *for_rewinding}
 
 
 def test_deep_recursion_in_a_thread_raises_as_in_the_first(apps):

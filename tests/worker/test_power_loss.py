@@ -67,6 +67,13 @@ def test_whatever_is_lost_every_stored_event_ends_once(streams, worker_lives):
             check_every_stored_event_has_one_final_record(world)
 
 
+def test_a_result_that_is_on_its_way_and_takes_a_lost_number_is_neither_missed_nor_hides_the_loss():
+    for seed in range(SEEDS, 11):
+        with World() as world:
+            lose_twice(world, (RESULTS,), True, random.Random(seed))
+            check_every_stored_event_has_one_final_record(world)
+
+
 def lose_twice(world, streams, worker_lives, chance):
     """The second loss finds the first one's checkpoints in the journal."""
 

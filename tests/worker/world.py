@@ -22,6 +22,8 @@ from runner.runtime.pacing import Paces
 from runner.runtime.programs import Programs
 from runner.runtime.toolbox import collect
 from runner.sandbox.job import Suspension
+from runner.sandbox.pool import SnapshotPool
+from runner.sandbox.reuse import RewinderPool
 from runner.store import erasure, journal, results
 from runner.store.collections import STATE, STEPS
 from runner.store.nats import streams
@@ -84,6 +86,7 @@ class _Handlers:
     def __init__(self, world, process):
         self._world = world
         self._process = process
+        self.rewinders = RewinderPool(SnapshotPool(idle_seconds=1), cores=1)
 
     async def run(self, job, host, transcript, on_start):
         if self._process.dead:

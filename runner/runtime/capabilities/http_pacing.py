@@ -5,7 +5,7 @@ from runner.model.rates import Permit
 from runner.model.units import show_duration
 from runner.model.waits import TIME, Wait
 from runner.runtime.context import EFFECTS, Context
-from runner.runtime.network.guest_end import GuestEnd
+from runner.runtime.network.guest_end import Caller
 from runner.runtime.network.messages import Destination, ReplyHead
 from runner.runtime.pacing import WORTH_LEAVING_FOR, Pace, retry_after
 from runner.sandbox.job import Interruption, Suspension
@@ -38,7 +38,7 @@ class PacedCall:
 
 
 async def wait_for_turn(
-    context: Context, method: str, to: Destination, guest: GuestEnd
+    context: Context, method: str, to: Destination, guest: Caller
 ) -> PacedCall | None:
     """None if the call is not paced."""
     paces = context.services.paces
@@ -53,7 +53,7 @@ async def wait_for_turn(
     return None
 
 
-async def _wait(context: Context, pace: Pace, to: Destination, guest: GuestEnd) -> Permit:
+async def _wait(context: Context, pace: Pace, to: Destination, guest: Caller) -> Permit:
     now = context.services.clock.now()
     free_at = pace.free_at(now, pace.queued)
     host = context.transcript.masker.text(to.host)

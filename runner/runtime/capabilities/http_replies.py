@@ -6,11 +6,10 @@ from typing import Any, NotRequired, TypedDict
 from runner.model.encodings import compressed, encodings_in, inflated
 from runner.model.recordings import MAX_RECORDING, UNRECORDED, Ending, body_of
 from runner.runtime.network.exchange import Exchange
-from runner.runtime.network.messages import Headers, ReplyHead
+from runner.runtime.network.messages import WITHOUT_A_BODY, Headers, ReplyHead
 from runner.sandbox.job import Refusal
 
 _FRAMING = {"content-length", "transfer-encoding", "connection", "keep-alive"}
-_WITHOUT_A_BODY = (204, 304)
 _UNREAD: Ending = {"kind": UNRECORDED, "message": "The run did not read the rest of this reply."}
 TIMED_OUT: Ending = {"kind": "read_timeout", "message": "No reply came in time."}
 _UNREADABLE: Ending = {
@@ -32,7 +31,7 @@ class KeptReply(TypedDict):
 
 
 def has_body(method: str, status: int) -> bool:
-    return method.upper() != "HEAD" and status not in _WITHOUT_A_BODY
+    return method.upper() != "HEAD" and status not in WITHOUT_A_BODY
 
 
 def framed(headers: Sequence[Sequence[Any]], length: int | None) -> Headers:

@@ -1,38 +1,43 @@
 """One HTTP request that a guest has written, and the reply that it is given."""
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from typing import Any
 
 import h11
 
 from runner.model.recordings import MAX_RECORDING
-from runner.runtime.network.guest_end import GuestEnd
+from runner.runtime.network.guest_end import Caller, GuestEnd
 from runner.runtime.network.http_stream import HttpStream
-from runner.runtime.network.messages import Headers, ReplyHead
+from runner.runtime.network.messages import Headers, ReplyHead, as_text
 from runner.sandbox.job import Refusal
 
 _OF_ONE_CONNECTION = {"connection", "keep-alive", "transfer-encoding"}
 
 
-class Exchange:
+def headers_for_guest(head: ReplyHead) -> list[tuple[bytes, bytes]]:
+    dropped = _OF_ONE_CONNECTION
+    if any(name.lower() == "transfer-encoding" for name, _ in head.headers):
+        dropped = dropped | {"content-length"}  # which the chunks override
+    return [
+        (name.encode("latin-1", "replace"), value.strip(" \t").encode("latin-1", "replace"))
+        for name, value in head.headers
+        if name.lower() not in dropped
+    ]
+
+
+class Exchange(ABC):
     """It holds the start of each body, a little more than could be recorded. The rest streams."""
 
-    def __init__(self, guest: GuestEnd, http: HttpStream, request: h11.Request, url: str) -> None:
-        guest.begin_call()
+    def __init__(self, guest: Caller, method: str, url: str, headers: Headers) -> None:
         self.guest = guest
-        self.method = request.method.decode()
+        self.method = method
         self.url = url
-        self.headers: Headers = [
-            (name.decode("latin-1"), value.decode("latin-1"))
-            for name, value in request.headers.raw_items()
-        ]
+        self.headers = headers
         self.body = b""
         self.reply_head: ReplyHead | None = None
         self.reply_body = bytearray()
         self.is_finished = False
-        self._http = http
-        self._framing = dict(request.headers)
-        self._is_whole = False
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -43,6 +48,43 @@ class Exchange:
             "headers": self.headers,
             "timeout": self.guest.asked.timeout,
         }
+
+    @property
+    @abstractmethod
+    def has_body(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def length(self) -> int | None: ...
+
+    @abstractmethod
+    def whole_body(self) -> AsyncIterator[bytes]: ...
+
+    @abstractmethod
+    def begin_reply(self, head: ReplyHead) -> None: ...
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> None: ...
+
+    def _keep(self, data: bytes) -> None:
+        if len(self.reply_body) <= MAX_RECORDING:
+            self.reply_body += data
+
+
+class RelayedExchange(Exchange):
+    """One that comes through a socket."""
+
+    guest: GuestEnd
+
+    def __init__(self, guest: GuestEnd, http: HttpStream, request: h11.Request, url: str) -> None:
+        guest.begin_call()
+        super().__init__(guest, request.method.decode(), url, as_text(request.headers.raw_items()))
+        self._http = http
+        self._framing = dict(request.headers)
+        self._is_whole = False
 
     @property
     def has_body(self) -> bool:
@@ -85,14 +127,7 @@ class Exchange:
             raise Refusal("read", "The server's reply does not fit the request.") from None
 
     def begin_reply(self, head: ReplyHead) -> None:
-        dropped = set(_OF_ONE_CONNECTION)
-        if any(name.lower() == "transfer-encoding" for name, _ in head.headers):
-            dropped.add("content-length")  # which the chunks override
-        headers = [
-            (name.encode("latin-1", "replace"), value.strip(" \t").encode("latin-1", "replace"))
-            for name, value in head.headers
-            if name.lower() not in dropped
-        ]
+        headers = headers_for_guest(head)
         reason = head.reason.encode("latin-1", "replace")
         try:
             reply = h11.Response(status_code=head.status, reason=reason, headers=headers)
@@ -103,8 +138,7 @@ class Exchange:
 
     async def write(self, data: bytes) -> None:
         await self.guest.stream.write(self._as_bytes(h11.Data(data)))
-        if len(self.reply_body) <= MAX_RECORDING:
-            self.reply_body += data
+        self._keep(data)
 
     def finish(self) -> None:
         is_miswritten_head = self.method != "HEAD" and self.method.upper() == "HEAD"

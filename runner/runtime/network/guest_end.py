@@ -3,7 +3,8 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Protocol
 
 from pydantic import Field
 
@@ -23,6 +24,20 @@ class Connect(Input):
     port: int = Field(ge=0, le=65535)
     timeout: float | None = Field(gt=0)
     is_http: bool
+
+
+class Caller(Protocol):
+    """The guest that waits for an HTTP call. `GuestEnd` says what each of these does."""
+
+    asked: Connect
+    has_hung_up: bool
+    has_timed_out: bool
+
+    def connecting(self) -> AbstractAsyncContextManager[object]: ...
+
+    def held_back(self) -> AbstractAsyncContextManager[object]: ...
+
+    def while_wanted(self, seconds: float | None = None) -> AbstractAsyncContextManager[object]: ...
 
 
 class GuestEnd:

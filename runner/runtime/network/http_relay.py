@@ -9,10 +9,10 @@ import h11
 
 from runner.guest.channel import NO_TLS_NEEDED, TLS_MARK
 from runner.model.network import raw_advice
-from runner.runtime.network.exchange import Exchange
+from runner.runtime.network.exchange import Exchange, RelayedExchange
 from runner.runtime.network.guest_end import GuestEnd
 from runner.runtime.network.http_stream import HttpStream
-from runner.runtime.network.messages import DEFAULT_PORTS, host_and_port
+from runner.runtime.network.messages import DEFAULT_PORTS, host_and_port, url_of
 from runner.sandbox.job import Refusal
 
 FIRST_REQUEST_SECONDS = 3
@@ -50,7 +50,7 @@ class HttpRelay:
         await self._guest.open()
         request = await self._first_request()
         while request is not None:
-            exchange = Exchange(self._guest, self._http, request, self._url_of(request))
+            exchange = RelayedExchange(self._guest, self._http, request, self._url_of(request))
             async with self._slots:
                 await exchange.read_start()
                 await self._perform(exchange)
@@ -146,9 +146,7 @@ class HttpRelay:
 
     def _url_of(self, request: h11.Request) -> str:
         target = request.target.decode()
-        authority = host_and_port(self._host, self._port)
         if not target.startswith("/"):  # a whole URL, as a proxy is sent
-            self._on_proxy(authority)
+            self._on_proxy(host_and_port(self._host, self._port))
             return target
-        authority = authority.removesuffix(f":{DEFAULT_PORTS[self._scheme]}")
-        return f"{self._scheme}://{authority}{target}"
+        return url_of(self._scheme, self._host, self._port, target)

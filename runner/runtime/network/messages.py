@@ -1,8 +1,9 @@
 """An HTTP call as the relay hands it to a transport, and what a transport must do."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
@@ -12,10 +13,15 @@ from runner.sandbox.job import Refusal
 MAX_SECONDS = 120.0
 """To connect, and for a server to stay silent during an HTTP call."""
 DEFAULT_PORTS = {"http": 80, "https": 443}
+WITHOUT_A_BODY = (204, 304)
 _AUTHORITY = re.compile(r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?", re.I)
 
 Headers = list[tuple[str, str]]
 """In order, with repeats. Each character stands for one byte, as in Latin-1."""
+
+
+def as_text(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
 
 
 class Destination(NamedTuple):
@@ -30,6 +36,7 @@ class Destination(NamedTuple):
         return self.url.startswith("https:")
 
 
+@lru_cache(maxsize=64)  # a call asks more than once
 def destination(url: str) -> Destination:
     """Refuses any URL whose host two parsers might read differently."""
     try:
@@ -48,6 +55,11 @@ def destination(url: str) -> Destination:
 
 def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def url_of(scheme: str, host: str, port: int, target: str) -> str:
+    authority = host_and_port(host, port).removesuffix(f":{DEFAULT_PORTS[scheme]}")
+    return f"{scheme}://{authority}{target}"
 
 
 @dataclass(frozen=True, slots=True)

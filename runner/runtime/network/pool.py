@@ -8,6 +8,7 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from runner.runtime.network.stream import Stream
 
@@ -73,8 +74,13 @@ class Pool:
         if len(self._servers) > _ORIGINS:
             self._empty(self._servers.pop(next(iter(self._servers))))
         if len(server.idle) >= _IDLE_FOR_AN_ORIGIN or len(self._timers) >= _IDLE_IN_ALL:
-            stream.abort()
-            return
+            # Old ones may be too old to use. The oldest stays, to show how long the server waits.
+            spared = next(islice(server.idle, 1, None), None)
+            if spared is None:
+                stream.abort()
+                return
+            self._forget(server, spared)
+            spared.abort()
         server.idle[stream] = time.monotonic()
         stream.watch(partial(self._drop, server, stream, by_server=True))
         expire = partial(self._drop, server, stream, by_server=False)

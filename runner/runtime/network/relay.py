@@ -11,13 +11,14 @@ from runner.guest.channel import HELD_BACK
 from runner.guest.messages import Connected, RefusalReport
 from runner.model.base import Input
 from runner.model.recordings import UNRECORDED
+from runner.runtime.network.direct import DirectExchange, DirectRequest
 from runner.runtime.network.exchange import Exchange
 from runner.runtime.network.guest_end import Connect, GuestEnd
 from runner.runtime.network.http_relay import HttpRelay
 from runner.runtime.network.tunnel import Tunnel
 from runner.sandbox.job import Handover, Interruption, Refusal
 
-SOCKET_CALLS = ("socket.connect", "socket.fault")
+NETWORK_CALLS = ("socket.connect", "socket.fault", "http.request", "http.more")
 MAX_CONNECTIONS = 500
 MAX_EXCHANGES = 100
 """HTTP calls in progress at once. The rest wait."""
@@ -56,9 +57,14 @@ class Relay:
         self._faults: dict[int, Refusal] = {}
         self._proxies: set[str] = set()
         self._slots = asyncio.Semaphore(MAX_EXCHANGES)
+        self._direct: DirectExchange | None = None
 
-    async def answer(self, call: str, arguments: dict[str, Any]) -> Any:
+    async def answer(self, call: str, arguments: dict[str, Any], body: bytes) -> Any:
         try:
+            if call == "http.request":
+                return await self._call_directly(arguments, body)
+            if call == "http.more":
+                return await self._more(bool(arguments.get("is_wanted")))
             if call == "socket.connect":
                 return self._connect(Connect.model_validate(arguments))
             return await self._fault(_AskedFault.model_validate(arguments))
@@ -67,6 +73,34 @@ class Relay:
         except Refusal as refusal:
             self._log(refusal)
             raise
+
+    async def _call_directly(self, arguments: dict[str, Any], body: bytes) -> Any:
+        """Gives None for a call that must come through a socket, as while another is under way."""
+        try:
+            request = DirectRequest.model_validate(arguments)
+            timeout = request.connect_timeout
+            asked = Connect(host=request.host, port=request.port, timeout=timeout, is_http=True)
+        except ValidationError:
+            return None
+        is_free = self._direct is None or self._direct.is_over
+        if not is_free or not request.fits(body) or self._outside.is_raw(asked):
+            return None
+        self._direct = DirectExchange(request, asked, body)
+        return await self._direct.answer(self._call_http)
+
+    async def _call_http(self, exchange: Exchange) -> None:
+        try:
+            await self._outside.call_http(exchange)
+        except Refusal as refusal:
+            self._log(refusal)
+            raise
+
+    async def _more(self, is_wanted: bool) -> Any:
+        if self._direct is None or self._direct.is_over:
+            raise Refusal("value", "No reply is being read.")
+        if not is_wanted:
+            await self._direct.hang_up()
+        return await self._direct.next_part()
 
     def _log(self, refusal: Refusal) -> None:
         if refusal.kind == "security":  # the handler may catch it, or never read it

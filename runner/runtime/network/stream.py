@@ -13,6 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
+from runner.tasks import give_up
+
 _MOST_UNREAD = 128 << 10
 
 
@@ -31,7 +33,7 @@ class Stream(asyncio.Protocol):
         self._chunks = deque[bytes]()
         self._unread = 0
         self._is_paused = False
-        self._readable = asyncio.Event()
+        self._reader: asyncio.Future[bool | None] | None = None
         self._writable = asyncio.Event()
         self._writable.set()
         self._watcher: Callable[[], None] | None = None
@@ -41,7 +43,8 @@ class Stream(asyncio.Protocol):
         self._watcher = watcher
 
     def _tell(self) -> None:
-        self._readable.set()
+        if self._reader is not None and not self._reader.done():
+            self._reader.set_result(True)
         if self._watcher is not None:
             self._watcher()
 
@@ -104,9 +107,16 @@ class Stream(asyncio.Protocol):
         poller.register(self._transport.get_extra_info("socket").fileno(), select.POLLHUP)
         return bool(poller.poll(0))
 
-    async def _wait(self, event: asyncio.Event) -> None:
-        async with asyncio.timeout(self._patience):
-            await event.wait()
+    async def _wait_for_news(self) -> None:
+        loop = asyncio.get_running_loop()
+        reader = self._reader = loop.create_future()
+        timer = loop.call_later(self._patience, give_up, reader) if self._patience else None
+        try:
+            if not await reader:
+                raise TimeoutError
+        finally:
+            if timer is not None:
+                timer.cancel()
 
     async def read(self) -> bytes:
         """What comes next, or nothing at the end. Raises ConnectionResetError if it broke."""
@@ -115,8 +125,7 @@ class Stream(asyncio.Protocol):
                 raise ConnectionResetError(str(self._error))
             if self.has_ended:
                 return b""
-            self._readable.clear()
-            await self._wait(self._readable)
+            await self._wait_for_news()
         data = self._chunks.popleft()
         self._unread -= len(data)
         if self._is_paused and not self._chunks and not self._under_tls.is_closing():
@@ -132,7 +141,8 @@ class Stream(asyncio.Protocol):
 
     async def wait_for_room(self) -> None:
         if not self._writable.is_set():
-            await self._wait(self._writable)
+            async with asyncio.timeout(self._patience):
+                await self._writable.wait()
 
     async def write(self, data: bytes) -> None:
         """Waits for room first. What is written to a lost stream is dropped."""

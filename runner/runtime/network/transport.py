@@ -1,15 +1,12 @@
 """Sends HTTP calls to real servers, each exactly once and as it was written."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Sequence
 from functools import partial
-
-import h11
 
 from runner.model.network import Network
 from runner.runtime.network.dialer import Dialer
-from runner.runtime.network.http_stream import HttpStream
 from runner.runtime.network.messages import (
     MAX_SECONDS,
     Destination,
@@ -17,23 +14,29 @@ from runner.runtime.network.messages import (
     ReplyHead,
 )
 from runner.runtime.network.pool import Pool
-from runner.runtime.network.reply_heads import mend_next_head
+from runner.runtime.network.replies import Reply, next_reply
 from runner.runtime.network.stream import Stream
 from runner.sandbox.job import Refusal
 
+_VALID_HEAD = re.compile(
+    r"[A-Za-z-]+ [!-~]+ HTTP/1\.1\r\n(?:[-!#$%&'*+.^_`|~0-9a-zA-Z]+: [^\0\r\n]*\r\n)+\r\n"
+)
+_LAST_CHUNK = b"0\r\n\r\n"
 
-def _head_of(request: Outgoing) -> h11.Request:
-    headers = [("Host", request.host_header), *request.headers]
+
+def _head_of(request: Outgoing) -> bytes:
+    target = request.to.url.split("/", 3)[3]
+    lines = [f"{request.method} /{target} HTTP/1.1", f"Host: {request.host_header}"]
+    lines += [f"{name}: {value}" for name, value in request.headers]
     if request.length is not None:
-        headers.append(("Content-Length", str(request.length)))
+        lines.append(f"Content-Length: {request.length}")
     elif request.body is not None:
-        headers.append(("Transfer-Encoding", "chunked"))
-    target = "/" + request.to.url.split("/", 3)[3]
-    return h11.Request(
-        method=request.method,
-        target=target.encode("latin-1"),
-        headers=[(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers],
-    )
+        lines.append("Transfer-Encoding: chunked")
+    head = "\r\n".join(lines) + "\r\n\r\n"
+    # Each part has been checked on its way here. This is so that no slip there splits a request.
+    if head.count("\n") != len(lines) + 1 or not _VALID_HEAD.fullmatch(head):
+        raise Refusal("read", "The request is not valid HTTP.")
+    return head.encode("latin-1")
 
 
 class _Call:
@@ -42,58 +45,51 @@ class _Call:
     def __init__(self, stream: Stream, keep: Callable[[Stream], None]) -> None:
         self._stream = stream
         self._keep = keep
-        self._http = HttpStream(h11.CLIENT, stream)
-
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
-        try:
-            yield
-        except TimeoutError:
-            raise Refusal("read_timeout", f"No reply within {MAX_SECONDS:g}s.") from None
-        except ConnectionError:
-            raise Refusal("read", "The server reset the connection.") from None
-        except h11.ProtocolError:
-            if self._http.trailing_data[1]:
-                raise Refusal("closed", "The server closed the connection.") from None
-            raise Refusal("read", "The server's reply is not valid HTTP.") from None
+        self._is_sent = False
+        self._reply: Reply | None = None
 
     async def _write(self, request: Outgoing) -> None:
-        unsent = self._http.send(_head_of(request))
+        unsent = _head_of(request)
+        is_chunked = request.body is not None and request.length is None
         if request.body is not None:
             async for data in request.body:
-                await self._stream.write(unsent + self._http.send(h11.Data(data)))
+                if data and is_chunked:
+                    data = b"%x\r\n%s\r\n" % (len(data), data)
+                await self._stream.write(unsent + data)
                 unsent = b""
                 if self._stream.is_lost:  # it may have replied first, as with a 413
                     return
-        await self._stream.write(unsent + self._http.send(h11.EndOfMessage()))
+        if unsent or is_chunked:
+            await self._stream.write(unsent + _LAST_CHUNK * is_chunked)
+        self._is_sent = True
 
     async def send(self, request: Outgoing) -> ReplyHead:
-        with self._faults():
+        try:
             await self._write(request)
-            await mend_next_head(self._stream)
-            while isinstance(reply := await self._http.receive(), h11.InformationalResponse):
-                pass
-        if not isinstance(reply, h11.Response):
-            raise Refusal("closed", "The server closed the connection.")
-        headers = [
-            (name.decode("latin-1"), value.decode("latin-1"))
-            for name, value in reply.headers.raw_items()
-        ]
-        return ReplyHead(reply.status_code, reply.reason.decode("latin-1"), headers)
+            self._reply = await next_reply(self._stream, request.method)
+        except (TimeoutError, ConnectionError) as error:
+            raise _refusal_for(error) from None
+        return self._reply.head
 
     async def read(self) -> bytes:
-        with self._faults():
-            event = await self._http.receive()
-        return bytes(event.data) if isinstance(event, h11.Data) else b""
+        assert self._reply is not None
+        try:
+            return await self._reply.read()
+        except (TimeoutError, ConnectionError) as error:
+            raise _refusal_for(error) from None
 
     def release(self) -> None:
-        http = self._http
-        is_finished = http.our_state is h11.DONE and http.their_state is h11.DONE
-        has_extra = http.trailing_data[0] or self._stream.has_unread
-        if is_finished and not has_extra and not self._stream.has_ended:
+        is_finished = self._is_sent and self._reply is not None and self._reply.leaves_it_open
+        if is_finished and not self._stream.has_unread and not self._stream.has_ended:
             self._keep(self._stream)
         else:
             self._stream.abort()
+
+
+def _refusal_for(error: OSError) -> Refusal:
+    if isinstance(error, TimeoutError):
+        return Refusal("read_timeout", f"No reply within {MAX_SECONDS:g}s.")
+    return Refusal("read", "The server reset the connection.")
 
 
 class PooledTransport:

@@ -34,6 +34,7 @@ from runner.store.nats.replies import (
     from_direct,
     parse_time,
 )
+from runner.tasks import give_up
 
 log = logging.getLogger(__name__)
 
@@ -170,20 +171,19 @@ class Wire:
         answer: asyncio.Future[Msg | None] = self._loop.create_future()
         timer: asyncio.TimerHandle
 
-        def listen(reply: Msg | None) -> None:
-            """None means that the time is up."""
+        def listen(reply: Msg) -> None:
             nonlocal timer, patience
             if answer.done():
                 return
-            if reply is None or collect is None or not collect(reply):
+            if collect is None or not collect(reply):
                 answer.set_result(reply)
             elif patience is not None:
                 patience = None
                 timer.cancel()
-                timer = self._loop.call_later(timeout, listen, None)
+                timer = self._loop.call_later(timeout, give_up, answer)
 
         self._listeners[inbox] = listen
-        timer = self._loop.call_later(patience or timeout, listen, None)
+        timer = self._loop.call_later(patience or timeout, give_up, answer)
         try:
             await self.tell(subject, data, headers, inbox)
             reply = await answer

@@ -18,7 +18,7 @@ def test_the_guest_makes_exactly_the_calls_that_the_host_answers_with_their_argu
         channel, "call", lambda name, arguments, *_: made.update({name: {*arguments}})
     )
     for name, function in inspect.getmembers(calls, inspect.isfunction):
-        if function.__module__ == calls.__name__ and not name.startswith(("_", "socket")):
+        if function.__module__ == calls.__name__ and not name.startswith(("_", "socket", "http")):
             function(*inspect.signature(function).parameters)
     assert made == {name: {*each.request_type.model_fields} for name, each in CAPABILITIES.items()}
 

@@ -27,7 +27,9 @@ class Script:
 
 
 def example(containing):
-    examples = blocks("".join(map(text_of, ("handlers.md", "rules.md", "reference.md"))))
+    examples = blocks(
+        "".join(map(text_of, ("handlers.md", "testing.md", "rules.md", "reference.md")))
+    )
     [found] = [text for _, _, text in examples if containing in text]
     return found
 

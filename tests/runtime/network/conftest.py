@@ -24,15 +24,15 @@ def untrusted():
 
 
 @pytest.fixture(scope="module")
-def apps(trusted):
-    with running_apps(allow=["aiohttp"]) as opened:
+def apps(trusted, way):
+    with running_apps(allow=["aiohttp"], way=way) as opened:
         yield opened
 
 
 @pytest.fixture(scope="module")
-def unguarded(trusted):
+def unguarded(trusted, way):
     """The kernel layer alone."""
-    with running_apps(guarded=False) as opened:
+    with running_apps(guarded=False, way=way) as opened:
         yield opened
 
 
