@@ -17,8 +17,9 @@ import uvloop
 
 from benchmarks.report import Plan, Report
 
+# `bodies` is first, since a process that it starts inherits this one's peak of memory.
 PARTS = (
-    *("peers", "workloads", "latency", "invoking", "bodies", "growth", "fairness"),
+    *("bodies", "peers", "release", "workloads", "latency", "invoking", "growth", "fairness"),
     *("workbench", "index", "timers", "soak"),
 )
 

@@ -2,7 +2,8 @@
 
 A burst of billing events is dealt out across all the installations. Every app has run once before,
 and that first pass is reported apart. A second service, which keeps one installation, takes turns
-with the growing one at every step, and gets a burst of the same length.
+with the growing one at every step, and gets a burst of the same length. It reuses no process, since
+none of many installations is busy enough for that.
 """
 
 import time
@@ -37,7 +38,10 @@ async def _rate(server: Server, traffic: Traffic, tenants: list[str], events: in
 async def measure(plan: Plan, report: Report) -> None:
     steps = sorted({plan.size(step, 2) for step in _STEPS})
     apps, events = plan.size(_APPS), plan.size(_EVENTS, 100)
-    async with running() as (server, traffic), running() as (single, single_traffic):
+    async with (
+        running() as (server, traffic),
+        running(reuse_processes="false") as (single, single_traffic),
+    ):
         await _grow(single, 0, 1, apps)
         await single_traffic.lone_events("tenant-0", 1)
         for had, step in zip((0, *steps), steps, strict=False):

@@ -17,22 +17,23 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from redis import asyncio as redis
 
 from benchmarks import billing
+from benchmarks.jobs import PLAIN, TYPICAL, WITH_AN_SDK, Job
 from benchmarks.queues import REDIS_URL
 from benchmarks.report import Plan, Report, ratios
 from benchmarks.service import indexed, lone_nats, scratch, server_in
 from benchmarks.timing import require, require_same, steady_rate
 from benchmarks.traffic import Traffic, connect, invoices
 from benchmarks.usage import KINDS, Usage
+from benchmarks.vendor import calls_to, vendor
 from tests.harness import ROOT, Server
 
-EVENTS = 8000
-_FAULTS = "Page faults in a fork"
+_US = "Hookrunner"
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,46 @@ class Peer:
     module: str
     workers: list[str]
     """Arguments to `python -m`, for each process to start."""
-    events: int = EVENTS
+    targets: dict[Job, float] = field(default_factory=dict)
+    share: float = 1
+    """Of a job's events, for a peer that would take too long over them all."""
     counter: tuple[str, ...] = ("DBSIZE",)
     """A Redis command that counts the stored results, in constant time."""
     database: int = 1
-    target: float | None = None
 
 
-_CELERY, _DRAMATIQ, _RQ = (f"benchmarks.queues.on_{x}" for x in ("celery", "dramatiq", "rq"))
+_CELERY = "benchmarks.queues.on_celery"
+_DRAMATIQ = "benchmarks.queues.on_dramatiq"
+_RQ = "benchmarks.queues.on_rq"
 _LEAN = "--without-gossip --without-mingle --without-heartbeat"
-CELERY = Peer("Celery", _CELERY, [f"celery -A {_CELERY} worker -P prefork -c 2 {_LEAN}"], target=1)
-DRAMATIQ = Peer("Dramatiq", _DRAMATIQ, [f"dramatiq {_DRAMATIQ} --processes 2"])
-RQ = Peer("RQ", _RQ, [_RQ, _RQ], 1000, ("ZCARD", "rq:finished:default"), database=0, target=7)
+CELERY = Peer(
+    "Celery",
+    _CELERY,
+    [f"celery -A {_CELERY} worker -P prefork -c 2 {_LEAN}"],
+    targets={PLAIN: 1, TYPICAL: 1},
+    share=1 / 2,
+)
+DRAMATIQ = Peer(
+    "Dramatiq",
+    _DRAMATIQ,
+    [f"dramatiq {_DRAMATIQ} --processes 2 --threads 4"],
+    targets={PLAIN: 1, TYPICAL: 0.8},
+)
+RQ = Peer(
+    "RQ",
+    _RQ,
+    [_RQ, _RQ],
+    targets={PLAIN: 7},
+    share=1 / 16,
+    counter=("ZCARD", "rq:finished:default"),
+    database=0,
+)
+# Hookrunner (None) is between the two peers that come closest to it.
+_TURNS = {
+    PLAIN: [RQ, CELERY, None, DRAMATIQ],
+    TYPICAL: [CELERY, None, DRAMATIQ],
+    WITH_AN_SDK: [CELERY, None, DRAMATIQ],
+}
 
 
 @contextmanager
@@ -94,10 +123,11 @@ def _call(peer: Peer, call: str, env: dict[str, str]) -> str:
     return done.stdout
 
 
-async def drain_peer(peer: Peer, count: int) -> float:
+async def drain_peer(peer: Peer, module: str, count: int) -> float:
     with scratch() as folder:
+        (folder / "job.py").write_text(module)
         async with _redis(folder) as url, redis.from_url(f"{url}/{peer.database}") as client:
-            env = os.environ | {REDIS_URL: url}
+            env = os.environ | {REDIS_URL: url, "PYTHONPATH": str(folder)}
             _call(peer, f"fill({count})", env)
             with ExitStack() as workers:
                 for arguments in peer.workers:
@@ -109,59 +139,70 @@ async def drain_peer(peer: Peer, count: int) -> float:
     return rate
 
 
-def _spent(usage: Usage) -> dict[str, float]:
-    milliseconds = {kind: seconds * 1000 for kind, seconds in usage.cpu_seconds().items()}
-    return milliseconds | {_FAULTS: usage.fork_faults()}
-
-
-async def fill_backlog(api: Server, traffic: Traffic, count: int) -> None:
+async def fill_backlog(
+    api: Server, traffic: Traffic, count: int, module: str = billing.HANDLER, manifest: str = ""
+) -> None:
     """`api` is a service with no worker, which runs meanwhile and indexes the events."""
     with api:
-        api.setup("billing", billing.HANDLER)
+        api.setup("billing", module, manifest)
         await traffic.fill(invoices(["billing"], count))
         require(not await indexed(api), "Runs were dispatched before the clock started.")
 
 
-async def drain_hookrunner(count: int) -> tuple[float, dict[str, float]]:
-    """The rate, and for one event the milliseconds of CPU in each kind of process, and _FAULTS."""
+async def drain_hookrunner(
+    module: str, manifest: str, count: int
+) -> tuple[float, dict[str, float]]:
+    """The rate, and for one event the milliseconds of CPU in each kind of process."""
     marks: list[tuple[int, dict[str, float]]] = []
     with scratch() as folder:
         async with lone_nats(folder) as url, connect(url) as traffic:
-            await fill_backlog(server_in(folder, nats_url=url, role="api"), traffic, count)
+            api = server_in(folder, nats_url=url, role="api")
+            await fill_backlog(api, traffic, count, module, manifest)
             with server_in(folder, nats_url=url) as server:
                 usage = Usage(server.process.pid)
                 rate = await steady_rate(
-                    traffic.last_seq, count, lambda done: marks.append((done, _spent(usage)))
+                    traffic.last_seq, count, lambda done: marks.append((done, usage.cpu_seconds()))
                 )
             await traffic.verify(0, billing.answers(count))
     (first, before), (last, after) = marks
-    return rate, {kind: (after[kind] - before[kind]) / (last - first) for kind in after}
+    return rate, {kind: 1000 * (after[kind] - before[kind]) / (last - first) for kind in after}
+
+
+async def _compare(job: Job, turns: list[Peer | None], plan: Plan, report: Report) -> None:
+    peers = [peer for peer in turns if peer is not None]
+    rates = {name: [] for name in (_US, *(peer.name for peer in peers))}
+    costs = []
+    has_target = any(job in peer.targets for peer in peers)
+    rounds = 2 * plan.rounds - 1 if has_target else plan.rounds  # a ratio has both sides' noise
+    for number in range(1, rounds + 1):
+        # The order flips, so that a machine that is speeding up or slowing down favours nobody.
+        for peer in turns if number % 2 else reversed(turns):
+            count = plan.size(round(job.events * (peer.share if peer else 1)), 300)
+            with vendor() as url:
+                if peer is None:
+                    rate, cost = await drain_hookrunner(job.module(url), job.manifest, count)
+                    costs.append(cost)
+                else:
+                    rate = await drain_peer(peer, job.module(url), count)
+                require(calls_to(url) == count * job.calls_vendor, "Not each event made its call.")
+            rates[peer.name if peer else _US].append(rate)
+        so_far = ", ".join(f"{name} {each[-1]:,.0f}/s" for name, each in rates.items())
+        print(f"{job.name}, round {number}: {so_far}", file=sys.stderr)
+    for name, each in rates.items():
+        report.figure(f"{job.name}: {name}", each, "events/s")
+    for peer in peers:
+        times = ratios(rates[_US], rates[peer.name])
+        target = peer.targets.get(job)
+        report.figure(f"{job.name}: against {peer.name}", times, "times", at_least=target)
+    for kind in KINDS:
+        report.figure(f"{job.name}: CPU an event, {kind}", [cost[kind] for cost in costs], "ms")
+    in_all = [sum(cost.values()) for cost in costs]
+    report.figure(f"{job.name}: CPU an event, in all", in_all, "ms")
 
 
 async def measure(plan: Plan, report: Report) -> None:
-    peers = (CELERY, DRAMATIQ, RQ) if shutil.which("redis-server") else ()
-    if not peers:
+    has_redis = shutil.which("redis-server")
+    if not has_redis:
         report.note("The peers", "skipped: redis-server is not installed")
-    rates, costs = {name: [] for name in ("Hookrunner", *(peer.name for peer in peers))}, []
-    # Hookrunner (None) is next to both peers that have a target, and the order flips each round,
-    # so that a machine that is speeding up or slowing down favours nobody.
-    turns = [RQ, None, CELERY, DRAMATIQ] if peers else [None]
-    for number in range(1, 3 * plan.rounds + 1):  # a ratio has the noise of both its sides
-        for peer in turns if number % 2 else reversed(turns):
-            if peer is None:
-                rate, cost = await drain_hookrunner(plan.size(EVENTS, 300))
-                costs.append(cost)
-            else:
-                rate = await drain_peer(peer, plan.size(peer.events, peer.events // 20))
-            rates[peer.name if peer else "Hookrunner"].append(rate)
-        so_far = ", ".join(f"{name} {each[-1]:,.0f}/s" for name, each in rates.items())
-        print(f"round {number}: {so_far}", file=sys.stderr)
-    for name, each in rates.items():
-        report.figure(name, each, "events/s")
-    for peer in peers:
-        times = ratios(rates["Hookrunner"], rates[peer.name])
-        report.figure(f"Hookrunner against {peer.name}", times, "times", at_least=peer.target)
-    for kind in KINDS:
-        report.figure(f"CPU an event: {kind}", [cost[kind] for cost in costs], "ms")
-    report.figure("CPU an event: in all", [sum(map(cost.get, KINDS)) for cost in costs], "ms")
-    report.figure(_FAULTS, [cost[_FAULTS] for cost in costs])
+    for job, turns in _TURNS.items():
+        await _compare(job, turns if has_redis else [None], plan, report)

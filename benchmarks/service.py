@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
+from typing import Any
 
 from benchmarks.timing import require
 from benchmarks.traffic import Traffic, connect
@@ -22,15 +23,15 @@ def scratch() -> Iterator[Path]:
         yield Path(name)
 
 
-def server_in(folder: Path, **settings: str) -> Server:
-    """An empty value is no value, so this undoes the settings that tests use."""
-    return Server(folder, workers="", allow_private_networks="", **settings)
+def server_in(folder: Path, **settings: Any) -> Server:
+    """It may reach the vendor on loopback, and install boto3. An empty value is no value."""
+    return Server(folder, workers="", allow_packages="boto3", **settings)
 
 
 @asynccontextmanager
-async def running() -> AsyncIterator[tuple[Server, Traffic]]:
+async def running(**settings: Any) -> AsyncIterator[tuple[Server, Traffic]]:
     """The whole service, with its embedded NATS server."""
-    with scratch() as folder, server_in(folder) as server:
+    with scratch() as folder, server_in(folder, **settings) as server:
         async with connect(server.nats_url) as traffic:
             yield server, traffic
 

@@ -105,7 +105,9 @@ class Traffic:
         headers = self._headers(tenant) | {"correlation_id": correlation_id}
         await self.wire.append(f"hooks.events.{tenant}.{billing.TYPE}", billing.body(0), headers)
 
-    async def lone_events(self, tenant: str, count: int, send: Send | None = None) -> list[float]:
+    async def lone_events(
+        self, tenant: str, count: int, send: Send | None = None, pause: float = _PAUSE_SECONDS
+    ) -> list[float]:
         """Milliseconds from each send until a subscriber has the result, one event at a time."""
         arrivals: asyncio.Queue[tuple[float, Msg]] = asyncio.Queue()
 
@@ -124,7 +126,7 @@ class Traffic:
             right = (record["correlation_id"], record["result"]) == (id, answer)
             require(right, f"A lone event gave {record}.")
             samples.append((at - began) * 1000)
-            await asyncio.sleep(_PAUSE_SECONDS)
+            await asyncio.sleep(pause)
         await subscription.unsubscribe()
         return samples
 

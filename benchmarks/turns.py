@@ -19,13 +19,16 @@ from pathlib import Path
 import uvloop
 
 from benchmarks import billing
-from benchmarks.peers import EVENTS, fill_backlog
+from benchmarks.jobs import PLAIN, TYPICAL, Job
+from benchmarks.peers import fill_backlog
 from benchmarks.report import Plan, Report, ratios
 from benchmarks.service import lone_nats, scratch, server_in
 from benchmarks.timing import reach, require
 from benchmarks.traffic import Traffic, connect
+from benchmarks.vendor import vendor
 from tests.harness import ROOT, Server
 
+_JOBS = {"plain": PLAIN, "typical": TYPICAL}
 _TURN_SECONDS = 0.5
 
 
@@ -71,9 +74,10 @@ async def _suspended(server: Server, traffic: Traffic, events: int) -> AsyncIter
     await traffic.verify(0, billing.answers(events))
 
 
-async def rates_of(checkouts: list[Path], events: int) -> dict[Path, float]:
+async def rates_of(checkouts: list[Path], job: Job, events: int) -> dict[Path, float]:
     async with AsyncExitStack() as stack:
         # Fill every backlog first: a service that is suspended for long loses its leases.
+        module = job.module(stack.enter_context(vendor()))
         filled = {}
         for checkout in checkouts:
             env = {"PYTHONPATH": str(checkout)}
@@ -81,7 +85,7 @@ async def rates_of(checkouts: list[Path], events: int) -> dict[Path, float]:
             url = await stack.enter_async_context(lone_nats(folder))
             traffic = await stack.enter_async_context(connect(url))
             api = server_in(folder, nats_url=url, role="api", env=env)
-            await fill_backlog(api, traffic, events)
+            await fill_backlog(api, traffic, events, module, job.manifest)
             filled[checkout] = (server_in(folder, nats_url=url, env=env), traffic)
         drains = {}
         for checkout, (server, traffic) in filled.items():
@@ -96,19 +100,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.turns", description=__doc__)
     parser.add_argument("other", type=Path, help="a checkout of the other build")
     parser.add_argument("--rounds", type=int, default=9, metavar="N", help="9 by default")
-    parser.add_argument("--events", type=int, default=EVENTS, metavar="N", help="8000 by default")
+    parser.add_argument("--events", type=int, default=8000, metavar="N", help="8000 by default")
+    parser.add_argument("--job", choices=_JOBS, default="plain", help="plain by default")
     options = parser.parse_args()
     here = ROOT.resolve()
     other = options.other.resolve()
     if other == here or not (other / "runner" / "__main__.py").exists():
         parser.error(f"{other} is not another checkout of Hookrunner")
-    report = Report(Plan(options.events / EVENTS, options.rounds), file=None)
+    job = _JOBS[options.job]
+    report = Report(Plan(options.events / job.events, options.rounds), file=None)
     report.part = "turns"
     ours = []
     theirs = []
     for number in range(options.rounds):
         order = [other, here] if number % 2 else [here, other]
-        rates = uvloop.run(rates_of(order, options.events))
+        rates = uvloop.run(rates_of(order, job, options.events))
         ours.append(rates[here])
         theirs.append(rates[other])
         print(f"this {rates[here]:.0f}/s, the other {rates[other]:.0f}/s", file=sys.stderr)

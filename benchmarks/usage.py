@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 
 import psutil
 
-KINDS = SERVICE, NATS, SNAPSHOTS, FORKS = "service process", "nats-server", "snapshots", "forks"
+KINDS = SERVICE, NATS, SNAPSHOTS, FORKS = "service process", "nats-server", "snapshots", "sandboxes"
 
 
 class Usage:
@@ -44,18 +43,10 @@ class Usage:
         return sums
 
     def cpu_seconds(self) -> dict[str, float]:
-        """A fork's time, its exit included, is counted once its snapshot has reaped it."""
+        """A sandbox that has ended counts once its snapshot has reaped it."""
         own = self._sum(lambda process: sum(process.cpu_times()[:2]))
         reaped = self._sum(lambda process: sum(process.cpu_times()[2:4]))
-        return own | {FORKS: reaped[SNAPSHOTS]}
-
-    def fork_faults(self) -> float:
-        """The page faults of the forks that have been reaped."""
-
-        def reaped(process: psutil.Process) -> float:
-            return int(Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2].split()[8])
-
-        return sum(reaped(process) for kind, process in self.processes() if kind == SNAPSHOTS)
+        return own | {FORKS: own[FORKS] + reaped[SNAPSHOTS]}
 
     def rss(self) -> dict[str, float]:
         """In MB. A page that processes share counts for each of them."""

@@ -6,6 +6,7 @@ import json
 import os
 from typing import Any
 
+import job
 from celery import Celery
 from redis import Redis
 
@@ -15,7 +16,7 @@ from benchmarks.queues import REDIS_URL
 URL = os.environ[REDIS_URL]
 app = Celery(broker=f"{URL}/0", backend=f"{URL}/1")
 app.conf.update(task_acks_late=True, worker_prefetch_multiplier=64)
-total = app.task(billing.total, name="total")
+total = app.task(job.work, name="total")
 
 
 def fill(count: int) -> None:

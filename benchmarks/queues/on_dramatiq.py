@@ -1,10 +1,11 @@
-"""Dramatiq with its results middleware, and its default of eight threads a process."""
+"""Dramatiq with its results middleware."""
 
 import json
 import os
 from typing import Any
 
 import dramatiq
+import job
 from dramatiq.brokers.redis import RedisBroker
 from dramatiq.results import Results
 from dramatiq.results.backends import RedisBackend
@@ -17,7 +18,7 @@ URL = os.environ[REDIS_URL]
 broker = RedisBroker(url=f"{URL}/0")
 broker.add_middleware(Results(backend=RedisBackend(url=f"{URL}/1")))
 dramatiq.set_broker(broker)
-total = dramatiq.actor(billing.total, store_results=True)
+total = dramatiq.actor(job.work, store_results=True)
 
 
 def fill(count: int) -> None:

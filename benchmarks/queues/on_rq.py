@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+import job
 from redis import Redis
 from rq import Queue, Worker
 from rq.job import Job
@@ -16,13 +17,13 @@ queue = Queue(connection=redis)
 
 def fill(count: int) -> None:
     queue.enqueue_many(
-        [Queue.prepare_data(billing.total, [billing.event(number)]) for number in range(count)]
+        [Queue.prepare_data(job.work, [billing.event(number)]) for number in range(count)]
     )
 
 
 def results() -> list[Any]:
     jobs = Job.fetch_many(queue.finished_job_registry.get_job_ids(), redis)
-    return [job and job.return_value() for job in jobs]
+    return [each and each.return_value() for each in jobs]
 
 
 if __name__ == "__main__":
