@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from runner.runtime.packages import PackageFolders, resolve
 from runner.sandbox.executor import Executor
 from runner.sandbox.job import AppNeeds
 from tests.apps import packages_in
@@ -166,14 +167,19 @@ os.register_at_fork(after_in_child=renew)
 """
 
 
-async def with_a_package(folder, package, code, **options):
+async def three_attempts_with(packages, code, **options):
     async with Executor(guarded=False, cores=2) as executor:
-        packages = packages_in(folder, {"vendor": package})
         installation = await Installation.of(
             executor, code, needs=AppNeeds(), packages=packages, **options
         )
         await installation.make_busy()
-        return [await installation.value() for _ in range(3)]
+        outcomes = [await installation.run() for _ in range(3)]
+    assert [(outcome.error, outcome.was_rewound) for outcome in outcomes] == [(None, True)] * 3
+    return [outcome.result[1] for outcome in outcomes]
+
+
+async def with_a_package(folder, package, code, **options):
+    return await three_attempts_with(packages_in(folder, {"vendor": package}), code, **options)
 
 
 @pytest.mark.parametrize("import_once", [False, True])
@@ -197,3 +203,36 @@ async def test_what_an_import_has_set_up_is_not_undone_by_hooks_for_forks(tmp_pa
         return seen
     """
     assert await with_a_package(tmp_path, HOOKED.format("None"), code) == [["set", [1], True]] * 3
+
+
+DRAWS_FROM_NUMPY = """
+import numpy.random
+modern = numpy.random.default_rng({seed})
+legacy = numpy.random.RandomState({seed})
+twister = numpy.random.Generator(numpy.random.MT19937({seed}))
+legacy.normal()  # which draws two values, and keeps one
+def act(payload):
+    sources = [numpy.random, modern, legacy, twister, modern.spawn(1)[0]]
+    return [float(source.normal()) for source in sources]
+"""
+
+
+@pytest.fixture(scope="module")
+def numpy_packages(tmp_path_factory):
+    """From pip's index."""
+    folders = PackageFolders(tmp_path_factory.mktemp("packages"))
+    return asyncio.run(folders.get("numpy", lambda: resolve(["numpy"], None)))
+
+
+@pytest.mark.parametrize("import_once", [False, True])
+async def test_no_generator_of_numpy_repeats_a_value(numpy_packages, import_once):
+    code = DRAWS_FROM_NUMPY.format(seed="")
+    drawn = await three_attempts_with(numpy_packages, code, import_once=import_once)
+    assert len({value for values in drawn for value in values}) == 15
+
+
+async def test_a_generator_of_numpy_keeps_the_seed_that_the_app_gave_it(numpy_packages):
+    drawn = await three_attempts_with(numpy_packages, DRAWS_FROM_NUMPY.format(seed=4))
+    unseeded = {values[0] for values in drawn}
+    seeded = {tuple(values[1:]) for values in drawn}
+    assert (len(unseeded), len(seeded)) == (3, 1)
