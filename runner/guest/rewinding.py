@@ -11,7 +11,7 @@ import sys
 import time
 from resource import RLIMIT_AS, RLIMIT_CPU, setrlimit
 
-from runner.guest import attempt, chance, channel, fork_hooks, image, kernel
+from runner.guest import attempt, chance, channel, fork_hooks, image, kernel, threads
 from runner.guest.purity import NOT_LOADED, Watch
 
 TYPE_CHECKING = False
@@ -42,7 +42,7 @@ class _Life:
         attempt.enter(self._opening, self._snapshot)
         self._limit(self._opening, room=0)
         ending = channel.framed(*attempt.ending_of(self._attempt, self._reserve))
-        if self._has_image and channel.has_read_all_answers() and not _has_other_threads():
+        if self._has_image and _is_left_alone() and channel.has_read_all_answers():
             image.rewind(ending)
         channel.write(ending)
 
@@ -71,10 +71,11 @@ class _Life:
         """Import the app if the host says to, and take the image. The attempt needs neither."""
         try:
             watch = Watch("import_once" in self._opening, self._opening["is_proven"])
+            self._cpu_before = _word_named("hookrunner_cpu_before")
+            self._own_cpu_before = _word_named("hookrunner_own_cpu_before")
         except OSError:
             channel.send(["imaged", NOT_LOADED])
             return
-        self._cpu_before = kernel.words_at(kernel.address_of("hookrunner_cpu_before"), 1)
         self._needs_fork_hooks = watch.fork_hooks_draw or not self._opening["imports_first"]
         if self._opening["imports_first"]:
             with watch:
@@ -100,6 +101,12 @@ class _Life:
             fork_hooks.run()
         chance.seed(job["seed"])
         self._cpu_before[0] = time.process_time_ns()
+        self._own_cpu_before[0] = time.thread_time_ns()
+
+
+def _word_named(symbol: str) -> memoryview:
+    """A variable of the library. Raises OSError if it was built from other source."""
+    return kernel.words_at(kernel.address_of(symbol), 1)
 
 
 def _hang_up(connections: list[int]) -> None:
@@ -111,9 +118,13 @@ def _hang_up(connections: list[int]) -> None:
         os.close(closed)
 
 
-def _has_other_threads() -> bool:
-    threading = sys.modules.get("threading")
-    return threading is not None and threading.active_count() > 1
+def _is_left_alone() -> bool:
+    """Whether this is the only thread, once idle pools have ended."""
+    try:
+        threads.end_idle_pools()
+        return not threads.others()
+    except MemoryError:
+        return False  # the attempt's ending must still be sent
 
 
 def serve(snapshot: SnapshotConfig) -> None:

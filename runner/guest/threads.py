@@ -12,6 +12,7 @@ from runner.guest.exceptions import ThreadLimit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _STACK_BYTES = 3 << 20
@@ -19,6 +20,8 @@ _STACK_BYTES = 3 << 20
 _POOL_SIZES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 _EXIT_SECONDS = 5
 _LEAST_FLUSH_SECONDS = 0.5
+_POOL_EXIT_SECONDS = 0.2
+_POOLS = "concurrent.futures.thread"
 
 
 def prepare() -> None:
@@ -67,20 +70,50 @@ def run_inline(asyncio: Any) -> None:
     asyncio.BaseEventLoop.run_in_executor = run_in_executor
 
 
+def _is_idle_in_a_pool(thread: Any) -> bool:
+    frame = sys._current_frames().get(thread.ident)
+    return frame is not None and frame.f_globals.get("__name__") == _POOLS
+
+
 def _is_at_work(thread: Any) -> bool:
     """Whether plain Python would wait for this thread to do more before it exits."""
-    frame = sys._current_frames().get(thread.ident)
-    if thread.daemon or frame is None:
+    if thread.daemon or thread.ident not in sys._current_frames():
         return False
-    is_idle_in_a_pool = frame.f_globals.get("__name__") == "concurrent.futures.thread"
-    return not is_idle_in_a_pool
+    return not _is_idle_in_a_pool(thread)
+
+
+def others() -> list[Any]:
+    """The threads beside this one."""
+    threading = sys.modules.get("threading")
+    if threading is None or threading.active_count() == 1:
+        return []
+    return [each for each in threading.enumerate() if each is not threading.current_thread()]
 
 
 def _count_at_work() -> int:
+    return sum(map(_is_at_work, others()))
+
+
+def _run_aside(function: Callable[[], object], seconds: float) -> None:
+    """Run it in a thread, and wait for it no longer than `seconds`."""
     import threading
 
-    others = [each for each in threading.enumerate() if each is not threading.current_thread()]
-    return sum(map(_is_at_work, others))
+    thread = threading.Thread(target=function, daemon=True)
+    try:
+        thread.start()
+        thread.join(seconds)
+    except RuntimeError:
+        pass  # every thread that the run may have is taken
+
+
+def end_idle_pools() -> None:
+    """If only pools' idle threads are left, end them as Python does at exit.
+
+    A pool at module level is never shut down, and its threads would keep a process from rewinding.
+    """
+    left = others()
+    if left and all(map(_is_idle_in_a_pool, left)):
+        _run_aside(sys.modules[_POOLS]._python_exit, _POOL_EXIT_SECONDS)
 
 
 def wind_down() -> None:
@@ -89,20 +122,14 @@ def wind_down() -> None:
     An SDK that reports from a thread counts on that, or registers its flush with `atexit`.
     """
     import atexit
-    import threading
     import time
 
-    if threading.active_count() == 1:
+    if not others():
         return
     deadline = time.monotonic() + _EXIT_SECONDS
     while _count_at_work() and time.monotonic() < deadline:
         time.sleep(0.005)
-    exiting = threading.Thread(target=atexit._run_exitfuncs, daemon=True)
-    try:
-        exiting.start()
-        exiting.join(max(deadline - time.monotonic(), _LEAST_FLUSH_SECONDS))
-    except RuntimeError:
-        pass  # every thread that the run may have is taken
+    _run_aside(atexit._run_exitfuncs, max(deadline - time.monotonic(), _LEAST_FLUSH_SECONDS))
     if at_work := _count_at_work():
         message = f"{at_work} thread(s) ended with the attempt, unfinished. Join them first."
         output.log("warning", message, {})

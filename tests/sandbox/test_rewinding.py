@@ -17,7 +17,9 @@ EXTENDED = AppNeeds(extended=True)
 PRELUDE = """
 import ctypes, decimal, fcntl, gc, json, logging, mmap, os, resource, signal, socket, sys
 import tempfile, threading, time, warnings
+from concurrent.futures import ThreadPoolExecutor
 libc = ctypes.CDLL(None)
+pool = ThreadPoolExecutor(3)
 seen = []
 block = bytearray(3 << 20)
 def act(payload):
@@ -48,6 +50,11 @@ UNDONE = {
         "seen",
         "(thread := threading.Thread(target=seen.append, args=[1])).start(); thread.join()",
     ),
+    "a pool whose threads are idle": ("len(pool._threads) > 0", "list(pool.map(abs, range(9)))"),
+    "the CPU time of its thread": (
+        "time.thread_time() > 0.1",
+        "while time.thread_time() <= 0.1: pass",
+    ),
     "the soft limit on memory": (
         "resource.getrlimit(resource.RLIMIT_AS)",
         "resource.setrlimit(resource.RLIMIT_AS, (resource.getrlimit(resource.RLIMIT_AS)[1],) * 2)",
@@ -55,6 +62,7 @@ UNDONE = {
 }
 DISCARDED_FOR = {
     "a thread that runs on": "threading.Thread(target=time.sleep, args=[9], daemon=True).start()",
+    "a pool that still works": "pool.submit(time.sleep, 9)",
     "a bare thread": "__import__('_thread').start_new_thread(time.sleep, (9,))",
     "a signal's handler": "signal.signal(signal.SIGUSR1, print)",
     "a lowered limit": "resource.setrlimit(resource.RLIMIT_NOFILE, (99, 99))",

@@ -13,6 +13,7 @@
 #define MAX_NOTES 64
 #define WALL_CLOCK 0
 #define PROCESS_CPU_CLOCK 2
+#define THREAD_CPU_CLOCK 3
 #define NANOSECONDS 1000000000
 #define COARSE_WALL_CLOCK 5
 #define FOR_HASH_KEYS 4 /* GRND_INSECURE, as Rust's hash maps ask. No value shows such keys. */
@@ -29,8 +30,10 @@ struct {
     struct { long reading; const char *file; } notes[MAX_NOTES];
 } hookrunner_watch;
 
-/* The nanoseconds of CPU time that earlier attempts used, which an attempt's clock leaves out. */
+/* The nanoseconds of CPU time that earlier attempts used, which an attempt's clocks leave out:
+ * that of the process, and that of one thread. */
 long hookrunner_cpu_before;
+_Thread_local long hookrunner_own_cpu_before;
 
 static void note(enum reading reading, void *caller) {
     Dl_info found = {.dli_fname = ""};
@@ -57,8 +60,9 @@ int clock_gettime(clockid_t clock, struct timespec *now) {
     FIND_REAL(clock_gettime);
     if (clock == WALL_CLOCK || clock == COARSE_WALL_CLOCK) NOTE(CLOCK);
     int failed = real(clock, now);
-    if (clock == PROCESS_CPU_CLOCK && !failed) {
-        long used = now->tv_sec * NANOSECONDS + now->tv_nsec - hookrunner_cpu_before;
+    if ((clock == PROCESS_CPU_CLOCK || clock == THREAD_CPU_CLOCK) && !failed) {
+        long before = clock == THREAD_CPU_CLOCK ? hookrunner_own_cpu_before : hookrunner_cpu_before;
+        long used = now->tv_sec * NANOSECONDS + now->tv_nsec - before;
         *now = (struct timespec){used / NANOSECONDS, used % NANOSECONDS};
     }
     return failed;
