@@ -50,10 +50,12 @@ _IMPORTED = {
     False: "Every attempt imports it again: {}.",
     None: "It is not known whether many attempts could share one import: {}.",
 }
+_MOVE_ADVICE = "That is slower. Move this into the handler."
 _IMPORT_ONCE_ADVICE = (
     "That is slower. Move this into the handler, or add import_once = true to app.toml if it may "
     "be done once."
 )
+_UNCHECKED_IMPORT_ONCE = "With import_once they do, unless it leaves a thread or a file behind."
 
 
 def init(path: Path = Path("my-app"), /, *, as_json: Json = False) -> None:
@@ -147,8 +149,10 @@ def _show_import(app: LocalApp, found: ImportReport, as_json: bool) -> dict[str,
         reason = rewinding_problem() or "its import was not checked to the end"
     if not as_json:
         say(_IMPORTED[once].format(printable(reason)))
-        if once is False and not import_once:
-            say(_IMPORT_ONCE_ADVICE)
+        if once is False:
+            say(_IMPORT_ONCE_ADVICE if found.import_once_would_help else _MOVE_ADVICE)
+        elif once is None and import_once and not rewinding_problem():
+            say(_UNCHECKED_IMPORT_ONCE)
     is_pure = once and not import_once
     return {} if is_pure else {"import": {"once": once, "reason": reason}}
 

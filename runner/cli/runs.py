@@ -99,6 +99,8 @@ def send(
                 f"{word}. Follow it with: hookrunner trace {accepted.correlation_id}",
             )
             return 0
+        if accepted.duplicate and not as_json:
+            warn("An event with this ID was already stored, so this is the trace of that one.")
         trace, runs = _wait_for_first_attempts(client, tenant, accepted, seconds)
     if as_json:
         show_json(accepted.model_dump() | {"runs": runs})

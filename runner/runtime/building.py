@@ -1,6 +1,6 @@
 """Compiles an app for the sandbox, and tries its import there before it is deployed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runner.model.bundles import MANIFEST, Bundle
@@ -44,6 +44,7 @@ class ImportReport:
     """What keeps the import from being done once for many attempts, if that was watched for."""
     was_watched: bool = False
     """To its end."""
+    import_once_would_help: bool = False
 
 
 class _NoHost:
@@ -81,10 +82,18 @@ async def check_import(
         watches_import=watched,
         import_once=bundle.manifest.import_once,
     )
+    report = await _try_import(executor, job)
+    if watched and report.obstacle is not None and not job.import_once:
+        if_once = await _try_import(executor, replace(job, import_once=True))
+        return replace(report, import_once_would_help=if_once.obstacle is None)
+    return report
+
+
+async def _try_import(executor: Executor, job: Job) -> ImportReport:
     outcome = await executor.run(job, _NoHost())
     error = outcome.error
     if error is None:
-        return _report_of(outcome.result, watched)
+        return _report_of(outcome.result, job.watches_import)
     if error.kind in (_CALLED, "internal"):
         warning = f"{error.message} So its import was not checked to the end."
         is_impure = error.kind == _CALLED and not job.import_once

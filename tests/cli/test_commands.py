@@ -178,6 +178,14 @@ def test_an_event_can_come_from_standard_input(server, app):
     assert json.loads(done.stdout)["runs"][0]["result"] == [[7], 1]
 
 
+def test_waiting_for_a_duplicate_says_that_the_trace_is_the_first_ones(server, app):
+    arguments = ("send", "a", "-", "--tenant", app, "--wait", "--event-id", "twice")
+    sent = [server.cli(*arguments, input="[7]") for _ in range(2)]
+
+    assert [done.returncode for done in sent] == [0, 0]
+    assert ["already stored" in done.stderr for done in sent] == [False, True]
+
+
 def test_following_logs_shows_the_old_ones_and_then_the_new_once_each(server, app):
     command = [sys.executable, "-m", "runner", "logs", "--follow", "--json", "--tenant", app]
     env = clean_environment() | {"HOOKRUNNER_DATA": str(server.data)}

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from runner.devtools.local.scaffold import scaffold
-from tests.harness import clean_environment, eventually, hookrunner
+from tests.harness import ROOT, clean_environment, eventually, hookrunner
 
 ECHO = "def handler(payload):\n    return [payload.meta.type, payload.event, payload.iparams]"
 
@@ -31,6 +31,18 @@ def test_new_apps_pass_their_own_tests_side_by_side(tmp_path):
     assert "hookrunner run one" in first.stdout
     assert "hookrunner run 'My App'" in second.stdout
     assert (tested.returncode, "4 passed" in tested.stdout) == (0, True), tested.stdout
+
+
+def test_an_apps_tests_need_no_plugin_under_the_checkouts_own_settings(made):
+    options = ["-q", "-p", "no:asyncio", "-c", ROOT / "pyproject.toml", "--rootdir", made]
+    tested = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, made],
+        env=clean_environment(),
+        capture_output=True,
+        text=True,
+    )
+
+    assert (tested.returncode, "2 passed" in tested.stdout) == (0, True), tested.stderr
 
 
 def test_init_overwrites_nothing(made):
