@@ -27,3 +27,9 @@ def apps(way):
 def unguarded_apps(way):
     with running_apps(guarded=False, way=way) as opened:
         yield opened
+
+
+@pytest.fixture
+def _no_attempt_counts_as_slow(monkeypatch):
+    """A virtual machine's stall counts as CPU time, and a slow attempt costs its process."""
+    monkeypatch.setattr("runner.sandbox.rewinder._PROMPT_CPU_SECONDS", 30)

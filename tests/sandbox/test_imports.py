@@ -13,7 +13,7 @@ from tests.rewinding import needs_rewinding
 from tests.sandbox.bench import CALL
 from tests.sandbox.installation import Installation
 
-pytestmark = needs_rewinding
+pytestmark = [needs_rewinding, pytest.mark.usefixtures("_no_attempt_counts_as_slow")]
 # This tells by its callers whether the import came before the image.
 COUNTS_IMPORTS = """
 import sys

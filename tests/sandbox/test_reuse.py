@@ -1,19 +1,21 @@
 """Which attempts share a process, and when it goes."""
 
 import asyncio
+import os
 from dataclasses import replace
 
 import pytest
 
 from runner.sandbox import layers, reuse
 from runner.sandbox.executor import Executor
+from runner.sandbox.fork import LOW_PRIORITY
 from runner.sandbox.job_message import LARGE_BODY
 from runner.sandbox.reuse import BUSY_ATTEMPTS
 from tests.rewinding import needs_rewinding, new_owner
 from tests.sandbox.bench import gone
 from tests.sandbox.installation import Installation, state_of
 
-pytestmark = needs_rewinding
+pytestmark = [needs_rewinding, pytest.mark.usefixtures("_no_attempt_counts_as_slow")]
 SLEEPING = "import time\ndef act(payload): time.sleep(payload.event)"
 
 
@@ -167,6 +169,28 @@ async def test_a_process_whose_import_was_slow_is_kept_though_its_priority_was_l
 ):
     monkeypatch.setattr(reuse, "BUSY_ATTEMPTS", 0)
     monkeypatch.setattr("runner.sandbox.rewinder._OPENING_SECONDS", 0.05)
+    monkeypatch.setattr("runner.sandbox.rewinder._PROMPT_CPU_SECONDS", 0.05)
     code = "import time\nwhile time.process_time() < 0.4: pass"
     installation = await Installation.of(executor, code, import_once=True)
     assert len(set(await pids_of(installation, 5))) == 1
+
+
+async def test_a_process_that_a_slow_attempt_has_lowered_goes_after_a_quick_one(
+    executor, monkeypatch
+):
+    code = """
+    import time
+    def act(payload):
+        while time.process_time() < payload.event: pass
+    """
+    monkeypatch.setattr("runner.sandbox.rewinder._OPENING_SECONDS", 30)
+    installation = await Installation.of(executor, code)
+    pid = await installation.make_busy()
+
+    with monkeypatch.context() as patch:
+        patch.setattr("runner.sandbox.rewinder._PROMPT_CPU_SECONDS", 0.05)
+        assert await pids_of(installation, 1, 0.5) == [pid]
+    assert os.getpriority(os.PRIO_PROCESS, pid) == LOW_PRIORITY
+
+    assert await pids_of(installation, 1, 0) == [pid]
+    assert await gone(pid)
